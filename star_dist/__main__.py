@@ -1,0 +1,3 @@
+from star_dist.cli import main
+
+main()

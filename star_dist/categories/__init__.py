@@ -1,0 +1,1 @@
+"""From embeddings to categories: clustering, assignment, scores and the saved model."""

@@ -1,0 +1,99 @@
+"""Centroids of the fine categories (STAR, section 4.4)."""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import pairwise_distances_argmin
+from sklearn.preprocessing import normalize
+
+from star_dist.config import CategorySettings
+from star_dist.corpus.shard import NO_LABEL
+
+# Copies of one text differ by rounding, which leaves less inertia than this.
+MIN_INERTIA = 1e-5
+
+
+class Centroids(NamedTuple):
+    vectors: np.ndarray  # Unit vectors: [categories, D]
+    parents: np.ndarray  # Each category's coarse label, or NO_LABEL
+
+
+class Partition(NamedTuple):
+    clusters: np.ndarray
+    inertia: float
+
+
+def find_centroids(
+    embeddings: np.ndarray, labels: np.ndarray, settings: CategorySettings, seed: int
+) -> Centroids:
+    """K centroids, ordered by coarse label and then by falling size.
+
+    There are fewer than K only if there are fewer distinct embeddings.
+    """
+    assert settings.count is not None
+    labels = _fill_labels(embeddings, labels)
+    if settings.clustering == "per_coarse" and labels[0] != NO_LABEL:
+        clusters = _split_labels(embeddings, labels, settings.count, settings.restarts, seed)
+    else:
+        clusters = k_means(embeddings, settings.count, settings.restarts, seed).clusters
+
+    vectors, parents, sizes = [], [], []
+    for cluster in np.unique(clusters):
+        members = np.flatnonzero(clusters == cluster)
+        present, counts = np.unique(labels[members], return_counts=True)
+        parent = present[counts.argmax()]
+        vectors.append(embeddings[members[labels[members] == parent]].mean(axis=0))
+        parents.append(parent)
+        sizes.append(len(members))
+    order = np.lexsort((np.negative(sizes), parents))
+    return Centroids(normalize(np.stack(vectors))[order], np.array(parents)[order])
+
+
+def k_means(embeddings: np.ndarray, count: int, restarts: int, seed: int) -> Partition:
+    count = min(count, len(embeddings))
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # Duplicates.
+        fitted = KMeans(count, n_init=restarts if count > 1 else 1, random_state=seed)
+        fitted.fit(embeddings)
+    return Partition(fitted.labels_, fitted.inertia_)
+
+
+def _fill_labels(embeddings: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Give each unlabelled row the label of its nearest labelled row, if there is any."""
+    missing = labels == NO_LABEL
+    if missing.all() or not missing.any():
+        return labels
+    nearest = pairwise_distances_argmin(embeddings[missing], embeddings[~missing])
+    filled = labels.copy()
+    filled[missing] = labels[~missing][nearest]
+    return filled
+
+
+def _split_labels(
+    embeddings: np.ndarray, labels: np.ndarray, count: int, restarts: int, seed: int
+) -> np.ndarray:
+    """Start with a cluster a label, and give each further one to the label that gains most."""
+    members = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+    sizes = [1] * len(members)
+
+    def partition(group: int, size: int) -> Partition:
+        return k_means(embeddings[members[group]], size, restarts, seed)
+
+    current = [partition(group, 1) for group in range(len(members))]
+    larger = [partition(group, 2) for group in range(len(members))]
+    while sum(sizes) < count:
+        gains = np.array([a.inertia - b.inertia for a, b in zip(current, larger, strict=True)])
+        # An unlucky k-means can gain nothing; only a label with no spread left is exhausted.
+        gains[[p.inertia < MIN_INERTIA for p in current]] = -np.inf
+        group = int(gains.argmax())
+        if gains[group] == -np.inf:
+            break
+        sizes[group] += 1
+        current[group], larger[group] = larger[group], partition(group, sizes[group] + 1)
+
+    clusters = np.empty(len(labels), dtype=np.int64)
+    for rows, chosen, first in zip(members, current, np.cumsum([0, *sizes[:-1]]), strict=True):
+        clusters[rows] = first + chosen.clusters
+    return clusters

@@ -1,0 +1,28 @@
+"""The ranks' assignments and the rows with no text, merged into input order."""
+
+import pyarrow as pa
+
+from star_dist.categories.catalog import PREDICTION_SCHEMA
+from star_dist.cluster.datasets import read_parts
+from star_dist.cluster.prepare import Prepared
+from star_dist.corpus.writer import write_parquet
+from star_dist.storage import Location
+
+ROWS_PER_FILE = 1_000_000
+
+
+def write_assignments(prepared: Prepared, target: Location, rows: int, id: str | None) -> None:
+    """Write Parquet files whose names sort by row. The id column is kept if `id` names it."""
+    target.delete()
+    dataset = read_parts([*prepared.assigned.files(), *prepared.skipped.files()])
+    ordered = dataset.sort("row", boundaries=list(range(0, rows, ROWS_PER_FILE)))
+    ordered.map_batches(_write, batch_format="pyarrow", fn_args=(target, id)).materialize()
+
+
+def _write(table: pa.Table, target: Location, id: str | None) -> pa.Table:
+    if len(table):
+        carried = {id: table["id"]} if id else {}
+        predictions = {name: table[name] for name in PREDICTION_SCHEMA.names}
+        table = pa.table({"row": table["row"], **carried, **predictions})
+        write_parquet(target / f"rows-{table['row'][0].as_py():012d}.parquet", [table])
+    return pa.table({"rows": [len(table)]})

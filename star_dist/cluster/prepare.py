@@ -1,0 +1,171 @@
+"""The corpus in Ray Data: read and tally it, then shuffle, encode and write it once."""
+
+import json
+import pickle
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import ray.data
+from pyarrow import compute as pc
+
+from star_dist.categories.catalog import unassigned, with_sources
+from star_dist.cluster.datasets import read_corpus
+from star_dist.cluster.placement import Placement
+from star_dist.config import EncoderSettings, Settings
+from star_dist.corpus.reader import Corpus
+from star_dist.corpus.shard import NO_LABEL
+from star_dist.corpus.shuffle import shuffled_slots
+from star_dist.corpus.summary import Summary
+from star_dist.corpus.writer import write_parquet
+from star_dist.progress import Progress
+from star_dist.storage import Location
+
+NO_SLOT = -1
+PARTS = 256
+MIN_PART_ROWS, MAX_PART_ROWS = 1024, 32_768
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """The folder of working files that a resumed run reuses."""
+
+    folder: Location
+
+    @property
+    def backbone(self) -> Location:
+        """The untrained model, so that no worker goes to the hub or sees another revision."""
+        return self.folder / "backbone"
+
+    @property
+    def skipped(self) -> Location:
+        """The assignments of the rows that have no text."""
+        return self.folder / "skipped"
+
+    @property
+    def assigned(self) -> Location:
+        """Each rank's assignments."""
+        return self.folder / "assigned"
+
+    @property
+    def manifest(self) -> Location:
+        """Written last: the first slot and the length of each part."""
+        return self.folder / "parts.json"
+
+    def part(self, first_slot: int) -> Location:
+        return self.folder / "rows" / f"slots-{first_slot:012d}.parquet"
+
+    def parts_holding(self, slots: range) -> list[Location]:
+        parts = json.loads(self.manifest.read_bytes())
+        return [self.part(a) for a, rows in parts if a < slots.stop and a + rows > slots.start]
+
+
+def scan(corpus: Corpus) -> tuple[ray.data.Dataset, Summary]:
+    """Read every file into the object store. The driver receives only the tallies."""
+    dataset = read_corpus(corpus).materialize()
+    summary = Summary()
+    for row in dataset.map_batches(_tally, batch_format="pyarrow").iter_rows():
+        summary.add(pickle.loads(row["summary"]))
+    return dataset, summary
+
+
+def _tally(table: pa.Table) -> pa.Table:
+    return pa.table({"summary": [pickle.dumps(Summary.of(table))]})
+
+
+def prepare(
+    dataset: ray.data.Dataset,
+    summary: Summary,
+    prepared: Prepared,
+    settings: Settings,
+    placement: Placement,
+    progress: Progress,
+) -> None:
+    """Write the scanned rows in slot order, with the encoder's inputs. The backbone is in place."""
+    files = range(max(summary.rows) + 1)
+    texts = summary.texts.total()
+    numbered = dataset.map_batches(
+        _number,
+        batch_format="pyarrow",
+        fn_kwargs={
+            "row_starts": np.cumsum([0, *(summary.rows[file] for file in files)]),
+            "text_starts": np.cumsum([0, *(summary.texts[file] for file in files)]),
+            "labels": sorted(summary.labels),
+            "seed": settings.seed,
+        },
+    )
+    # Fixed boundaries give the encoder the same batches every time, and so the same rounding.
+    # The rows are materialised because the encoder's actors may take every CPU.
+    part_rows = min(max(texts // PARTS, MIN_PART_ROWS), MAX_PART_ROWS)
+    shuffled = numbered.sort("slot", boundaries=list(range(0, texts, part_rows))).materialize()
+    written = shuffled.map_batches(
+        _PartWriter,
+        batch_format="pyarrow",
+        fn_constructor_args=(prepared, settings.encoder, placement),
+        compute=ray.data.ActorPoolStrategy(min_size=1, max_size=placement.workers),
+        num_cpus=placement.cpus,
+        num_gpus=int(placement.gpu and settings.encoder.train == "adapter"),
+    )
+    parts, done = [], 0
+    for batch in written.iter_batches(batch_size=None, batch_format="pyarrow"):
+        for part in batch.to_pylist():
+            parts.append((part["first"], part["rows"]))
+            done += part["rows"]
+            progress.advance(done, texts)
+    prepared.manifest.write_json(sorted(parts))
+
+
+def _number(
+    table: pa.Table, row_starts: np.ndarray, text_starts: np.ndarray, labels: list[str], seed: int
+) -> pa.Table:
+    """Give each row its position in the input, its queue slot and its label's index."""
+    file, has_text = table["file"].to_numpy(), table["text"].is_valid().to_numpy()
+    positions = text_starts[file] + table["file_text"].to_numpy()
+    slots = np.full(len(table), NO_SLOT)
+    slots[has_text] = shuffled_slots(positions[has_text], int(text_starts[-1]), seed)
+    indices = pc.index_in(table["label"], pa.array(labels, table["label"].type))
+    return pa.table(
+        {
+            "slot": slots,
+            "row": row_starts[file] + table["file_row"].to_numpy(),
+            "id": table["id"],
+            "text": table["text"],
+            "label": indices.fill_null(NO_LABEL),
+        }
+    )
+
+
+class _PartWriter:
+    """Tokenises a run of slots, embeds it too if the backbone is frozen, and writes it."""
+
+    def __init__(self, prepared: Prepared, settings: EncoderSettings, placement: Placement) -> None:
+        import torch
+
+        from star_dist.encoders.backbone import Backbone
+
+        torch.set_num_threads(placement.threads)
+        self._prepared = prepared
+        self._frozen = settings.train == "adapter"
+        with prepared.backbone.downloaded() as folder:
+            self._backbone = Backbone.load(folder, settings)
+        if self._frozen and placement.gpu:
+            self._backbone.cuda()
+
+    def __call__(self, table: pa.Table) -> Iterator[pa.Table]:
+        skipped = table.filter(pc.field("slot") == NO_SLOT)
+        if len(skipped):
+            file = self._prepared.skipped / f"rows-{pc.min(skipped['row']).as_py()}.parquet"
+            write_parquet(file, [with_sources(unassigned(len(skipped)), skipped)])
+        table = table.filter(pc.field("slot") != NO_SLOT)
+        if not len(table):
+            return
+        inputs, lengths = self._backbone.tokenize(table["text"].to_pylist())
+        if self._frozen:
+            inputs = self._backbone.embed(inputs, lengths).cpu().numpy()
+            lengths = np.full_like(lengths, inputs.shape[1])
+        vectors = pa.FixedSizeListArray.from_arrays(pa.array(inputs.ravel()), inputs.shape[1])
+        table = table.append_column("inputs", vectors).append_column("length", pa.array(lengths))
+        first = table["slot"][0].as_py()
+        write_parquet(self._prepared.part(first), [table])
+        yield pa.table({"first": [first], "rows": [len(table)]})

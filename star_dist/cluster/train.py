@@ -1,0 +1,71 @@
+"""Starting the workers with Ray Train, and relaying their progress."""
+
+import functools
+import signal
+import threading
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import ray.train
+from ray.train.torch import TorchConfig, TorchTrainer
+from ray.util.queue import Empty, Queue
+
+from star_dist.cluster.placement import Placement
+from star_dist.cluster.prepare import Prepared
+from star_dist.cluster.worker import Job, work
+from star_dist.config import Settings
+from star_dist.progress import Progress
+from star_dist.run_folder import DataRecord, RunFolder
+
+
+def train(
+    settings: Settings, data: DataRecord, run: RunFolder, placement: Placement, progress: Progress
+) -> None:
+    """Train from the run's last checkpoint, and leave the model and each rank's assignments."""
+    prepared = Prepared(run.prepared)
+    prepared.assigned.delete()
+    with _relayed(progress) as events:
+        trainer = TorchTrainer(
+            functools.partial(work, Job(settings, data, run, placement, events)),
+            torch_config=TorchConfig(backend="nccl" if placement.gpu else "gloo"),
+            scaling_config=ray.train.ScalingConfig(
+                num_workers=placement.workers,
+                use_gpu=placement.gpu,
+                resources_per_worker={"CPU": placement.cpus, "GPU": int(placement.gpu)},
+            ),
+            # A new name each time: the checkpoints are ours, so Ray has nothing to resume.
+            run_config=ray.train.RunConfig(
+                name=f"ray-train-{uuid.uuid4().hex[:8]}",
+                storage_path=prepared.folder.path,
+                storage_filesystem=prepared.folder.filesystem,
+            ),
+        )
+        handler = signal.getsignal(signal.SIGINT)
+        try:
+            trainer.fit()
+        except SystemExit:  # Ray Train's answer to Ctrl-C, with a status that says success.
+            raise KeyboardInterrupt from None
+        finally:
+            signal.signal(signal.SIGINT, handler)
+
+
+@contextmanager
+def _relayed(progress: Progress) -> Iterator[Queue]:
+    events = Queue(actor_options={"num_cpus": 0})
+    finished = threading.Event()
+
+    def relay() -> None:
+        while not (finished.is_set() and events.empty()):
+            with suppress(Empty):
+                method, arguments = events.get(timeout=0.5)
+                getattr(progress, method)(*arguments)
+
+    thread = threading.Thread(target=relay, daemon=True)
+    thread.start()
+    try:
+        yield events
+    finally:
+        finished.set()
+        thread.join()
+        events.shutdown(force=True)

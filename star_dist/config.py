@@ -1,0 +1,225 @@
+"""Typed settings, and their merging from a recipe, flags and ``--set``."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from importlib import resources
+from typing import Annotated, Any, Literal, Self
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from star_dist.errors import InputError
+from star_dist.storage import Location
+
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+PoolingMode = Literal["mean", "cls", "max", "last"]
+
+MAX_AUTO_NEIGHBORS = 250
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Columns(Section):
+    text: Annotated[tuple[str, ...], Field(min_length=1)] = ("text",)
+    """Joined with a space, in this order."""
+    coarse: str | None = "coarse"
+    """None trains without labels."""
+    id: str | None = None
+    """Carried into the outputs."""
+
+    @field_validator("text", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: object) -> object:
+        return (value,) if isinstance(value, str) else value
+
+
+class EncoderSettings(Section):
+    name: Annotated[str, Field(min_length=1)] = "sentence-transformers/all-MiniLM-L6-v2"
+    """A Hugging Face model, or a folder that holds one."""
+    train: Literal["adapter", "backbone"] = "adapter"
+    """Train a small network on the frozen model's embeddings, or the model itself."""
+    pooling: PoolingMode | None = None
+    """None takes the model's own sentence-transformers pooling, or else the mean."""
+    max_tokens: Annotated[int, Field(ge=3)] = 128
+    """Longer texts are cut. The model's own limit applies if it is lower."""
+    momentum: Share = 0.99
+    """m in θ_k ← m·θ_k + (1−m)·θ."""
+    adapter_width: Count = 1024
+    adapter_dropout: Share = 0.2
+    token_replacement: Share = 0.2
+    """The share of a query's tokens swapped for random ones, when the backbone trains."""
+    train_word_embeddings: bool = False
+
+
+class LossSettings(Section):
+    temperature: Positive = 0.07
+    """τ in Eq. 4."""
+    gamma: NonNegative = 0.05
+    """γ, the weight of the divergence term."""
+    base: Annotated[float, Field(ge=1)] = 10.0
+    """B, or its starting value if it trains."""
+    train_base: bool = True
+    coarse_weight: NonNegative = 1.0
+    """The weight of the coarse cross-entropy."""
+    gaussian_dimension: Count = 128
+
+
+class NeighborSettings(Section):
+    k: Count | None = None
+    """None takes rows ÷ categories, at most 250."""
+    alphas: Annotated[tuple[Positive, ...], Field(min_length=1)] = (150.0, 10.0, 5.0, 2.0)
+    """The values of α, each used for an equal part of the epochs."""
+
+
+class TrainingSettings(Section):
+    epochs: Count = 10
+    batch_size: Count = 256
+    """Rows in a step, over all workers."""
+    learning_rate: Positive = 2e-3
+    """The peak rate of the encoder and the coarse classifier."""
+    divergence_learning_rate: Positive = 1e-4
+    """The peak rate of the Gaussian heads and B."""
+    warmup: Share = 0.05
+    """The share of steps over which the rates rise. They then fall linearly to zero."""
+    weight_decay: NonNegative = 0.01
+    clip_norm: Positive = 1.0
+    patience: Count | None = None
+    """Stop after this many epochs without a better label-free score, and keep the best epoch."""
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    """Of training alone: categories are always assigned in fp32."""
+
+
+class CategorySettings(Section):
+    count: Count | None = None
+    """K. It has no default."""
+    clustering: Literal["per_coarse", "flat"] = "per_coarse"
+    """Split K among the coarse labels, or run the paper's one k-means over all rows."""
+    restarts: Count = 10
+    sample_rows: Count = 50_000
+    """The centroids come from about this many rows, or 20 a category if that is more."""
+
+
+class RuntimeSettings(Section):
+    """Where and how the run executes. These may change when it resumes."""
+
+    workers: Count | None = None
+    """None takes one for each GPU, or one if there is none."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    cpus_per_worker: Positive | None = None
+    """None shares the cluster's CPUs among the workers."""
+    loss_memory_mb: Positive = 512.0
+    """The working memory of the loss on each worker, which sets the size of its tiles."""
+    keep_checkpoints: Count = 1
+
+
+class Settings(Section):
+    """All settings. The defaults are the recipe ``fast``."""
+
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    columns: Columns = Columns()
+    encoder: EncoderSettings = EncoderSettings()
+    loss: LossSettings = LossSettings()
+    neighbors: NeighborSettings = NeighborSettings()
+    training: TrainingSettings = TrainingSettings()
+    categories: CategorySettings = CategorySettings()
+    runtime: RuntimeSettings = RuntimeSettings()
+
+    @property
+    def category_count(self) -> int:
+        if self.categories.count is None:
+            raise InputError("Say how many categories to find, with --categories K.")
+        return self.categories.count
+
+    def neighbor_count(self, rows: int) -> int:
+        """k for a corpus of `rows` texts, where a row has at most rows − 1 neighbours."""
+        automatic = min(round(rows / self.category_count), MAX_AUTO_NEIGHBORS)
+        return max(1, min(self.neighbors.k or automatic, rows - 1))
+
+    def flat(self) -> dict[str, Any]:
+        """Every setting by its dotted name."""
+        return _flatten(self.model_dump(mode="json"))
+
+    def updated(self, changes: Mapping[str, Any]) -> Self:
+        """A validated copy, with settings replaced by dotted name."""
+        values = self.flat()
+        for key in changes:
+            if key not in values:
+                raise InputError(_unknown_setting(key, values))
+        nested: dict[str, Any] = {}
+        for key, value in {**values, **changes}.items():
+            section, _, name = key.rpartition(".")
+            (nested.setdefault(section, {}) if section else nested)[name] = value
+        try:
+            return self.model_validate(nested)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            key = ".".join(part for part in problem["loc"] if isinstance(part, str))
+            raise InputError(
+                f"The setting {key} cannot be {problem['input']!r}. {problem['msg']}."
+            ) from None
+
+    def to_yaml(self) -> str:
+        return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+
+
+def load_recipe(recipe: str) -> Settings:
+    """The settings of a shipped recipe, or of a YAML file laid over the defaults."""
+    shipped = {
+        entry.name.removesuffix(".yaml"): entry
+        for entry in (resources.files("star_dist") / "recipes").iterdir()
+    }
+    if recipe in shipped:
+        return parse_settings(shipped[recipe].read_bytes(), recipe)
+    file = Location.parse(recipe)
+    if not file.is_file():
+        names = ", ".join(sorted(shipped))
+        raise InputError(f"There is no recipe {recipe!r}. Give one of {names}, or a YAML file.")
+    return parse_settings(file.read_bytes(), recipe)
+
+
+def parse_settings(content: bytes, source: str) -> Settings:
+    values = _parse_yaml(content, source) or {}
+    if not isinstance(values, dict):
+        raise InputError(f"{source} must hold settings, such as 'training: {{epochs: 5}}'.")
+    return Settings().updated(_flatten(values))
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """Turn ``key=value`` strings into changes for `Settings.updated`. Values are YAML."""
+    changes = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise InputError(f"--set takes key=value, as in training.epochs=5, not {assignment!r}.")
+        changes[key.strip()] = _parse_yaml(value, f"--set {assignment}")
+    return changes
+
+
+def _parse_yaml(content: bytes | str, source: str) -> Any:
+    try:
+        return yaml.safe_load(content)
+    except yaml.YAMLError as error:
+        raise InputError(f"{source} is not valid YAML: {error}") from None
+
+
+def _flatten(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in values.items():
+        if isinstance(value, dict):
+            flat.update(_flatten(value, f"{prefix}{key}."))
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def _unknown_setting(key: str, known: Iterable[str]) -> str:
+    names = list(known)
+    close = [name for name in names if name.endswith(f".{key}") or name.startswith(f"{key}.")]
+    close = close or difflib.get_close_matches(key, names, n=1)
+    hint = f"Did you mean {' or '.join(close)}?" if close else f"Choose from {', '.join(names)}."
+    return f"There is no setting {key!r}. {hint}"

@@ -1,0 +1,1 @@
+"""Input files, read as validated Arrow batches, and output files."""

@@ -1,0 +1,170 @@
+"""A reader for each file format. Values in text formats stay as they were typed."""
+
+import csv
+import io
+import itertools
+import json
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TextIO
+
+import pyarrow as pa
+from pyarrow import parquet as pq
+
+from star_dist.corpus.files import DataFile, Format
+from star_dist.errors import InputError
+
+BATCH_ROWS = 16_384
+MAX_TEXT_CHARACTERS = 1_000_000
+# The limit is on texts. Another column of a CSV file may hold something larger.
+MAX_CSV_FIELD = 64 * MAX_TEXT_CHARACTERS
+
+Wanted = Callable[[str], bool]
+Batch = tuple[list[str], pa.Table]
+"""Every column name met so far, and the wanted columns of the next rows."""
+
+
+def read_file(file: DataFile, wanted: Wanted) -> Iterator[Batch]:
+    """The file's rows in order. A file with a header and no rows gives one empty batch."""
+    try:
+        yield from _READERS[file.format](file, wanted)
+    except UnicodeError:
+        raise InputError(f"{file.location} is not valid UTF-8 text. Save it as UTF-8.") from None
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"Cannot read {file.location} as {file.format}: {error}") from None
+
+
+def _read_parquet(file: DataFile, wanted: Wanted) -> Iterator[Batch]:
+    with file.location.filesystem.open_input_file(file.location.path) as source:
+        reader = pq.ParquetFile(source)
+        columns = [name for name in reader.schema_arrow.names if wanted(name)]
+        yield from _typed(
+            reader.schema_arrow, reader.iter_batches(BATCH_ROWS, None, columns), wanted
+        )
+
+
+def _read_arrow(file: DataFile, wanted: Wanted) -> Iterator[Batch]:
+    with file.location.filesystem.open_input_file(file.location.path) as source:
+        # The suffix .arrow is used for both of Arrow's layouts.
+        if source.read_at(6, 0) == b"ARROW1":
+            reader = pa.ipc.open_file(source)
+            batches = map(reader.get_batch, range(reader.num_record_batches))
+        else:
+            source.seek(0)
+            batches = reader = pa.ipc.open_stream(source)
+        yield from _typed(reader.schema, batches, wanted)
+
+
+def _typed(schema: pa.Schema, batches: Iterable[pa.RecordBatch], wanted: Wanted) -> Iterator[Batch]:
+    empty = pa.RecordBatch.from_pylist([], schema)
+    for batch in itertools.chain([empty], batches):
+        table = pa.table(batch.select([i for i, n in enumerate(batch.schema.names) if wanted(n)]))
+        for first in range(0, max(len(batch), 1), BATCH_ROWS):
+            yield schema.names, table.slice(first, BATCH_ROWS)
+
+
+@contextmanager
+def _open_text(file: DataFile) -> Iterator[TextIO]:
+    location = file.location
+    with location.filesystem.open_input_stream(location.path, file.compression) as stream:
+        yield io.TextIOWrapper(stream, encoding="utf-8-sig")
+
+
+def _read_delimited(file: DataFile, wanted: Wanted) -> Iterator[Batch]:
+    csv.field_size_limit(MAX_CSV_FIELD)
+    with _open_text(file) as text:
+        rows = _delimited_rows(file, text)
+        if (header := next(rows, None)) is None:
+            return
+        kept = [i for i, name in enumerate(header) if wanted(name)]
+        for chunk in _chunks(rows):
+            columns = [pa.array([row[i] for row in chunk], pa.large_string()) for i in kept]
+            yield header, pa.table(columns, names=[header[i] for i in kept])
+
+
+def _delimited_rows(file: DataFile, text: TextIO) -> Iterator[list[str]]:
+    """The header, then the rows. Blank lines are not rows."""
+    opening = []
+    for line in text:
+        opening.append(line)
+        if line.strip():
+            break
+    else:
+        return
+    delimiter = "\t" if file.format == "tsv" else ","
+    with suppress(csv.Error):  # A header of one column has no delimiter to find.
+        delimiter = csv.Sniffer().sniff(opening[-1][:4096], ",;\t|").delimiter
+    reader = csv.reader(itertools.chain(opening, text), delimiter=delimiter, strict=True)
+    width, number = None, 1
+    try:
+        for row in reader:
+            if len(row) > 1 or (row and (width == 1 or row[0].strip())):
+                width = width or len(row)
+                if len(row) != width:
+                    raise InputError(
+                        f"{file.location}, line {number}: the row has {len(row)} fields and the "
+                        f"header has {width}. The header must come first, and a value that holds "
+                        f"{delimiter!r} must be in double quotes."
+                    )
+                yield row
+            number = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"{file.location}, line {number}: {error}. Put a value that holds a double quote in "
+            'double quotes, and write the inner one as "".'
+        ) from None
+
+
+def _read_json_lines(file: DataFile, wanted: Wanted) -> Iterator[Batch]:
+    names: dict[str, None] = {}
+    with _open_text(file) as text:
+        lines = ((number, line) for number, line in enumerate(text, start=1) if line.strip())
+        for chunk in _chunks(lines):
+            if not chunk:
+                return
+            records = [(number, _parse_record(file, number, line)) for number, line in chunk]
+            names.update((key, None) for _, record in records for key in record)
+            columns = {
+                name: pa.array(
+                    [_json_text(file, n, name, r) for n, r in records], pa.large_string()
+                )
+                for name in names
+                if wanted(name)
+            }
+            yield list(names), pa.table(columns or {"": pa.nulls(len(records))})
+
+
+_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=lambda _: None)
+
+
+def _parse_record(file: DataFile, number: int, line: str) -> dict[str, Any]:
+    with suppress(json.JSONDecodeError):
+        if isinstance(record := _DECODER.decode(line), dict):
+            return record
+    raise InputError(
+        f"{file.location}, line {number}: not a JSON object. JSON Lines has one whole object on "
+        "each line, with no array around them."
+    )
+
+
+def _json_text(file: DataFile, number: int, name: str, record: dict[str, Any]) -> str | None:
+    value = record.get(name)
+    if isinstance(value, dict | list):
+        raise InputError(f"{file.location}, line {number}: {name!r} must be text or a number.")
+    return json.dumps(value) if isinstance(value, bool) else value
+
+
+def _chunks(items: Iterator[Any]) -> Iterator[list[Any]]:
+    """Lists of at most BATCH_ROWS items. The first comes even if it is empty."""
+    yield list(itertools.islice(items, BATCH_ROWS))
+    while chunk := list(itertools.islice(items, BATCH_ROWS)):
+        yield chunk
+
+
+_READERS: dict[Format, Callable[[DataFile, Wanted], Iterator[Batch]]] = {
+    "parquet": _read_parquet,
+    "arrow": _read_arrow,
+    "csv": _read_delimited,
+    "tsv": _read_delimited,
+    "jsonl": _read_json_lines,
+}

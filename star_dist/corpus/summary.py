@@ -1,0 +1,43 @@
+"""What a corpus holds, tallied batch by batch in any order."""
+
+import hashlib
+from collections import Counter
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+DIGEST_BYTES = 16
+
+
+@dataclass
+class Summary:
+    rows: Counter[int] = field(default_factory=Counter)  # By file
+    texts: Counter[int] = field(default_factory=Counter)  # Rows that have a text, by file
+    labels: Counter[str] = field(default_factory=Counter)  # Of the rows that have a text
+    digest: int = 0
+
+    @classmethod
+    def of(cls, table: pa.Table) -> "Summary":
+        """Take the reader's columns, with `file` and `file_row` for where each row is."""
+        summary = cls()
+        columns = (table[name].to_pylist() for name in ("file", "file_row", "text", "label", "id"))
+        for row in zip(*columns, strict=True):
+            file, _, text, label, _ = row
+            summary.rows[file] += 1
+            summary.texts[file] += text is not None
+            if text is not None and label is not None:
+                summary.labels[label] += 1
+            hashed = hashlib.blake2b(ascii(row).encode(), digest_size=DIGEST_BYTES)
+            summary.digest += int.from_bytes(hashed.digest())
+        return summary
+
+    def add(self, other: "Summary") -> None:
+        self.rows.update(other.rows)
+        self.texts.update(other.texts)
+        self.labels.update(other.labels)
+        self.digest += other.digest
+
+    @property
+    def fingerprint(self) -> str:
+        """Depends on the rows and their places, and not on paths, dates or unread columns."""
+        return (self.digest % 256**DIGEST_BYTES).to_bytes(DIGEST_BYTES).hex()

@@ -1,0 +1,127 @@
+"""A Hugging Face text model with its tokenizer and its pooling."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import huggingface_hub
+import numpy as np
+import torch
+import transformers
+from safetensors import SafetensorError
+from torch import Tensor
+
+from star_dist.config import EncoderSettings
+from star_dist.encoders.augmentation import TokenReplacement
+from star_dist.encoders.base import Encoder
+from star_dist.encoders.pooling import Pooling
+from star_dist.errors import InputError
+
+# Given a 2-D mask, transformers asks the device whether it is all ones, and the host waits for
+# the answer. These architectures use the mask only in attention, so they can take it ready-made.
+_TAKE_ADDITIVE_MASK = {"bert", "distilbert", "roberta", "xlm-roberta"}
+TEXTS_PER_CALL = 512  # The tokenizer keeps what it cuts off, which for long texts is a lot.
+_POOLING_FILES = [
+    "modules.json",
+    "*_Pooling/config.json",
+    "*_Dense/*.json",
+    "*_Dense/*.safetensors",
+]
+
+
+class Backbone(Encoder):
+    def __init__(
+        self, model: Any, tokenizer: Any, pooling: Pooling, settings: EncoderSettings
+    ) -> None:
+        super().__init__()
+        self.model = model
+        self.tokenizer = tokenizer
+        self.pooling = pooling
+        self.dimension = pooling.dimension
+        self.max_tokens = min(settings.max_tokens, tokenizer.model_max_length, _positions(model))
+        self.noise = TokenReplacement(
+            settings.token_replacement, len(tokenizer), tokenizer.all_special_ids
+        )
+        self.eval()
+
+    @classmethod
+    def load(cls, source: str | Path, settings: EncoderSettings) -> Self:
+        """Load in fp32 from a folder, or by name from the model hub. No remote code runs."""
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        folder = Path(source).expanduser()
+        source = str(folder if folder.is_dir() else source)
+        try:
+            config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+            # Of an encoder-decoder such as T5, AutoModel would load both halves.
+            has_encoder = type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
+            auto = transformers.AutoModelForTextEncoding if has_encoder else transformers.AutoModel
+            model = auto.from_pretrained(source, dtype=torch.float32, trust_remote_code=False)
+            tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+            if len(tokenizer) <= len(tokenizer.all_special_ids):
+                raise InputError("it has no tokenizer files")
+            if not folder.is_dir():
+                folder = _download_pooling(source)
+            pooling = Pooling.load(folder, config.hidden_size, settings.pooling)
+        except (OSError, ValueError, SafetensorError, InputError) as error:
+            cause = str(error).strip().splitlines()[0].rstrip(".")
+            raise InputError(
+                f"Cannot load the encoder {source!r}: {cause}. encoder.name takes the name of a "
+                "Hugging Face text model, or a folder that holds one."
+            ) from None
+        return cls(model, tokenizer, pooling, settings)
+
+    def save(self, folder: Path) -> None:
+        self.model.save_pretrained(folder)
+        self.tokenizer.save_pretrained(folder)
+        self.pooling.save(folder)
+
+    def tokenize(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Token ids, padded on the right to [texts, max_tokens], and each text's length."""
+        tokens = np.full((len(texts), self.max_tokens), self.tokenizer.pad_token_id or 0, np.int32)
+        lengths = np.empty(len(texts), np.int32)
+        for first in range(0, len(texts), TEXTS_PER_CALL):
+            some = list(texts[first : first + TEXTS_PER_CALL])
+            encoded = self.tokenizer(some, truncation=True, max_length=self.max_tokens)
+            for row, ids in enumerate(encoded["input_ids"], start=first):
+                tokens[row, : len(ids)] = ids
+                lengths[row] = max(len(ids), 1)
+        return tokens, lengths
+
+    def embed_texts(self, texts: Sequence[str]) -> Tensor:
+        return self.embed(*self.tokenize(texts))
+
+    def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
+        mask = torch.arange(inputs.shape[1], device=inputs.device) < lengths[:, None]
+        if self.model.config.model_type in _TAKE_ADDITIVE_MASK:
+            attention = torch.where(mask, 0.0, -torch.inf)[:, None, None].to(self.model.dtype)
+        else:
+            attention = mask.long()
+        output = self.model(input_ids=self.noise(inputs.long()), attention_mask=attention)
+        return self.pooling(output.last_hidden_state, mask)
+
+    def freeze_for_training(self, train_word_embeddings: bool) -> None:
+        """Freeze the word embeddings unless asked not to, and whatever the output does not use.
+
+        DDP would wait for ever for the gradient of an unused weight, such as BERT's pooler.
+        """
+        self.model.get_input_embeddings().requires_grad_(train_word_embeddings)
+        trainable = [weight for weight in self.parameters() if weight.requires_grad]
+        tokens, lengths = self.tokenize(["a"])
+        output = self(torch.from_numpy(tokens[:, : lengths[0]]), torch.from_numpy(lengths))
+        gradients = torch.autograd.grad(output.sum(), trainable, allow_unused=True)
+        for weight, gradient in zip(trainable, gradients, strict=True):
+            weight.requires_grad_(gradient is not None)
+
+
+def _positions(model: Any) -> float:
+    """How many tokens the position table has room for. RoBERTa's starts after its padding id."""
+    table = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
+    padding = getattr(table, "padding_idx", None)
+    positions = getattr(model.config, "max_position_embeddings", None) or np.inf
+    return positions if padding is None else positions - padding - 1
+
+
+def _download_pooling(name: str) -> Path:
+    huggingface_hub.utils.disable_progress_bars()
+    return Path(huggingface_hub.snapshot_download(name, allow_patterns=_POOLING_FILES))

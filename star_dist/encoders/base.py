@@ -1,0 +1,47 @@
+"""What the training loop and the saved model need from an encoder."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+EMBED_BATCH_ROWS = {"cpu": 128, "cuda": 1024}
+
+
+class Encoder(nn.Module):
+    """Maps padded inputs [rows, length] and their lengths [rows] to embeddings [rows, dimension].
+
+    The embeddings are not normalised. In training mode, an encoder adds its own noise.
+    """
+
+    dimension: int
+
+    @torch.no_grad()
+    def embed(self, inputs: np.ndarray, lengths: np.ndarray) -> Tensor:
+        """Unit embeddings of any number of rows, without noise, in their order: [rows, D]."""
+        device = next(self.parameters()).device
+        was_training = self.training
+        self.eval()
+        embeddings = torch.empty(len(inputs), self.dimension, device=device)
+        order = np.argsort(lengths, kind="stable")
+        size = EMBED_BATCH_ROWS[device.type]
+        for first in range(0, len(order), size):
+            rows = order[first : first + size]
+            output = self(*take_inputs(inputs, lengths, rows, device))
+            embeddings[to_device(rows, device)] = F.normalize(output.float(), dim=1)
+        self.train(was_training)
+        return embeddings
+
+
+def take_inputs(
+    inputs: np.ndarray, lengths: np.ndarray, rows: np.ndarray, device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """An encoder's arguments for some rows, padded only to the longest of them."""
+    lengths = lengths[rows]
+    return to_device(inputs[rows, : lengths.max()], device), to_device(lengths, device)
+
+
+def to_device(array: np.ndarray, device: torch.device) -> Tensor:
+    """Copy without making the host wait for the device."""
+    tensor = torch.from_numpy(np.ascontiguousarray(array))
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor

@@ -1,0 +1,30 @@
+"""The momentum encoder (STAR, section 4.2), which makes the queue's keys."""
+
+import copy
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from star_dist.encoders.base import Encoder
+
+
+class MomentumEncoder:
+    """A moving average of an encoder's trainable weights. Frozen ones are shared, not copied."""
+
+    def __init__(self, online: Encoder, momentum: float) -> None:
+        self.momentum = momentum
+        frozen = {id(p): p for p in online.parameters() if not p.requires_grad}
+        self._encoder = copy.deepcopy(online, frozen).eval()
+        self._online = [p for p in online.parameters() if p.requires_grad]
+        self.weights = {n: p for n, p in self._encoder.named_parameters() if p.requires_grad}
+        self._encoder.requires_grad_(False)
+
+    @torch.no_grad()
+    def keys(self, inputs: Tensor, lengths: Tensor) -> Tensor:
+        return F.normalize(self._encoder(inputs, lengths).float(), dim=1)
+
+    @torch.no_grad()
+    def update(self) -> None:
+        """θ_k ← m·θ_k + (1−m)·θ, in one fused call."""
+        torch._foreach_lerp_([*self.weights.values()], [*self._online], 1 - self.momentum)

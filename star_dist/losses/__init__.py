@@ -1,0 +1,1 @@
+"""The training objective: tensors in, tensors out, and no communication."""

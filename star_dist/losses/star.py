@@ -1,0 +1,107 @@
+"""The contrastive loss of STAR-DOWN: Eq. 4 of Tian et al. 2024, arXiv 2406.13103.
+
+With s_j = q·h_j/τ, d_j = d_KL(q, h_j), the queue Q, and positives P whose weights w sum to 1:
+
+    L = γ·[ logsumexp_Q(−d/τ) + Σ_P w·d/τ ] + [ logsumexp_Q(s + d·ln B) − Σ_P w·s ]
+
+γ = 0 and B = 1 give DOWN (Eq. 3). Each bracket is a log-sum-exp less a weighted sum, and both
+can be taken over parts of Q and merged exactly. So the loss comes in three steps, and the caller
+decides where the parts live: `prepare` the queries, `score` each part, `merge` the scores.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from star_dist.config import LossSettings
+from star_dist.losses.divergence import (
+    Factors,
+    GaussianHeads,
+    divergence,
+    key_factors,
+    query_factors,
+)
+
+
+class Queries(NamedTuple):
+    """What every part of the queue needs from a batch of queries."""
+
+    scaled: Tensor  # q/τ: [queries, D]
+    factors: Factors | None
+
+
+class Terms(NamedTuple):
+    """The two brackets for each query, without γ."""
+
+    contrast: Tensor
+    divergence: Tensor
+
+
+class StarLoss(nn.Module):
+    def __init__(self, dimension: int, settings: LossSettings) -> None:
+        super().__init__()
+        self.settings = settings
+        self.dimension = dimension
+        is_down = settings.gamma == 0 and settings.base == 1
+        self.heads = None if is_down else GaussianHeads(dimension, settings.gaussian_dimension)
+        # B = 1 + exp(excess). The loss rises with B, so training only lowers it, and a start
+        # at 1 has nowhere to go.
+        trainable = settings.train_base and settings.base > 1
+        excess = math.log(settings.base - 1) if settings.base > 1 else -math.inf
+        self.excess = nn.Parameter(torch.tensor(excess), requires_grad=trainable)
+
+    @property
+    def log_base(self) -> Tensor:
+        return F.softplus(self.excess)
+
+    def floats_per_key(self, queries: int) -> int:
+        """About how many numbers `score` and its backward pass hold at once for each key."""
+        if self.heads is None:
+            return 5 * queries
+        return 9 * queries + self.dimension + 20 * self.settings.gaussian_dimension
+
+    def prepare(self, queries: Tensor) -> Queries:
+        """Take unit queries, [queries, D]."""
+        factors = query_factors(*self.heads(queries)) if self.heads else None
+        return Queries(queries / self.settings.temperature, factors)
+
+    def score(self, queries: Queries, keys: Tensor, positives: Tensor, weights: Tensor) -> Tensor:
+        """Score one part of the queue.
+
+        Args:
+            keys: unit vectors without gradient, [keys, D].
+            positives: indices into `keys`, [queries, P]. One out of range is in another part.
+            weights: [P] or [queries, P].
+
+        Returns:
+            [2, brackets, queries]: the log-sum-exps, then the positives' weighted sums.
+        """
+        inside = positives.clamp(0, len(keys) - 1)
+        weights = weights * (inside == positives)
+
+        def weighted(values: Tensor) -> Tensor:
+            return (values.gather(1, inside) * weights).sum(dim=1)
+
+        # Under autocast the product is bf16, which is too coarse to exponentiate and sum.
+        s = (queries.scaled @ keys.T).to(self.excess.dtype)
+        if self.heads is None or queries.factors is None:
+            return torch.stack([s.logsumexp(dim=1), weighted(s)])[:, None]
+        d = divergence(queries.factors, key_factors(*self.heads(keys)))
+        scale = -1 / self.settings.temperature
+        denominators = [torch.addcmul(s, d, self.log_base).logsumexp(1), (d * scale).logsumexp(1)]
+        numerators = [weighted(s), weighted(d) * scale]
+        return torch.stack([torch.stack(denominators), torch.stack(numerators)])
+
+    @staticmethod
+    def merge(scores: Tensor) -> Tensor:
+        """The score of the union of several parts, from their scores stacked on axis 0."""
+        return torch.stack([scores[:, 0].logsumexp(dim=0), scores[:, 1].sum(dim=0)])
+
+    @staticmethod
+    def terms(score: Tensor) -> Terms:
+        """The loss, from the score of the whole queue."""
+        contrast, *rest = score[0] - score[1]
+        return Terms(contrast, rest[0] if rest else torch.zeros_like(contrast))

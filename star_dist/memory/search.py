@@ -1,0 +1,33 @@
+"""An exact neighbour search in torch, for training where there is neither Ray nor FAISS."""
+
+import numpy as np
+import torch
+
+from star_dist.memory import collectives
+from star_dist.neighbors.search import Matches, merge_matches
+
+
+class TorchSearch:
+    """A `NeighborSearch` whose ranks search each other's shards through collectives.
+
+    Unlike the FAISS service it needs every rank to take part in every search.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.keys = torch.empty(0)
+        self.start = 0
+
+    def index(self, keys: np.ndarray, start: int) -> None:
+        self.keys = torch.from_numpy(keys).to(self.device)
+        self.start = start
+
+    def nearest(self, queries: np.ndarray, k: int) -> np.ndarray:
+        answers = [self._search(asked, k) for asked in collectives.all_gather_objects(queries)]
+        mine = [answers[collectives.rank()] for answers in collectives.all_gather_objects(answers)]
+        return merge_matches(mine, k)
+
+    def _search(self, queries: np.ndarray, k: int) -> Matches:
+        similarities = torch.from_numpy(queries).to(self.device) @ self.keys.T
+        best = similarities.topk(min(k, len(self.keys)), dim=1)
+        return Matches(best.values.cpu().numpy(), best.indices.cpu().numpy() + self.start)

@@ -1,0 +1,1 @@
+"""Nearest-neighbour search. Nothing here imports torch, whose CUDA may clash with FAISS."""

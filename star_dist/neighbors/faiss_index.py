@@ -1,0 +1,41 @@
+"""An exact FAISS index over one shard of the queue."""
+
+import numpy as np
+
+from star_dist.neighbors.search import Matches
+
+MAX_GPU_NEIGHBORS = 2048
+GPU_SCRATCH_BYTES = 256 * 2**20  # FAISS would reserve 1.5 GiB of a GPU that is also training.
+
+
+class FaissShard:
+    """Searches on the first visible GPU if `gpu` is set and this FAISS build can use it."""
+
+    def __init__(self, threads: int, gpu: bool) -> None:
+        import faiss
+
+        faiss.omp_set_num_threads(threads)
+        self._gpu = None
+        if gpu and faiss.get_num_gpus() > 0:
+            self._gpu = faiss.StandardGpuResources()
+            self._gpu.setTempMemory(GPU_SCRATCH_BYTES)
+
+    def index(self, keys: np.ndarray, start: int) -> None:
+        import faiss
+
+        self._start = start
+        self._index = faiss.IndexFlatIP(keys.shape[1])
+        if self._gpu is not None:
+            self._index = faiss.index_cpu_to_gpu(self._gpu, 0, self._index)
+        self._index.add(keys)
+
+    def search(self, queries: np.ndarray, k: int) -> Matches:
+        import faiss
+
+        # Asked for more keys than it has, FAISS pads with id −1, which is another shard's slot.
+        k = min(k, self._index.ntotal)
+        index = self._index
+        if self._gpu is not None and k > MAX_GPU_NEIGHBORS:
+            index = faiss.index_gpu_to_cpu(index)
+        similarities, positions = index.search(queries, k)
+        return Matches(similarities, positions + self._start)

@@ -1,0 +1,72 @@
+"""Progress on standard error: a bar on a terminal, and plain lines everywhere."""
+
+import time
+from datetime import timedelta
+from typing import Any, Self
+
+from rich import progress as bars
+from rich.console import Console
+
+SECONDS_BETWEEN_LINES = 60  # In a log, which has no bar to show that a long stage is alive.
+
+
+class Progress:
+    def __init__(self) -> None:
+        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+        self._bar = bars.Progress(
+            bars.SpinnerColumn(),
+            bars.TextColumn("{task.description}", markup=False),
+            bars.BarColumn(),
+            bars.TaskProgressColumn(),
+            bars.TextColumn("{task.fields[left]}"),
+            console=self._console,
+            transient=True,
+            redirect_stdout=False,
+            disable=not self._console.is_terminal,
+        )
+        self._task: bars.TaskID | None = None
+        self._name = ""
+        self._first: tuple[float, int] | None = None
+        self._left = ""
+        self._last_line = time.monotonic()
+
+    def __enter__(self) -> Self:
+        if not self._bar.disable:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def notice(self, text: str) -> None:
+        self._console.print(text, soft_wrap=True)
+        self._last_line = time.monotonic()
+
+    def stage(self, name: str) -> None:
+        if self._task is not None:
+            self._bar.remove_task(self._task)
+        self._task = self._bar.add_task(name, total=None, left="")
+        self._name, self._first, self._left = name, None, ""
+        if self._bar.disable:
+            self.notice(f"{name}...")
+
+    def advance(self, done: int, total: int) -> None:
+        """The estimate runs from the stage's first report, so it holds for a resumed run too."""
+        now = time.monotonic()
+        self._first = self._first or (now, done)
+        since, start = self._first
+        if done > start:
+            seconds = (now - since) / (done - start) * (total - done)
+            self._left = f"ETA {timedelta(seconds=round(seconds))}"
+        if self._task is not None:
+            self._bar.update(self._task, completed=done, total=total, left=self._left)
+        if self._bar.disable and now - self._last_line > SECONDS_BETWEEN_LINES:
+            self.notice(f"{self._name}: {done / total:.0%}  {self._left}")
+
+    def epoch(self, metrics: dict[str, Any], epochs: int) -> None:
+        self.notice(
+            f"Epoch {metrics['epoch']}/{epochs}  loss {metrics['loss']:.3f}  "
+            f"score {metrics['score']:.3f}  B {metrics['base']:.2f}  "
+            f"{metrics['rows_per_second']:,.0f} rows/s  {self._left}"
+        )

@@ -1,0 +1,7 @@
+# The whole encoder trains, apart from its word embeddings.
+encoder:
+  train: backbone
+training:
+  epochs: 12
+  batch_size: 64
+  learning_rate: 1.0e-4

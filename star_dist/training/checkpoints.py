@@ -1,0 +1,47 @@
+"""Checkpoints: one safetensors file for each finished epoch, the same for any number of workers."""
+
+import re
+from collections.abc import Mapping
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from star_dist.errors import InputError
+from star_dist.storage import Location
+
+FORMAT_VERSION = 1
+
+
+class Checkpoints:
+    def __init__(self, folder: Location, keep: int = 1) -> None:
+        self.folder = folder
+        self.keep = keep
+
+    def epochs(self) -> list[int]:
+        """The epochs, counted from 1, that have a whole checkpoint."""
+        names = (re.fullmatch(r"epoch-(\d+)\.safetensors", f.name) for f in self.folder.files())
+        return sorted(int(name[1]) for name in names if name)
+
+    def save(self, epoch: int, state: Mapping[str, Tensor], protect: int | None = None) -> None:
+        """Write a checkpoint, and only then drop the older ones, bar that of epoch `protect`."""
+        tensors = {**state, "format_version": torch.tensor(FORMAT_VERSION)}
+        self._file(epoch).write_bytes(safetensors.torch.save(tensors))
+        for old in self.epochs()[: -self.keep]:
+            if old != protect:
+                self._file(old).delete()
+
+    def load(self, epoch: int) -> dict[str, Tensor]:
+        file = self._file(epoch)
+        try:
+            state = safetensors.torch.load(file.read_bytes())
+        except safetensors.SafetensorError as error:
+            raise InputError(
+                f"The checkpoint {file} is damaged ({error}). Delete it to resume without it."
+            ) from None
+        if int(state.pop("format_version")) > FORMAT_VERSION:
+            raise InputError(f"{file} comes from a newer star-dist. Upgrade to resume it.")
+        return state
+
+    def _file(self, epoch: int) -> Location:
+        return self.folder / f"epoch-{epoch:04d}.safetensors"

@@ -1,0 +1,75 @@
+"""From a trained encoder to a run's results: centroids, assignments, examples and the model."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from torch import Tensor
+
+from star_dist.categories.catalog import Catalog, with_sources
+from star_dist.categories.clustering import find_centroids
+from star_dist.config import Settings
+from star_dist.corpus.shard import Shard, Spool
+from star_dist.memory import collectives
+from star_dist.training.sample import gather_sample
+
+SAMPLE_ROWS_PER_CATEGORY = 20
+EXAMPLES = 5
+EXAMPLE_CANDIDATES = 50  # The most typical rows may be copies of one text.
+EXAMPLE_CHARACTERS = 500
+
+
+def find_catalog(
+    embeddings: Tensor, shard: Shard, labels: Sequence[str], settings: Settings
+) -> Catalog:
+    """Cluster a sample on rank 0, and give every rank the result."""
+    size = max(settings.categories.sample_rows, SAMPLE_ROWS_PER_CATEGORY * settings.category_count)
+    catalog = None
+    if sample := gather_sample(embeddings, shard, size, per_label=SAMPLE_ROWS_PER_CATEGORY):
+        centroids = find_centroids(*sample, settings.categories, settings.seed)
+        catalog = Catalog.numbered(*centroids, labels)
+    return collectives.from_first(catalog)
+
+
+def assignment_tables(spool: Spool, predictions: pa.Table) -> Iterator[pa.Table]:
+    """This rank's assignments, from its `predictions` in slot order."""
+    for sources in spool.sources():
+        rows = sources["slot"].to_numpy() - spool.shard.slots.start
+        yield with_sources(predictions.take(rows), sources)
+
+
+def describe_categories(
+    catalog: Catalog, spool: Spool, predictions: pa.Table
+) -> list[dict[str, Any]]:
+    """The content of categories.json on rank 0. Every rank must call this."""
+    ids, similarities = predictions["category"].to_numpy(), predictions["similarity"].to_numpy()
+    sizes = np.bincount(ids, minlength=len(catalog.names))
+    order = np.lexsort((-similarities, ids))
+    is_candidate = np.empty(len(ids), dtype=bool)
+    place_in_category = np.arange(len(ids)) - (np.cumsum(sizes) - sizes)[ids[order]]
+    is_candidate[order] = place_in_category < EXAMPLE_CANDIDATES
+    candidates = []
+    for sources in spool.sources():
+        rows = sources["slot"].to_numpy() - spool.shard.slots.start
+        texts = sources["text"].filter(pa.array(is_candidate[rows])).to_pylist()
+        for row, text in zip(rows[is_candidate[rows]], texts, strict=True):
+            candidates.append((-similarities[row], text[:EXAMPLE_CHARACTERS], ids[row]))
+
+    gathered = collectives.gather_on_first((sizes, candidates))
+    if not gathered:
+        return []
+    sizes = np.sum([part for part, _ in gathered], axis=0)
+    examples: list[dict[str, None]] = [{} for _ in catalog.names]
+    for _, text, category in sorted(candidate for _, part in gathered for candidate in part):
+        examples[category][text] = None
+    return [
+        {
+            "id": number,
+            "name": name,
+            "coarse": catalog.coarse[number],
+            "size": int(sizes[number]),
+            "examples": list(examples[number])[:EXAMPLES],
+        }
+        for number, name in enumerate(catalog.names)
+    ]
