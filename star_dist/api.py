@@ -66,7 +66,7 @@ def fit(
 def predict(
     run: str, data: Sequence[str], out: str, text: Sequence[str], id: str | None, progress: Progress
 ) -> tuple[int, int]:
-    """Write a prediction for each row. Returns how many rows there are, and how many lack a text."""
+    """Write a prediction for each row. Returns the counts of all rows and of those with no text."""
     folder, target = RunFolder(Location.parse(run)).finished_model(), Location.parse(out)
     output_format(target)
     corpus = _open(data, text or read_description(folder).text_columns, None, id, progress)

@@ -113,8 +113,12 @@ def fit(
     if no_coarse:
         changes["columns.coarse"] = None
     settings = load_recipe(recipe).updated({**changes, **parse_assignments(assignments or [])})
-    with Progress() as progress:
-        result = api.fit(data, out, settings, progress, verbose)
+    try:
+        with Progress() as progress:
+            result = api.fit(data, out, settings, progress, verbose)
+    except KeyboardInterrupt:
+        print("Interrupted. Repeat the command to resume from the last epoch.", file=sys.stderr)
+        raise typer.Exit(130) from None
     print(*display.summary_lines(result, out), sep="\n")
 
 

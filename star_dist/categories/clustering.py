@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics import pairwise_distances_argmin
+from sklearn.metrics import euclidean_distances, pairwise_distances_argmin
 from sklearn.preprocessing import normalize
 
 from star_dist.config import CategorySettings
@@ -57,7 +57,10 @@ def k_means(embeddings: np.ndarray, count: int, restarts: int, seed: int) -> Par
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # Duplicates.
         fitted = KMeans(count, n_init=restarts if count > 1 else 1, random_state=seed)
         fitted.fit(embeddings)
-    return Partition(fitted.labels_, fitted.inertia_)
+    # With too few distinct texts, k-means splits the copies of one by their rounding.
+    centres = fitted.cluster_centers_.astype(np.float64)
+    first_equal = (euclidean_distances(centres, squared=True) < MIN_INERTIA).argmax(axis=1)
+    return Partition(first_equal[fitted.labels_], fitted.inertia_)
 
 
 def _fill_labels(embeddings: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -83,10 +83,28 @@ def _answers(address: str) -> bool:
     return True
 
 
+def _init(verbose: bool, **options: object) -> None:
+    if verbose:
+        ray.init(**options)
+        return
+    # Ray's C++ core writes to the descriptor directly. Told to stop, it announces that it was told.
+    stderr = os.dup(2)
+    try:
+        with (
+            Path(os.devnull).open("wb") as void,
+            patch.dict(os.environ, RAY_BACKEND_LOG_LEVEL="fatal"),
+        ):
+            os.dup2(void.fileno(), 2)
+            ray.init(log_to_driver=False, **options)
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
+
+
 @contextmanager
 def _attached(address: str, verbose: bool) -> Iterator[None]:
     try:
-        ray.init(address=address, log_to_driver=verbose)
+        _init(verbose, address=address)
         yield
     finally:
         ray.shutdown()
@@ -98,16 +116,17 @@ def _embedded(verbose: bool) -> Iterator[None]:
     known = set(psutil.Process().children())
     with (
         tempfile.TemporaryDirectory(prefix="star-dist-") as private,
+        patch.dict(os.environ, RAY_TRAIN_ENABLE_PREEMPTION_WATCHER="0"),  # One process fewer.
         _private_token(),
         patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # Read when Ray was imported.
     ):
         (Path(private) / MARKER_FILE).write_text("{}\n")
         try:
             with patch.dict(os.environ, _embedded_environment(private)):
-                ray.init(
+                _init(
+                    verbose,
                     address="local",
                     include_dashboard=False,
-                    log_to_driver=verbose,
                     # Ray counts GPUs that a CPU build of torch cannot use.
                     num_gpus=None if torch.cuda.is_available() else 0,
                     runtime_env={"env_vars": {"HOME": str(home)}},
@@ -125,7 +144,6 @@ def _embedded_environment(private_home: str) -> dict[str, str]:
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Ray's name for "listen on loopback".
-        "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
         "GLOO_SOCKET_IFNAME": LOOPBACK_INTERFACE,
         "NCCL_SOCKET_IFNAME": LOOPBACK_INTERFACE,
     }
@@ -172,7 +190,6 @@ def _quiet() -> Iterator[None]:
     with (
         patch.object(context, "enable_progress_bars", False),
         patch.object(context, "print_on_execution_start", False),
-        patch.dict(os.environ, RAY_BACKEND_LOG_LEVEL="fatal"),
         warnings.catch_warnings(action="ignore"),
     ):
         logging.disable(logging.CRITICAL)

@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import ray.train
-from ray.train.torch import TorchConfig, TorchTrainer
+from ray.train.torch import TorchTrainer
 from ray.util.queue import Empty, Queue
 
 from star_dist.cluster.placement import Placement
 from star_dist.cluster.prepare import Prepared
+from star_dist.cluster.rendezvous import torch_config
 from star_dist.cluster.worker import Job, work
 from star_dist.config import Settings
 from star_dist.progress import Progress
@@ -25,10 +26,10 @@ def train(
     """Train from the run's last checkpoint, and leave the model and each rank's assignments."""
     prepared = Prepared(run.prepared)
     prepared.assigned.delete()
-    with _relayed(progress) as events:
+    with _relayed(progress) as events, torch_config(placement.gpu) as backend:
         trainer = TorchTrainer(
             functools.partial(work, Job(settings, data, run, placement, events)),
-            torch_config=TorchConfig(backend="nccl" if placement.gpu else "gloo"),
+            torch_config=backend,
             scaling_config=ray.train.ScalingConfig(
                 num_workers=placement.workers,
                 use_gpu=placement.gpu,

@@ -67,7 +67,9 @@ def work(job: Job) -> None:
     # Ray Train's own split would drop the remainder of the rows, and deal the rest anew each time.
     slots = slot_range(job.data.texts, rank, collectives.world_size())
     parts = read_parts(prepared.parts_holding(slots))
-    spool = Spool(parts.iter_batches(batch_size=None, batch_format="pyarrow"), slots, job.data.texts)
+    spool = Spool(
+        parts.iter_batches(batch_size=None, batch_format="pyarrow"), slots, job.data.texts
+    )
     encoder = _untrained_encoder(settings, prepared, spool.shard)
     search = FaissSearch(faiss_shard, collectives.all_gather_objects(name))
 

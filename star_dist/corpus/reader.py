@@ -138,7 +138,7 @@ def _find(file: DataFile, table: pa.Table, column: Column | None) -> pa.ChunkedA
     matches = matches or [i for i, name in names if _key(name) == _key(column.name)]
     if len(matches) > 1:
         raise InputError(
-            f"{file.location} has {len(matches)} columns called {column.name!r}. Rename all but one."
+            f"{file.location} has more than one column {column.name!r}. Rename all but one."
         )
     return table.column(matches[0]) if matches else None
 

@@ -1,5 +1,6 @@
 """A Hugging Face text model with its tokenizer and its pooling."""
 
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -114,11 +115,11 @@ class Backbone(Encoder):
             weight.requires_grad_(gradient is not None)
 
 
-def _positions(model: Any) -> float:
+def _positions(model: Any) -> int:
     """How many tokens the position table has room for. RoBERTa's starts after its padding id."""
     table = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
     padding = getattr(table, "padding_idx", None)
-    positions = getattr(model.config, "max_position_embeddings", None) or np.inf
+    positions = getattr(model.config, "max_position_embeddings", None) or sys.maxsize
     return positions if padding is None else positions - padding - 1
 
 

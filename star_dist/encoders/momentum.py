@@ -22,7 +22,7 @@ class MomentumEncoder:
 
     @torch.no_grad()
     def keys(self, inputs: Tensor, lengths: Tensor) -> Tensor:
-        return F.normalize(self._encoder(inputs, lengths).float(), dim=1)
+        return F.normalize(self._encoder(inputs, lengths).to(self._online[0].dtype), dim=1)
 
     @torch.no_grad()
     def update(self) -> None:
