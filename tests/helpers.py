@@ -1,0 +1,92 @@
+"""Small encoders, small corpora, and the slow twin of the loss."""
+
+import csv
+import string
+from importlib import resources
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.distributions import Normal, kl_divergence
+
+from star_dist.config import Settings
+from star_dist.corpus.shard import Shard, slot_range
+
+CPU = torch.device("cpu")
+DEMO = resources.files("star_dist") / "demo/messages.csv"
+RELEASED = Path(__file__).parent / "released"
+WORDS = ["card", "parcel", "app", "account", "my", "the", "invoice", "password"]
+
+
+def configured(**changes):
+    """Settings with changes written as section__name."""
+    return Settings().updated({key.replace("__", "."): value for key, value in changes.items()})
+
+
+def demo_rows():
+    with DEMO.open(encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def save_tiny_encoder(folder, model_type="bert", **config):
+    """A random one-layer model of width 16, with a tokenizer that spells most words out."""
+    import transformers
+
+    letters = list(string.ascii_lowercase)
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS, *letters]
+    tokens += [f"##{letter}" for letter in letters]
+    tokenizer = transformers.BertTokenizer({token: i for i, token in enumerate(tokens)})
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    options = {"intermediate_size": 32, "max_position_embeddings": 48, "pad_token_id": 0}
+    config = transformers.AutoConfig.for_model(
+        model_type, vocab_size=len(tokens), **{**sizes, **options, **config}
+    )
+    torch.manual_seed(0)
+    transformers.AutoModel.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def unit(vectors):
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
+def blobs(rows, dimension=16, categories=6, noise=0.15, seed=0):
+    """Unit vectors around random centres, their coarse labels (two centres each) and fine ones."""
+    random = np.random.default_rng(seed)
+    fine = random.permutation(rows) % categories
+    centres = unit(random.normal(size=(categories, dimension)))
+    vectors = unit(centres[fine] + noise * random.normal(size=(rows, dimension)))
+    return vectors.astype(np.float32), (fine // 2).astype(np.int32), fine
+
+
+def shard_of(inputs, labels, lengths=None, rank=0, world_size=1):
+    slots = slot_range(len(inputs), rank, world_size)
+    own = slice(slots.start, slots.stop)
+    lengths = np.full(len(inputs), inputs.shape[1]) if lengths is None else lengths
+    return Shard(slots, len(inputs), inputs[own], lengths[own], labels[own])
+
+
+def naive_divergence(heads, queries, keys):
+    """The mean of both KL directions by torch.distributions, with the heads applied by hand."""
+
+    def gaussians(embeddings):
+        output = embeddings.clamp(min=0) @ heads.linear.weight.T + heads.linear.bias
+        mean, raw = output.split(output.shape[-1] // 2, dim=-1)
+        return Normal(mean, (torch.nn.functional.elu(raw) + 1 + 1e-6).sqrt())
+
+    p, q = gaussians(queries[:, None]), gaussians(keys[None])
+    return (kl_divergence(p, q) + kl_divergence(q, p)).sum(-1) / 2
+
+
+def naive_star_loss(star, queries, keys, positives, weights):
+    """Eq. 4 as printed, a query at a time."""
+    tau, base = star.settings.temperature, 1 + star.excess.exp()
+    losses = []
+    for query, own in zip(queries, positives, strict=True):
+        d = naive_divergence(star.heads, query[None], keys)[0] if star.heads else 0 * keys[:, 0]
+        by_divergence, by_cosine = (-d / tau).exp(), (keys @ query / tau).exp()
+        first = (by_divergence[own] / by_divergence.sum()).log()
+        second = (by_cosine[own] / (base**d * by_cosine).sum()).log()
+        losses.append(-(weights * (star.settings.gamma * first + second)).sum())
+    return torch.stack(losses)

@@ -1,0 +1,110 @@
+import numpy as np
+import pytest
+import torch
+
+from star_dist.categories.catalog import Catalog
+from star_dist.categories.clustering import find_centroids
+from star_dist.categories.model import Model, save_model
+from star_dist.categories.scores import nearest_rows, neighbor_agreement, supervised_scores
+from star_dist.config import CategorySettings
+from star_dist.encoders.adapter import Adapter
+from star_dist.encoders.backbone import Backbone
+from star_dist.storage import Location
+from star_dist.training.sample import gather_sample
+from tests.helpers import blobs, configured, demo_rows, shard_of, unit
+
+
+def test_k_is_split_by_what_each_label_holds():
+    vectors, _, fine = blobs(600, noise=0.05)
+    labels = np.array([0, 0, 0, 0, 1, 2])[fine]
+    labels[::7] = -1
+    centroids = find_centroids(vectors, labels, CategorySettings(count=6), 0)
+    assert centroids.parents.tolist() == [0, 0, 0, 0, 1, 2]
+    catalog = Catalog.numbered(*centroids, ["a", "b", "c"])
+    assert catalog.names == ["a 1", "a 2", "a 3", "a 4", "b 1", "c 1"]
+    assert supervised_scores(fine, catalog.assign(vectors)["category"].to_numpy())["acc"] == 100
+
+
+def test_a_flat_centroid_averages_only_its_majority_label():
+    vectors, labels, fine = blobs(300, noise=0.05)
+    labels[:40] = (labels[:40] + 1) % 3
+    centroids = find_centroids(vectors, labels, CategorySettings(count=6, clustering="flat"), 0)
+    for category in range(6):
+        majority = (fine == category) & (labels == category // 2)
+        expected = unit(vectors[majority].mean(axis=0, keepdims=True))[0]
+        found = (centroids.vectors @ expected).argmax()
+        np.testing.assert_allclose(centroids.vectors[found], expected, atol=1e-6)
+        assert centroids.parents[found] == category // 2
+
+
+@pytest.mark.parametrize("clustering", ["per_coarse", "flat"])
+def test_copies_of_a_text_are_not_split(clustering):
+    random = np.random.default_rng(0)
+    vectors = np.repeat(blobs(3)[0], 500, axis=0) + 3e-8 * random.normal(size=(1500, 16))
+    settings = CategorySettings(count=8, clustering=clustering)
+    centroids = find_centroids(vectors.astype(np.float32), np.zeros(1500, int), settings, 0)
+    assert len(centroids.vectors) == 3
+
+
+def test_the_sample_for_clustering_misses_no_label():
+    vectors, labels, _ = blobs(1000)
+    labels[501] = 3
+    shard = shard_of(vectors, labels)
+    assert 3 not in gather_sample(torch.tensor(vectors), shard, 10).labels
+    sample = gather_sample(torch.tensor(vectors), shard, 10, per_label=2)
+    assert 3 in sample.labels
+    assert len(sample.labels) <= 17
+
+
+def test_rounding_does_not_choose_between_equal_centroids():
+    vector = blobs(1)[0]
+    catalog = Catalog(np.vstack([vector, vector * np.float32(1 + 2e-7)]), ["a", "b"], [None, None])
+    assert catalog.assign(vector)["name"].to_pylist() == ["a"]
+
+
+def test_acc_pairs_categories_and_labels_one_to_one():
+    scores = supervised_scores(list("aaaabbcc"), np.array([0, 0, 0, 1, 2, 2, 2, 2]))
+    assert scores["acc"] == 62.5
+    perfect = supervised_scores(list("aabc"), np.array([5, 5, 0, 9]))
+    assert perfect == pytest.approx({"acc": 100, "ari": 100, "nmi": 100})
+
+
+def test_the_label_free_score_is_not_fooled_by_one_giant_category():
+    vectors, _, fine = blobs(600, noise=0.05)
+    neighbors = nearest_rows(vectors)
+    assert neighbor_agreement(fine, neighbors) == 1
+    assert neighbor_agreement(fine * 0, neighbors) == 0
+    assert abs(neighbor_agreement(np.arange(600) % 50 == 0, neighbors)) < 0.1
+    assert abs(neighbor_agreement(np.arange(600) % 6, neighbors)) < 0.05
+
+
+@pytest.mark.parametrize("kind", ["adapter", "backbone"])
+def test_a_reloaded_model_assigns_alike_in_any_batch(tiny_encoder, tmp_path, kind):
+    settings = configured(encoder__max_tokens=20)
+    texts = [row["text"] for row in demo_rows()[:150]]
+    encoder = backbone = Backbone.load(tiny_encoder, settings.encoder)
+    inputs, lengths = backbone.tokenize(texts)
+    if kind == "adapter":
+        encoder = Adapter(16, 8, 0.2)
+        inputs, lengths = backbone.embed(inputs, lengths).numpy(), np.full(150, 16)
+    for weight in encoder.parameters():
+        weight.data += 0.1 * torch.randn_like(weight)
+    embeddings = encoder.embed(inputs, lengths).numpy()
+    centroids = find_centroids(embeddings, np.arange(150) % 2, CategorySettings(count=7), 0)
+    catalog = Catalog.numbered(*centroids, ["1.10", "é"])
+    expected = catalog.assign(embeddings)
+
+    save_model(Location.parse(tmp_path), encoder, catalog, settings, Location.parse(tiny_encoder))
+    model = Model.load(Location.parse(tmp_path))
+
+    assert {file.suffix for file in tmp_path.rglob("*.*")} == {".json", ".safetensors"}
+    together = model.predict([None, *texts, None])
+    assert together.slice(1, 150).drop("similarity").equals(expected.drop("similarity"))
+    np.testing.assert_allclose(together["similarity"][1:-1], expected["similarity"], atol=1e-5)
+    assert [model.predict([text])["name"][0] for text in texts] == list(expected["name"])
+    for row in (
+        together.to_pylist()[0],
+        together.to_pylist()[-1],
+        *model.predict([None]).to_pylist(),
+    ):
+        assert set(row.values()) == {None}

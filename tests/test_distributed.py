@@ -1,0 +1,194 @@
+"""Two and three real processes against one, on 23 rows in batches of 7, 7, 7 and 2."""
+
+import numpy as np
+import pytest
+import torch
+from torch import distributed as dist
+from torch import multiprocessing
+from torch.nn import functional as F
+
+from star_dist.encoders.adapter import Adapter
+from star_dist.memory import positives as positives_module
+from star_dist.memory.positives import find_positives, rank_weights
+from star_dist.memory.queue import QueueShard
+from star_dist.memory.search import TorchSearch
+from star_dist.storage import Location
+from star_dist.training.batches import Batch, epoch_batches
+from star_dist.training.checkpoints import Checkpoints
+from star_dist.training.learner import Learner
+from star_dist.training.loop import Callbacks, Training, load_step
+from star_dist.training.objective import Objective
+from star_dist.training.sample import gather_sample
+from tests.helpers import CPU, blobs, configured, naive_star_loss, shard_of
+
+ROWS, BATCH, K = 23, 7, 9
+SETTINGS = configured(
+    categories__count=6,
+    encoder__momentum=0.5,
+    loss__gaussian_dimension=5,
+    training__batch_size=BATCH,
+    training__epochs=2,
+    training__precision="fp32",
+    training__divergence_learning_rate=0.01,
+    runtime__loss_memory_mb=0.008,  # Several tiles, and not as many on every rank.
+)
+
+
+def build(rank=0, world_size=1):
+    vectors, labels, _ = blobs(ROWS)
+    labels[::5] = -1
+    shard = shard_of(vectors.astype(np.float64), labels, rank=rank, world_size=world_size)
+    torch.manual_seed(0)
+    objective = Objective(Adapter(16, 8), 3, SETTINGS.loss).double()
+    for weight in (objective.encoder.output.weight, objective.star.heads.linear.weight):
+        torch.nn.init.normal_(weight, std=0.3)
+    queue = QueueShard(
+        torch.tensor(shard.inputs), shard.slots.start, SETTINGS.runtime.loss_memory_mb
+    )
+    return shard, Learner(objective, SETTINGS, CPU), queue
+
+
+def run_steps(shard, learner, queue, batches):
+    positives = find_positives(queue, TorchSearch(CPU), K)
+    steps = []
+    for batch in batches:
+        step = load_step(shard, batch, positives, CPU)
+        losses = learner.backward(step, queue, rank_weights(10, K).double())
+        gradients = {name: weight.grad.clone() for name, weight in learner.weights.items()}
+        learner.update(step, queue, rate=1.0)
+        slots = batch.rows[: batch.real] + shard.slots.start
+        steps.append(
+            {"slots": slots, "losses": losses, "gradients": gradients, "keys": queue.keys.clone()}
+        )
+    return {"positives": positives, "steps": steps, "state": learner.state()}
+
+
+def rank_main(rank, world_size, folder):
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=world_size)
+    positives_module.QUERIES_PER_SEARCH = 7  # With three ranks, only two need a second search.
+    shard, learner, queue = build(rank, world_size)
+    sample = gather_sample(queue.keys, shard, 10)
+    batches = epoch_batches(
+        shard.lengths,
+        corpus_rows=ROWS,
+        batch_size=BATCH,
+        rank=rank,
+        world_size=world_size,
+        seed=0,
+        epoch=0,
+    )
+    result = run_steps(shard, learner, queue, batches)
+
+    shard = shard_of(*blobs(ROWS)[:2], rank=rank, world_size=world_size)
+    training = Training(SETTINGS, Adapter(16, 8), shard, 3, TorchSearch(CPU), CPU)
+    training.run(Checkpoints(Location.parse(folder / "checkpoints"), keep=2), Callbacks())
+    result.update(sample=sample, history=training.history, trained=training.learner.state())
+    torch.save(result, folder / f"{rank}.pt")
+    dist.destroy_process_group()
+
+
+@pytest.fixture(scope="module", params=[2, 3])
+def folder(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks")
+    multiprocessing.spawn(rank_main, (request.param, folder), nprocs=request.param)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def ranks(folder):
+    return [torch.load(file, weights_only=False) for file in sorted(folder.glob("*.pt"))]
+
+
+@pytest.fixture(scope="module")
+def steps(ranks):
+    """For each step, every rank's record of it."""
+    return list(zip(*(rank["steps"] for rank in ranks), strict=True))
+
+
+@pytest.fixture(scope="module")
+def single(steps):
+    """One process, given the same global batches."""
+    batches = [np.concatenate([part["slots"] for part in step]) for step in steps]
+    return run_steps(*build(), [Batch(rows, len(rows), len(rows)) for rows in batches])
+
+
+def close(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=1e-8, atol=1e-10)
+
+
+def test_every_row_trains_once_with_one_short_step(single):
+    slots = [step["slots"] for step in single["steps"]]
+    assert sorted(map(len, slots)) == [2, 7, 7, 7]
+    assert sorted(np.concatenate(slots)) == list(range(ROWS))
+
+
+def test_positives_are_the_nearest_over_all_shards(ranks):
+    vectors = blobs(ROWS)[0]
+    expected = np.argsort(-vectors @ vectors.T, axis=1)[:, : K + 1]
+    np.testing.assert_array_equal(np.concatenate([rank["positives"] for rank in ranks]), expected)
+
+
+def test_losses_match_one_process(steps, single):
+    for step, expected in zip(steps, single["steps"], strict=True):
+        close(sum(part["losses"] for part in step), expected["losses"])
+
+
+def test_every_gradient_matches_one_process_before_clipping(steps, single):
+    full = next(step for step in single["steps"] if len(step["slots"]) == BATCH)
+    assert all(gradient.any() for gradient in full["gradients"].values())
+    for step, expected in zip(steps, single["steps"], strict=True):
+        for part in step:
+            close(part["gradients"], expected["gradients"])
+
+
+def test_the_first_gradient_is_that_of_the_naive_mean_loss(steps, single):
+    shard, learner, queue = build()
+    objective, rows = learner.objective, single["steps"][0]["slots"]
+    embeddings = objective.encoder(torch.tensor(shard.inputs[rows]), None)
+    positives, weights = torch.tensor(single["positives"][rows]), rank_weights(10, K).double()
+    star = naive_star_loss(objective.star, F.normalize(embeddings), queue.keys, positives, weights)
+    coarse = objective.coarse(embeddings, torch.tensor(shard.labels[rows]).long())
+    (star + coarse).mean().backward()
+    expected = {name: weight.grad for name, weight in learner.weights.items()}
+    torch.testing.assert_close(steps[0][-1]["gradients"], expected, rtol=1e-5, atol=1e-6)
+
+
+def test_queue_writes_match_one_process_and_touch_only_the_batch(steps, single):
+    before = torch.tensor(blobs(ROWS)[0]).double()
+    for step, expected in zip(steps, single["steps"], strict=True):
+        assert all(len(part["keys"]) < ROWS for part in step)
+        after = torch.cat([part["keys"] for part in step])
+        close(after, expected["keys"])
+        assert (after != before).any(dim=1).nonzero()[:, 0].tolist() == sorted(expected["slots"])
+        before = after
+
+
+def test_weights_momentum_and_optimiser_match_one_process(ranks, single):
+    for rank in ranks:
+        close(rank["state"], single["state"])
+
+
+def test_the_sample_is_the_same_for_any_number_of_ranks(ranks):
+    shard, _, queue = build()
+    expected = gather_sample(queue.keys, shard, 10)
+    assert len(expected.labels) == 10
+    np.testing.assert_array_equal(ranks[0]["sample"].embeddings, expected.embeddings)
+    assert all(rank["sample"] is None for rank in ranks[1:])
+
+
+def test_the_whole_loop_leaves_every_rank_with_the_same_result(ranks):
+    assert [metrics["epoch"] for metrics in ranks[0]["history"]] == [1, 2]
+    for rank in ranks[1:]:
+        assert rank["history"] == ranks[0]["history"]
+        torch.testing.assert_close(rank["trained"], ranks[0]["trained"], rtol=0, atol=0)
+
+
+def test_one_process_resumes_the_checkpoint_of_several(folder, ranks):
+    (folder / "checkpoints/epoch-0002.safetensors").unlink()
+    training = Training(
+        SETTINGS, Adapter(16, 8), shard_of(*blobs(ROWS)[:2]), 3, TorchSearch(CPU), CPU
+    )
+    training.run(Checkpoints(Location.parse(folder / "checkpoints")), Callbacks())
+    assert training.history[0] == ranks[0]["history"][0]
+    assert training.history[1]["loss"] == pytest.approx(ranks[0]["history"][1]["loss"], rel=0.1)

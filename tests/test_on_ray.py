@@ -1,0 +1,173 @@
+"""Real runs, which share one embedded Ray."""
+
+import json
+import shutil
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import ray
+import yaml
+from pyarrow import parquet as pq
+
+from star_dist import api
+from star_dist.cluster.faiss_service import FaissSearch, start_shard
+from star_dist.cluster.session import session
+from star_dist.config import load_recipe
+from star_dist.errors import DivergedError, InputError
+from star_dist.progress import Progress
+from tests.helpers import DEMO, blobs, configured, demo_rows
+
+pytestmark = pytest.mark.ray
+EMPTY, UNLABELLED = [0, 200, 482], range(5, 480, 10)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _ray():
+    with session(verbose=False):
+        yield
+
+
+def test_the_faiss_service_matches_brute_force_and_never_loads_torch():
+    vectors = blobs(200)[0]
+    starts, names = [0, 3, 120, 200], ["a", "b", "c"]  # The first shard has fewer than k keys.
+    actors = [start_shard(name, threads=1, gpu=None) for name in names]
+    for keys in (-vectors[::-1], vectors):  # The second index replaces the first.
+        for actor, start, stop in zip(actors, starts, starts[1:], strict=False):
+            FaissSearch(actor, names).index(keys[start:stop], start)
+    similarities = vectors @ vectors.T
+    for k in (1, 20, 200):
+        found = FaissSearch(actors[0], names).nearest(vectors, k)
+        assert all(len(set(row)) == k for row in found)
+        best = -np.sort(-similarities)[:, :k]
+        np.testing.assert_allclose(np.take_along_axis(similarities, found, 1), best, atol=1e-6)
+    modules = ray.get(actors[0].__ray_call__.remote(lambda _: set(__import__("sys").modules)))
+    assert modules & {"faiss", "torch"} == {"faiss"}
+
+
+def write_corpus(folder, with_fine):
+    """The demo's rows in two files sorted by label, with gaps and a label of one row."""
+    rows = sorted(demo_rows(), key=lambda row: row["fine"])
+    for position in EMPTY:
+        rows.insert(position, {"text": " ", "coarse": "app", "fine": "crashes"})
+    for position, row in enumerate(rows):
+        row["ticket"] = 9000 - position
+        row["coarse"] = None if position in UNLABELLED else row["coarse"]
+    rows[1]["coarse"] = "1.10"
+    table = pa.Table.from_pylist(rows)
+    table = table if with_fine else table.drop("fine")
+    pq.write_table(table.slice(0, 301), folder / "a.parquet")
+    pq.write_table(table.slice(301), folder / "b.parquet")
+    return [str(folder)]
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return write_corpus(tmp_path_factory.mktemp("data"), with_fine=True)
+
+
+@pytest.fixture(scope="module")
+def run(data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    settings = configured(
+        categories__count=13,
+        columns__id="ticket",
+        encoder__max_tokens=32,
+        runtime__workers=2,
+        training__batch_size=33,
+    )
+    api.fit(data, str(folder), settings, Progress())
+    return folder
+
+
+def test_two_workers_learn_the_fine_categories(run):
+    history = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+    assert [metrics["epoch"] for metrics in history] == list(range(1, 11))
+    assert history[-1]["contrast_loss"] < 0.8 * history[0]["contrast_loss"]
+    for inference in ("centroid", "clustering"):
+        scores = api.evaluate(str(run), [str(DEMO)], [], "fine", inference, Progress())
+        assert scores["rows"] == 480
+        assert scores["acc"] > 80
+
+
+def test_every_input_row_is_assigned_once_and_in_order(run):
+    assignments = pq.read_table(run / "assignments").to_pydict()
+    assert list(assignments) == ["row", "ticket", "category", "name", "coarse", "similarity"]
+    assert assignments["row"] == list(range(483))
+    assert assignments["ticket"] == [9000 - row for row in range(483)]
+    assert [row for row, name in enumerate(assignments["name"]) if name is None] == EMPTY
+
+    categories = json.loads((run / "categories.json").read_text())
+    assert [c["size"] for c in categories] == [assignments["category"].count(i) for i in range(13)]
+    assert categories[0]["name"] == "1.10 1"
+    data = json.loads((run / "run.json").read_text())["data"]
+    assert (data["rows"], data["skipped"], data["unlabelled"]) == (483, 3, len(UNLABELLED))
+    assert yaml.safe_load((run / "config.yaml").read_text())["neighbors"]["k"] == 37
+    assert not (run / "prepared").exists()
+
+
+def test_a_moved_model_predicts_the_saved_assignments(run, data, tmp_path):
+    shutil.copytree(run / "model", tmp_path / "model")
+    out = tmp_path / "out.parquet"
+    assert api.predict(str(tmp_path / "model"), data, str(out), [], "ticket", Progress()) == (
+        483,
+        3,
+    )
+    predicted, saved = pq.read_table(out), pq.read_table(run / "assignments")
+    assert predicted.drop("similarity").equals(saved.drop(["row", "similarity"]))
+    np.testing.assert_allclose(predicted["similarity"], saved["similarity"], atol=1e-5)
+
+    texts = pq.read_table(data[0])["text"].to_pylist()
+    category_of = dict(zip(texts, saved["category"].to_pylist(), strict=True))
+    for category in json.loads((run / "categories.json").read_text()):
+        assert {category_of[text] for text in category["examples"]} == {category["id"]}
+
+
+def test_the_config_repeats_the_run_exactly_without_the_fine_column(run, tmp_path):
+    (tmp_path / "data").mkdir()
+    data = write_corpus(tmp_path / "data", with_fine=False)
+    again = tmp_path / "again"
+    api.fit(data, again.as_uri(), load_recipe(str(run / "config.yaml")), Progress())
+    for name in ("model/head.safetensors", "categories.json", "config.yaml"):
+        assert (again / name).read_bytes() == (run / name).read_bytes()
+    assert pq.read_table(again / "assignments").equals(pq.read_table(run / "assignments"))
+
+
+def test_a_finished_run_is_never_overwritten(run, data):
+    def contents():
+        return {path: path.stat().st_mtime_ns for path in run.rglob("*")}
+
+    before, settings = contents(), load_recipe(str(run / "config.yaml"))
+    result = api.fit(data, str(run), settings.updated({"runtime.workers": 1}), Progress())
+    assert len(result.categories) == 13
+    with pytest.raises(InputError, match="other data"):
+        api.fit([f"{data[0]}/b.parquet", f"{data[0]}/a.parquet"], str(run), settings, Progress())
+    assert contents() == before
+
+
+@pytest.mark.parametrize(
+    ("last_line", "changes", "message"),
+    [
+        ("x,c", {}, "has 3 coarse labels.*--categories 3 or more"),
+        ("x,a", {"runtime__workers": 100_000}, "Cannot place 100000 workers"),
+        ("x,a,ragged", {}, "line 20002: the row has 3 fields"),
+    ],
+)
+def test_refusals_on_ray_leave_no_run_folder(tmp_path, tiny_encoder, last_line, changes, message):
+    (tmp_path / "data.csv").write_text("text,coarse\n" + "x,a\ny,b\n" * 10_000 + last_line)
+    settings = configured(categories__count=2, encoder__name=str(tiny_encoder), **changes)
+    with pytest.raises(InputError, match=message), session(verbose=False):
+        api.fit([str(tmp_path / "data.csv")], str(tmp_path / "run"), settings, Progress())
+    assert not (tmp_path / "run").exists()
+
+
+def test_divergence_on_a_worker_reaches_the_user(tmp_path, tiny_encoder):
+    settings = configured(
+        categories__count=4,
+        columns__coarse=None,
+        encoder__name=str(tiny_encoder),
+        training__learning_rate=1e30,
+    )
+    with pytest.raises(DivergedError, match="epoch 1"):
+        api.fit([str(DEMO)], str(tmp_path), settings, Progress())
+    assert not (tmp_path / "model").exists()

@@ -1,0 +1,37 @@
+import pytest
+
+from star_dist.cluster.placement import Nodes, Placement, place
+from star_dist.config import RuntimeSettings
+from star_dist.errors import InputError
+
+LAPTOP, HEAD, GPU_NODE = Nodes(8, 0), Nodes(4, 0), Nodes(32, 4)
+
+
+@pytest.mark.parametrize(
+    ("runtime", "running", "possible", "expected"),
+    [
+        ({}, [LAPTOP], [], Placement(1, 8, False)),
+        ({"workers": 3}, [LAPTOP], [], Placement(3, 2, False)),
+        ({"workers": 3}, [LAPTOP, HEAD], [], Placement(3, 4, False)),
+        ({"workers": 16, "cpus_per_worker": 0.5}, [LAPTOP], [], Placement(16, 0.5, False)),
+        ({}, [HEAD, GPU_NODE, GPU_NODE], [], Placement(8, 4, True)),
+        ({"device": "cpu"}, [GPU_NODE], [], Placement(1, 16, False)),
+        ({"workers": 12}, [HEAD], [HEAD, GPU_NODE._replace(number=3)], Placement(12, 4, True)),
+    ],
+)
+def test_workers_fit_what_the_cluster_has_or_can_add(runtime, running, possible, expected):
+    assert place(RuntimeSettings(**runtime), running, possible) == expected
+
+
+@pytest.mark.parametrize(
+    ("runtime", "running", "possible", "message"),
+    [
+        ({"workers": 9}, [LAPTOP], [], "room for 8 at most. Lower --workers"),
+        ({"workers": 2, "cpus_per_worker": 6}, [LAPTOP, HEAD], [], "6 CPU, so there is room for 1"),
+        ({"workers": 9}, [HEAD], [HEAD, GPU_NODE._replace(number=2)], "a GPU.*room for 8"),
+        ({"device": "cuda"}, [LAPTOP], [], "no GPU"),
+    ],
+)
+def test_what_can_never_be_placed_is_refused(runtime, running, possible, message):
+    with pytest.raises(InputError, match=message):
+        place(RuntimeSettings(**runtime), running, possible)

@@ -1,0 +1,92 @@
+"""Mistakes that the command refuses before it starts Ray or writes anything."""
+
+import shutil
+import sys
+
+import pytest
+import ray
+
+from star_dist import cli
+from tests.helpers import RELEASED
+
+FIT = "fit data.csv --out new --categories 2"
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(ray, "init", lambda **_: pytest.fail("Ray was started"))
+    files = {
+        "data.csv": "text,coarse,fine\none,a,\ntwo,b,\n,b,x\n",
+        "header.csv": "text,coarse\n",
+        "blank.csv": "text,coarse\n ,a\n",
+        "typo.yaml": "loss: {gama: 1}",
+        "notes/mine.txt": "keep",
+        "no-model/config.json": "{}",
+    }
+    for name, content in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(content)
+    shutil.copytree(RELEASED / "v1/adapter", "run")
+    shutil.copytree("run", "unfinished", ignore=shutil.ignore_patterns("model"))
+    shutil.copytree("run", "future")
+    (tmp_path / "future/model/model.json").write_text('{"format_version": 99}')
+
+    def contents():
+        return {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
+
+    def run(line):
+        before = contents()
+        monkeypatch.setattr(sys, "argv", ["star-dist", *line.split()])
+        with pytest.raises(SystemExit) as exit_:
+            cli.main()
+        assert contents() == before
+        return exit_.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit gone.csv --out new --categories 2", "no file or folder gone.csv"),
+        ("fit notes --out new --categories 2", "holds no data files"),
+        ("fit header.csv --out new --categories 2", "empty: it has no rows"),
+        ("fit blank.csv --out new --categories 2", "none of its 1 rows has a text"),
+        ("fit data.csv --out new", "--categories K"),
+        ("fit data.csv --out new --categories 3", "3 categories in 2 rows with a text"),
+        ("fit data.csv --out new --categories 0", "--categories"),
+        ("fit data.csv --out notes --categories 2", "is not a run"),
+        ("fit data.csv --out header.csv --categories 2", "is not a run"),
+        ("fit data.csv --out run --categories 2", "categories.count is 6 there and 2 here"),
+        ("fit data.csv run/assignments --out new --categories 2", "no column 'text'"),
+        (f"{FIT} --text body", "Its columns are 'text', 'coarse', 'fine'. Name the text column"),
+        (f"{FIT} --coarse team", "--no-coarse"),
+        (f"{FIT} --coarse fine --no-coarse", "either --coarse or --no-coarse"),
+        (f"{FIT} --id coarse", "Rename the id column"),
+        (f"{FIT} --recipe slow", "one of fast, finetune"),
+        (f"{FIT} --recipe typo.yaml", "Did you mean loss.gamma?"),
+        (f"{FIT} --set epochs=3", "Did you mean training.epochs?"),
+        (f"{FIT} --set loss.base=0.5", "loss.base cannot be 0.5"),
+        (f"{FIT} --set loss.temperature=.nan", "loss.temperature cannot be nan"),
+        (f"{FIT} --set loss.base", "key=value"),
+        (f"{FIT} --set encoder.name=no-model", "Cannot load the encoder"),
+        (f"{FIT} --set encoder.name=./no/such/folder", "encoder.name takes"),
+        ("predict notes data.csv --out out.csv", "There is no run in"),
+        ("predict unfinished data.csv --out out.csv", "Repeat its fit command"),
+        ("predict future data.csv --out out.csv", "newer star-dist"),
+        ("predict run data.csv --out out.xls", "ends in .parquet"),
+        ("predict run data.csv --out ./data.csv", "would be overwritten"),
+        ("evaluate run header.csv --json", "--fine"),
+        ("evaluate run data.csv --json", "No row has both"),
+        (
+            "evaluate run data.csv --fine coarse --inference clustering",
+            "2 rows cannot be clustered",
+        ),
+    ],
+)
+def test_a_mistake_exits_2_with_its_cause(command, line, message):
+    status, stdout, stderr = command(line)
+    assert (status, stdout) == (2, "")
+    assert message in stderr
+    assert len(stderr) < 900
