@@ -151,7 +151,7 @@ def _open(
     corpus = Corpus.open(data, text, label, id)
     if corpus.ignored:
         progress.notice(
-            f"Files not read, because their type is unknown: {len(corpus.ignored):,}, "
+            f"Files not read, as their names do not mark them as data: {len(corpus.ignored):,}, "
             f"such as {corpus.ignored[0]}."
         )
     return corpus

@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Iterator
 
 from star_dist.api import FitResult
+from star_dist.training.history import kept_epoch
 
 LINE_WIDTH = 100
 DEMO_EXAMPLES = 3
@@ -22,9 +23,7 @@ def summary_lines(result: FitResult, out: str) -> Iterator[str]:
         yield f"Rows with no text, kept with a null category: {data.skipped:,}."
     if data.coarse and data.unlabelled:
         yield f"Rows with no coarse label, assigned like the rest: {data.unlabelled:,}."
-    kept = result.history[-1]
-    if settings.training.patience:
-        kept = max(result.history, key=lambda metrics: metrics["score"])
+    kept = result.history[kept_epoch(result.history, settings.training) - 1]
     yield (
         f"The model is from epoch {kept['epoch']} of {len(result.history)}, "
         f"with a label-free score of {kept['score']:.3f}."

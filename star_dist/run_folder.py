@@ -111,7 +111,9 @@ class RunFolder:
         for folder in (self.model, self.root):
             if (folder / "model.json").is_file():
                 return folder
-        if (self.root / "run.json").is_file():
+        if (record := self.record()) and record.finished:
+            raise InputError(f"{self.model} is missing. Restore it, or fit again with a new --out.")
+        if record:
             raise InputError(f"{self.root} has no model yet. Repeat its fit command to finish it.")
         raise InputError(
             f"There is no run in {self.root}. Give the folder that fit wrote as --out."

@@ -17,6 +17,8 @@ from pydantic import BaseModel
 
 from star_dist.errors import InputError
 
+PARTIAL_SUFFIX = ".partial"
+
 Record = TypeVar("Record", bound=BaseModel)
 
 
@@ -96,7 +98,7 @@ class Location:
     def writing(self) -> Iterator[pa.NativeFile]:
         """A stream whose content replaces this file only once it is whole."""
         self.parent.mkdir()
-        partial = self.parent / f".{self.name}.{uuid.uuid4().hex[:8]}.partial"
+        partial = self.parent / f".{self.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}"
         try:
             with self.filesystem.open_output_stream(partial.path, compression=None) as stream:
                 yield stream

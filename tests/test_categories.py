@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from star_dist.categories import clustering
 from star_dist.categories.catalog import Catalog
 from star_dist.categories.clustering import find_centroids
 from star_dist.categories.model import Model, save_model
@@ -25,6 +26,15 @@ def test_k_is_split_by_what_each_label_holds():
     assert supervised_scores(fine, catalog.assign(vectors)["category"].to_numpy())["acc"] == 100
 
 
+def test_a_large_k_is_met_exactly_with_few_k_means_runs(monkeypatch):
+    runs, k_means = [], clustering.k_means
+    monkeypatch.setattr(clustering, "k_means", lambda *a: runs.append(a[1]) or k_means(*a))
+    vectors, labels, _ = blobs(900, categories=4)
+    centroids = find_centroids(vectors, labels, CategorySettings(count=301, restarts=1), 0)
+    assert len(centroids.vectors) == 301
+    assert len(runs) < 120
+
+
 def test_a_flat_centroid_averages_only_its_majority_label():
     vectors, labels, fine = blobs(300, noise=0.05)
     labels[:40] = (labels[:40] + 1) % 3
@@ -37,11 +47,11 @@ def test_a_flat_centroid_averages_only_its_majority_label():
         assert centroids.parents[found] == category // 2
 
 
-@pytest.mark.parametrize("clustering", ["per_coarse", "flat"])
-def test_copies_of_a_text_are_not_split(clustering):
+@pytest.mark.parametrize("kind", ["per_coarse", "flat"])
+def test_copies_of_a_text_are_not_split(kind):
     random = np.random.default_rng(0)
     vectors = np.repeat(blobs(3)[0], 500, axis=0) + 3e-8 * random.normal(size=(1500, 16))
-    settings = CategorySettings(count=8, clustering=clustering)
+    settings = CategorySettings(count=8, clustering=kind)
     centroids = find_centroids(vectors.astype(np.float32), np.zeros(1500, int), settings, 0)
     assert len(centroids.vectors) == 3
 

@@ -97,6 +97,7 @@ def test_ctrl_c_leaves_no_process_and_the_same_command_resumes(tmp_path, tiny_en
     before = metrics.read_text()
     assert len(before.splitlines()) < 16
     resumed = star_dist(*arguments, cwd=tmp_path)
+    assert "Resuming after epoch" in resumed.stderr
     assert "Tokenising" not in resumed.stderr
     assert metrics.read_text().startswith(before)
     assert [json.loads(line)["epoch"] for line in metrics.open()] == list(range(1, 17))

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from star_dist.config import EncoderSettings
 from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.augmentation import TokenReplacement
-from star_dist.encoders.backbone import Backbone
+from star_dist.encoders.backbone import _TAKE_ADDITIVE_MASK, Backbone
 from star_dist.errors import InputError
 from tests.helpers import blobs, save_tiny_encoder
 
@@ -41,9 +41,7 @@ def with_modules(source, folder, pooling, extra=()):
     return folder
 
 
-@pytest.mark.parametrize(
-    "model_type", ["bert", "roberta", "xlm-roberta", "distilbert", "mpnet", "t5", "gpt2"]
-)
+@pytest.mark.parametrize("model_type", [*sorted(_TAKE_ADDITIVE_MASK), "mpnet", "t5", "gpt2"])
 def test_padded_batches_give_each_text_its_own_embedding(tmp_path, model_type):
     backbone = Backbone.load(save_tiny_encoder(tmp_path, model_type), EncoderSettings())
     torch.testing.assert_close(backbone.embed_texts(TEXTS), one_at_a_time(backbone, POOLS["mean"]))

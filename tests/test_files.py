@@ -54,6 +54,8 @@ WRITERS = {
     "plain.tsv": lambda path: write_csv(path, "\t"),
     "excel.csv": lambda path: write_csv(path, ";", "utf-8-sig", "\r\n"),
     "headers.csv": lambda path: write_csv(path, header=["Other", " Text", "COARSE "]),
+    "comma.tsv": lambda path: write_csv(path, "\t", header=["City, State", "text", "coarse"]),
+    "comma.csv": lambda path: write_csv(path, ";", header=["City, State", "text", "coarse"]),
     "plain.jsonl": lambda path: path.write_bytes(json_lines()),
     "packed.jsonl.gz": lambda path: path.write_bytes(gzip.compress(json_lines())),
 }
@@ -72,8 +74,17 @@ def test_a_uri_and_a_folder_of_mixed_files(tmp_path):
     feather.write_feather(TABLE.slice(2).select(["coarse", "text"]), tmp_path / "part-1.arrow")
     for name in ("part-2.csv", "_SUCCESS", ".part-0.parquet.crc", "notes.docx"):
         (tmp_path / name).touch()
+    (tmp_path / "state.json").write_text("{\n}")
     assert_reads_table(tmp_path.as_uri())
-    assert [f.name for f in Corpus.open([str(tmp_path)], ["text"]).ignored] == ["notes.docx"]
+    assert [f.name for f in Corpus.open([str(tmp_path)], ["text"]).ignored] == [
+        "notes.docx",
+        "state.json",
+    ]
+
+
+def test_a_folder_of_sparks_json_with_half_an_emoji(tmp_path):
+    (tmp_path / "part-0.json").write_text('{"text": "cut \\ud83d", "coarse": true}')
+    assert read(tmp_path) == {"text": ["cut ?"], "label": ["true"], "id": [None]}
 
 
 def test_hive_folders_are_columns_of_text(tmp_path):

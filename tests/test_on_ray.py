@@ -12,10 +12,13 @@ from pyarrow import parquet as pq
 
 from star_dist import api
 from star_dist.cluster.faiss_service import FaissSearch, start_shard
+from star_dist.cluster.placement import Placement
+from star_dist.cluster.prepare import Prepared, slot_runs, write_parts
 from star_dist.cluster.session import session
-from star_dist.config import load_recipe
+from star_dist.config import EncoderSettings, load_recipe
 from star_dist.errors import DivergedError, InputError
 from star_dist.progress import Progress
+from star_dist.storage import Location
 from tests.helpers import DEMO, blobs, configured, demo_rows
 
 pytestmark = pytest.mark.ray
@@ -43,6 +46,15 @@ def test_the_faiss_service_matches_brute_force_and_never_loads_torch():
         np.testing.assert_allclose(np.take_along_axis(similarities, found, 1), best, atol=1e-6)
     modules = ray.get(actors[0].__ray_call__.remote(lambda _: set(__import__("sys").modules)))
     assert modules & {"faiss", "torch"} == {"faiss"}
+
+
+def test_ray_accepts_the_plan_for_embedding_on_gpus(tmp_path):
+    prepared, placement = Prepared(Location.parse(tmp_path)), Placement(2, 1, gpu=True)
+    plan = write_parts(ray.data.range(1), 1024, prepared, EncoderSettings(), placement)
+    assert isinstance(plan, ray.data.Dataset)
+    # There, a batch may join blocks that are not neighbours.
+    runs = slot_runs(pa.table({"slot": [-1, 0, 1, 8, 9, -1, 4]}))
+    assert [run["slot"].to_pylist() for run in runs] == [[0, 1], [8, 9], [4]]
 
 
 def write_corpus(folder, with_fine):

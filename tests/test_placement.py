@@ -1,6 +1,6 @@
 import pytest
 
-from star_dist.cluster.placement import Nodes, Placement, place
+from star_dist.cluster.placement import Cluster, Nodes, Placement, place
 from star_dist.config import RuntimeSettings
 from star_dist.errors import InputError
 
@@ -16,11 +16,24 @@ LAPTOP, HEAD, GPU_NODE = Nodes(8, 0), Nodes(4, 0), Nodes(32, 4)
         ({"workers": 16, "cpus_per_worker": 0.5}, [LAPTOP], [], Placement(16, 0.5, False)),
         ({}, [HEAD, GPU_NODE, GPU_NODE], [], Placement(8, 4, True)),
         ({"device": "cpu"}, [GPU_NODE], [], Placement(1, 16, False)),
-        ({"workers": 12}, [HEAD], [HEAD, GPU_NODE._replace(number=3)], Placement(12, 4, True)),
+        (
+            {"workers": 12},
+            [HEAD],
+            [HEAD, GPU_NODE._replace(number=3)],
+            Placement(12, 4, True, waits=True),
+        ),
     ],
 )
 def test_workers_fit_what_the_cluster_has_or_can_add(runtime, running, possible, expected):
-    assert place(RuntimeSettings(**runtime), running, possible) == expected
+    assert place(RuntimeSettings(**runtime), Cluster(running, running, possible)) == expected
+
+
+def test_workers_ask_only_for_what_other_jobs_leave():
+    def placed(free):
+        return place(RuntimeSettings(), Cluster([Nodes(free, 0)], [LAPTOP]))
+
+    assert placed(7) == Placement(1, 7, False)
+    assert placed(0) == Placement(1, 1, False, waits=True)
 
 
 @pytest.mark.parametrize(
@@ -28,10 +41,15 @@ def test_workers_fit_what_the_cluster_has_or_can_add(runtime, running, possible,
     [
         ({"workers": 9}, [LAPTOP], [], "room for 8 at most. Lower --workers"),
         ({"workers": 2, "cpus_per_worker": 6}, [LAPTOP, HEAD], [], "6 CPU, so there is room for 1"),
-        ({"workers": 9}, [HEAD], [HEAD, GPU_NODE._replace(number=2)], "a GPU.*room for 8"),
+        (
+            {"workers": 9},
+            [HEAD],
+            [HEAD, GPU_NODE._replace(number=2)],
+            "a GPU.*room for 8.*device=cpu",
+        ),
         ({"device": "cuda"}, [LAPTOP], [], "no GPU"),
     ],
 )
 def test_what_can_never_be_placed_is_refused(runtime, running, possible, message):
     with pytest.raises(InputError, match=message):
-        place(RuntimeSettings(**runtime), running, possible)
+        place(RuntimeSettings(**runtime), Cluster(running, running, possible))

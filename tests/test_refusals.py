@@ -28,7 +28,9 @@ def command(tmp_path, monkeypatch, capsys):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(content)
     shutil.copytree(RELEASED / "v1/adapter", "run")
-    shutil.copytree("run", "unfinished", ignore=shutil.ignore_patterns("model"))
+    shutil.copytree("run", "emptied", ignore=shutil.ignore_patterns("model"))
+    record = shutil.copytree("emptied", tmp_path / "unfinished") / "run.json"
+    record.write_text(record.read_text().replace('"finished": true', '"finished": false'))
     shutil.copytree("run", "future")
     (tmp_path / "future/model/model.json").write_text('{"format_version": 99}')
 
@@ -74,6 +76,7 @@ def command(tmp_path, monkeypatch, capsys):
         (f"{FIT} --set encoder.name=./no/such/folder", "encoder.name takes"),
         ("predict notes data.csv --out out.csv", "There is no run in"),
         ("predict unfinished data.csv --out out.csv", "Repeat its fit command"),
+        ("predict emptied data.csv --out out.csv", "model is missing"),
         ("predict future data.csv --out out.csv", "newer star-dist"),
         ("predict run data.csv --out out.xls", "ends in .parquet"),
         ("predict run data.csv --out ./data.csv", "would be overwritten"),

@@ -94,10 +94,12 @@ def test_a_resumed_run_equals_an_uninterrupted_one_bit_for_bit(tmp_path, tiny_en
     checkpoints = Checkpoints(Location.parse(tmp_path / "cut"))
     with pytest.raises(KeyboardInterrupt):
         fresh().run(checkpoints, Interrupt())
+    (tmp_path / "cut/.epoch-0003.safetensors.1234.partial").write_bytes(b"killed while writing")
     assert checkpoints.epochs() == [2]
 
     assert resumed.run(checkpoints, Callbacks()).equal(expected)
     torch.testing.assert_close(resumed.learner.state(), whole.learner.state(), rtol=0, atol=0)
+    assert [file.name for file in checkpoints.folder.files()] == ["epoch-0004.safetensors"]
     for key in ("epoch", "loss", "score"):
         assert [m[key] for m in resumed.history] == [m[key] for m in whole.history]
 

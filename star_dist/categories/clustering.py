@@ -1,5 +1,6 @@
 """Centroids of the fine categories (STAR, section 4.4)."""
 
+import functools
 import warnings
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ from star_dist.corpus.shard import NO_LABEL
 
 # Copies of one text differ by rounding, which leaves less inertia than this.
 MIN_INERTIA = 1e-5
+# A label with many clusters grows by a tenth at a time, or the cost would be quadratic in K.
+GROWTH_DIVISOR = 10
 
 
 class Centroids(NamedTuple):
@@ -81,22 +84,26 @@ def _split_labels(
     members = [np.flatnonzero(labels == label) for label in np.unique(labels)]
     sizes = [1] * len(members)
 
+    @functools.cache
     def partition(group: int, size: int) -> Partition:
         return k_means(embeddings[members[group]], size, restarts, seed)
 
-    current = [partition(group, 1) for group in range(len(members))]
-    larger = [partition(group, 2) for group in range(len(members))]
+    def offer(group: int) -> tuple[float, int]:
+        """The inertia that the label would lose for each added cluster, and how many to add."""
+        added = min(max(1, sizes[group] // GROWTH_DIVISOR), count - sum(sizes))
+        inertia = partition(group, sizes[group]).inertia
+        if inertia < MIN_INERTIA:
+            return -np.inf, 0
+        return (inertia - partition(group, sizes[group] + added).inertia) / added, added
+
     while sum(sizes) < count:
-        gains = np.array([a.inertia - b.inertia for a, b in zip(current, larger, strict=True)])
-        # An unlucky k-means can gain nothing; only a label with no spread left is exhausted.
-        gains[[p.inertia < MIN_INERTIA for p in current]] = -np.inf
-        group = int(gains.argmax())
-        if gains[group] == -np.inf:
+        offers = [offer(group) for group in range(len(members))]
+        best = int(np.argmax([gain for gain, _ in offers]))
+        if offers[best][1] == 0:  # No label has any spread left.
             break
-        sizes[group] += 1
-        current[group], larger[group] = larger[group], partition(group, sizes[group] + 1)
+        sizes[best] += offers[best][1]
 
     clusters = np.empty(len(labels), dtype=np.int64)
-    for rows, chosen, first in zip(members, current, np.cumsum([0, *sizes[:-1]]), strict=True):
-        clusters[rows] = first + chosen.clusters
+    for group, rows in enumerate(members):
+        clusters[rows] = sum(sizes[:group]) + partition(group, sizes[group]).clusters
     return clusters

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from star_dist.cluster.assignments import write_assignments
-from star_dist.cluster.placement import cluster_nodes, place
+from star_dist.cluster.placement import current_cluster, place
 from star_dist.cluster.prepare import Prepared, prepare, scan
 from star_dist.cluster.train import train
 from star_dist.config import Settings
@@ -12,6 +12,7 @@ from star_dist.corpus.summary import Summary
 from star_dist.errors import InputError
 from star_dist.progress import Progress
 from star_dist.run_folder import DataRecord, RunFolder, RunRecord
+from star_dist.training.checkpoints import Checkpoints
 
 if TYPE_CHECKING:
     from star_dist.encoders.backbone import Backbone
@@ -28,7 +29,9 @@ def fit_on_ray(
 
     `backbone` is the untrained model, or None if the run has no more need of it.
     """
-    placement = place(settings.runtime, *cluster_nodes())
+    placement = place(settings.runtime, current_cluster())
+    if placement.waits:
+        progress.notice("The cluster has no room for the workers yet. The run will wait for it.")
     progress.stage("Reading the corpus")
     dataset, summary = scan(corpus)
     data = _describe(corpus, summary)
@@ -58,6 +61,8 @@ def fit_on_ray(
         prepare(dataset, summary, prepared, settings, placement, progress)
     del dataset  # Frees the object store.
 
+    if saved := Checkpoints(run.checkpoints).epochs():
+        progress.notice(f"Resuming after epoch {saved[-1]}.")
     kind = "GPU" if placement.gpu else "CPU"
     progress.stage(f"Starting {placement.workers} {kind} worker{'s' * (placement.workers > 1)}")
     train(settings, data, run, placement, progress)

@@ -1,5 +1,6 @@
 """The corpus in Ray Data: read and tally it, then shuffle, encode and write it once."""
 
+import itertools
 import json
 import pickle
 from collections.abc import Iterator
@@ -99,14 +100,7 @@ def prepare(
     # The rows are materialised because the encoder's actors may take every CPU.
     part_rows = min(max(texts // PARTS, MIN_PART_ROWS), MAX_PART_ROWS)
     shuffled = numbered.sort("slot", boundaries=list(range(0, texts, part_rows))).materialize()
-    written = shuffled.map_batches(
-        _PartWriter,
-        batch_format="pyarrow",
-        fn_constructor_args=(prepared, settings.encoder, placement),
-        compute=ray.data.ActorPoolStrategy(min_size=1, max_size=placement.workers),
-        num_cpus=placement.cpus,
-        num_gpus=int(placement.gpu and settings.encoder.train == "adapter"),
-    )
+    written = write_parts(shuffled, part_rows, prepared, settings.encoder, placement)
     parts, done = [], 0
     for batch in written.iter_batches(batch_size=None, batch_format="pyarrow"):
         for part in batch.to_pylist():
@@ -114,6 +108,34 @@ def prepare(
             done += part["rows"]
             progress.advance(done, texts)
     prepared.manifest.write_json(sorted(parts))
+
+
+def write_parts(
+    shuffled: ray.data.Dataset,
+    part_rows: int,
+    prepared: Prepared,
+    settings: EncoderSettings,
+    placement: Placement,
+) -> ray.data.Dataset:
+    """A lazy dataset that encodes and writes the rows, and gives each part's place."""
+    gpu = placement.gpu and settings.train == "adapter"
+    return shuffled.map_batches(
+        _PartWriter,
+        batch_size=part_rows if gpu else None,  # On GPUs, Ray refuses to take whole blocks.
+        batch_format="pyarrow",
+        fn_constructor_args=(prepared, settings, placement),
+        compute=ray.data.ActorPoolStrategy(min_size=1, max_size=placement.workers),
+        num_cpus=placement.cpus,
+        num_gpus=int(gpu),
+    )
+
+
+def slot_runs(table: pa.Table) -> Iterator[pa.Table]:
+    """The runs of consecutive slots in a batch, which Ray may have joined from distant blocks."""
+    table = table.filter(pc.field("slot") != NO_SLOT)
+    starts = np.flatnonzero(np.diff(table["slot"].to_numpy(), prepend=NO_SLOT - 1) != 1)
+    for start, stop in itertools.pairwise([*starts, len(table)]):
+        yield table.slice(start, stop - start)
 
 
 def _number(
@@ -157,9 +179,9 @@ class _PartWriter:
         if len(skipped):
             file = self._prepared.skipped / f"rows-{pc.min(skipped['row']).as_py()}.parquet"
             write_parquet(file, [with_sources(unassigned(len(skipped)), skipped)])
-        table = table.filter(pc.field("slot") != NO_SLOT)
-        if not len(table):
-            return
+        yield from map(self._write_part, slot_runs(table))
+
+    def _write_part(self, table: pa.Table) -> pa.Table:
         inputs, lengths = self._backbone.tokenize(table["text"].to_pylist())
         if self._frozen:
             inputs = self._backbone.embed(inputs, lengths).cpu().numpy()
@@ -168,4 +190,4 @@ class _PartWriter:
         table = table.append_column("inputs", vectors).append_column("length", pa.array(lengths))
         first = table["slot"][0].as_py()
         write_parquet(self._prepared.part(first), [table])
-        yield pa.table({"first": [first], "rows": [len(table)]})
+        return pa.table({"first": [first], "rows": [len(table)]})

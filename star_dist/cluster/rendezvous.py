@@ -11,6 +11,9 @@ from typing import Any
 import ray
 from ray.train.torch import config as ray_torch
 
+# The other ranks wait in a collective while rank 0 clusters. Ray itself notices a dead worker.
+TIMEOUT_SECONDS = 12 * 3600
+
 
 @contextmanager
 def torch_config(gpu: bool) -> Iterator[ray_torch.TorchConfig]:
@@ -25,10 +28,11 @@ def torch_config(gpu: bool) -> Iterator[ray_torch.TorchConfig]:
     except ValueError:  # A node may go by a host name.
         on_loopback = False
     if not on_loopback:
-        yield ray_torch.TorchConfig(backend=backend)
+        yield ray_torch.TorchConfig(backend=backend, timeout_s=TIMEOUT_SECONDS)
         return
     with tempfile.TemporaryDirectory(prefix="star-dist-") as folder:
-        yield _FileConfig(backend=backend, init_method=f"file://{Path(folder) / 'rendezvous'}")
+        meeting = f"file://{Path(folder) / 'rendezvous'}"
+        yield _FileConfig(backend=backend, init_method=meeting, timeout_s=TIMEOUT_SECONDS)
 
 
 class _FileBackend(ray_torch._TorchBackend):

@@ -22,7 +22,8 @@ from star_dist.memory import collectives
 from star_dist.run_folder import DataRecord, RunFolder
 from star_dist.training.checkpoints import Checkpoints
 from star_dist.training.finish import assignment_tables, describe_categories, find_catalog
-from star_dist.training.loop import Callbacks, Metrics, Training, seed_torch
+from star_dist.training.history import Metrics
+from star_dist.training.loop import Callbacks, Training, seed_torch
 
 SECONDS_BETWEEN_UPDATES = 0.5
 

@@ -43,7 +43,7 @@ def format_of(name: str) -> Format | None:
 
 
 def find_files(paths: Sequence[str]) -> tuple[list[DataFile], list[Location]]:
-    """The data files in input order, and the files in folders whose type is not one we read."""
+    """The data files in input order, and the other files in the folders."""
     found, ignored = [], []
     readable = f"star-dist reads {', '.join(FORMATS)}"
     for path in paths:
@@ -52,21 +52,33 @@ def find_files(paths: Sequence[str]) -> tuple[list[DataFile], list[Location]]:
             if (kind := format_of(root.name)) is None:
                 raise InputError(f"Cannot tell the format of {path} by its name: {readable}.")
             found.append(DataFile(root, kind))
-            continue
-        if not root.is_dir():
+        elif root.is_dir():
+            data, others = _find_in_folder(root)
+            if not data:
+                raise InputError(f"The folder {path} holds no data files: {readable}.")
+            found += data
+            ignored += others
+        else:
             raise InputError(f"There is no file or folder {path}. Check the path.")
-        before = len(found)
-        for file in root.files():
-            parts = posixpath.relpath(file.path, root.path).split("/")
-            if any(_is_bookkeeping(part) for part in parts):
-                continue
-            if (kind := format_of(file.name)) is None:
-                ignored.append(file)
-            else:
-                found.append(DataFile(file, kind, _partitions([root.name, *parts[:-1]])))
-        if len(found) == before:
-            raise InputError(f"The folder {path} holds no data files: {readable}.")
     return found, ignored
+
+
+def _find_in_folder(root: Location) -> tuple[list[DataFile], list[Location]]:
+    data, json_files, others = [], [], []
+    for file in root.files():
+        parts = posixpath.relpath(file.path, root.path).split("/")
+        if any(_is_bookkeeping(part) for part in parts):
+            continue
+        if (kind := format_of(file.name)) is None:
+            others.append(file)
+        elif file.name.lower().endswith(".json"):
+            json_files.append(DataFile(file, kind, _partitions([root.name, *parts[:-1]])))
+        else:
+            data.append(DataFile(file, kind, _partitions([root.name, *parts[:-1]])))
+    # Beside other data, a .json file is a manifest. Alone, it is how Spark names JSON Lines.
+    if data:
+        return data, others + [file.location for file in json_files]
+    return json_files, others
 
 
 def _is_bookkeeping(name: str) -> bool:

@@ -92,8 +92,10 @@ def _delimited_rows(file: DataFile, text: TextIO) -> Iterator[list[str]]:
     else:
         return
     delimiter = "\t" if file.format == "tsv" else ","
+    sniffer = csv.Sniffer()
+    sniffer.preferred = ["\t", ";", ",", "|"]  # A comma is the likeliest to be part of a name.
     with suppress(csv.Error):  # A header of one column has no delimiter to find.
-        delimiter = csv.Sniffer().sniff(opening[-1][:4096], ",;\t|").delimiter
+        delimiter = sniffer.sniff(opening[-1][:4096], ",;\t|").delimiter
     reader = csv.reader(itertools.chain(opening, text), delimiter=delimiter, strict=True)
     width, number = None, 1
     try:
@@ -151,7 +153,9 @@ def _json_text(file: DataFile, number: int, name: str, record: dict[str, Any]) -
     value = record.get(name)
     if isinstance(value, dict | list):
         raise InputError(f"{file.location}, line {number}: {name!r} must be text or a number.")
-    return json.dumps(value) if isinstance(value, bool) else value
+    if isinstance(value, str):
+        return value.encode(errors="replace").decode()  # JSON can hold half an emoji; UTF-8 cannot.
+    return None if value is None else json.dumps(value)
 
 
 def _chunks(items: Iterator[Any]) -> Iterator[list[Any]]:

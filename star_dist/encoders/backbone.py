@@ -9,7 +9,6 @@ import huggingface_hub
 import numpy as np
 import torch
 import transformers
-from safetensors import SafetensorError
 from torch import Tensor
 
 from star_dist.config import EncoderSettings
@@ -20,7 +19,15 @@ from star_dist.errors import InputError
 
 # Given a 2-D mask, transformers asks the device whether it is all ones, and the host waits for
 # the answer. These architectures use the mask only in attention, so they can take it ready-made.
-_TAKE_ADDITIVE_MASK = {"bert", "distilbert", "roberta", "xlm-roberta"}
+_TAKE_ADDITIVE_MASK = {
+    "albert",
+    "bert",
+    "camembert",
+    "distilbert",
+    "electra",
+    "roberta",
+    "xlm-roberta",
+}
 TEXTS_PER_CALL = 512  # The tokenizer keeps what it cuts off, which for long texts is a lot.
 _POOLING_FILES = [
     "modules.json",
@@ -64,13 +71,15 @@ class Backbone(Encoder):
             if not folder.is_dir():
                 folder = _download_pooling(source)
             pooling = Pooling.load(folder, config.hidden_size, settings.pooling)
-        except (OSError, ValueError, SafetensorError, InputError) as error:
-            cause = str(error).strip().splitlines()[0].rstrip(".")
+            backbone = cls(model, tokenizer, pooling, settings)
+            backbone.embed_texts(["a"])  # Not every model that loads is a text encoder.
+        except Exception as error:  # transformers has no one type for a model that it cannot use.
+            cause = (str(error).strip() or repr(error)).splitlines()[0].rstrip(".")
             raise InputError(
                 f"Cannot load the encoder {source!r}: {cause}. encoder.name takes the name of a "
                 "Hugging Face text model, or a folder that holds one."
             ) from None
-        return cls(model, tokenizer, pooling, settings)
+        return backbone
 
     def save(self, folder: Path) -> None:
         self.model.save_pretrained(folder)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from star_dist.errors import InputError
-from star_dist.storage import Location
+from star_dist.storage import PARTIAL_SUFFIX, Location
 
 FORMAT_VERSION = 1
 
@@ -30,6 +30,9 @@ class Checkpoints:
         for old in self.epochs()[: -self.keep]:
             if old != protect:
                 self._file(old).delete()
+        for file in self.folder.files():
+            if file.name.endswith(PARTIAL_SUFFIX):  # Left by a worker that was killed.
+                file.delete()
 
     def load(self, epoch: int) -> dict[str, Tensor]:
         file = self._file(epoch)

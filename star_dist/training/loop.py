@@ -2,7 +2,6 @@
 
 import json
 import time
-from typing import Any
 
 import numpy as np
 import torch
@@ -20,6 +19,7 @@ from star_dist.memory.queue import QueueShard
 from star_dist.neighbors.search import NeighborSearch
 from star_dist.training.batches import Batch, epoch_batches, steps_per_epoch
 from star_dist.training.checkpoints import Checkpoints
+from star_dist.training.history import Metrics, is_done, kept_epoch
 from star_dist.training.learner import Learner, rate_factor
 from star_dist.training.objective import LOSS_NAMES, Objective, Step
 from star_dist.training.sample import Sample, gather_sample
@@ -28,8 +28,6 @@ from star_dist.training.sample import Sample, gather_sample
 STEPS_PER_CHECK = 50
 MIN_SCORE_ROWS = 4096
 SCORE_ROWS_PER_CATEGORY = 50
-
-Metrics = dict[str, Any]
 
 
 class Callbacks:
@@ -48,10 +46,6 @@ def seed_torch(*parts: int) -> None:
     torch.default_generator.manual_seed(seed)
     if torch.cuda.is_initialized():
         torch.cuda.manual_seed(seed)
-
-
-def best_epoch(history: list[Metrics]) -> int:
-    return max(history, key=lambda metrics: metrics["score"])["epoch"]
 
 
 class Training:
@@ -92,8 +86,7 @@ class Training:
         if not saved and (sample := self._score_sample(queue)):
             self._untrained_neighbors = nearest_rows(sample.embeddings)
 
-        patience = self.settings.training.patience
-        while not self._is_done():
+        while not is_done(self.history, self.settings.training):
             started = time.perf_counter()
             metrics = self._train_epoch(queue, callbacks)
             # One pass serves both this epoch's score and the next epoch's queue.
@@ -104,21 +97,15 @@ class Training:
             speed = {"seconds": seconds, "rows_per_second": self.shard.corpus_rows / seconds}
             self.history.append(collectives.from_first({**metrics, "score": score, **speed}))
             if self._is_first:
-                protect = best_epoch(self.history) if patience else None
+                protect = kept_epoch(self.history, self.settings.training)
                 checkpoints.save(len(self.history), self._state(), protect)
                 callbacks.on_epoch(self.history)
 
-        if patience and best_epoch(self.history) < len(self.history):
-            self.learner.restore(checkpoints.load(best_epoch(self.history)))
+        if (kept := kept_epoch(self.history, self.settings.training)) < len(self.history):
+            self.learner.restore(checkpoints.load(kept))
         elif not self.learner.bf16:
             return queue.keys
         return self.encoder.embed(self.shard.inputs, self.shard.lengths)
-
-    def _is_done(self) -> bool:
-        done, training = len(self.history), self.settings.training
-        if done and training.patience and done - best_epoch(self.history) >= training.patience:
-            return True
-        return done >= training.epochs
 
     def _fill_queue(self) -> QueueShard:
         with self.learner.autocast():

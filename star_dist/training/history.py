@@ -1,0 +1,22 @@
+"""Decisions that follow from the epochs' metrics alone."""
+
+from typing import Any
+
+from star_dist.config import TrainingSettings
+
+Metrics = dict[str, Any]
+
+
+def kept_epoch(history: list[Metrics], settings: TrainingSettings) -> int:
+    """The epoch that the model comes from: the last, or with early stopping the best."""
+    if settings.patience is None:
+        return len(history)
+    return max(history, key=lambda metrics: metrics["score"])["epoch"]
+
+
+def is_done(history: list[Metrics], settings: TrainingSettings) -> bool:
+    if len(history) >= settings.epochs:
+        return True
+    if not history or settings.patience is None:
+        return False
+    return len(history) - kept_epoch(history, settings) >= settings.patience
