@@ -3,7 +3,7 @@
 import json
 import sys
 from enum import StrEnum
-from importlib import resources
+from importlib import metadata, resources
 from typing import Annotated, Any
 
 import typer
@@ -47,6 +47,21 @@ DEMO_SETTINGS = {"categories.count": 12, "training.batch_size": 32}
 class Inference(StrEnum):
     centroid = "centroid"
     clustering = "clustering"
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(metadata.version("star-dist"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 @app.command()
@@ -112,12 +127,23 @@ def fit(
     changes: dict[str, Any] = {key: value for key, value in flags.items() if value is not None}
     if no_coarse:
         changes["columns.coarse"] = None
-    settings = load_recipe(recipe).updated({**changes, **parse_assignments(assignments or [])})
+    changes.update(parse_assignments(assignments or []))
+    base = load_recipe(recipe)
+    settings = base.updated(changes)
+    other_count = base.categories.count not in (None, settings.categories.count)
+    if other_count and base.neighbors.k and "neighbors.k" not in changes:
+        print(
+            f"The recipe keeps neighbors.k at {base.neighbors.k}, which it chose for another K. "
+            "--set neighbors.k=null would derive it anew.",
+            file=sys.stderr,
+        )
     try:
         with Progress() as progress:
             result = api.fit(data, out, settings, progress, verbose)
     except KeyboardInterrupt:
-        print("Interrupted. Repeat the command to resume from the last epoch.", file=sys.stderr)
+        print(
+            "Interrupted. Repeat the command to go on: finished epochs are kept.", file=sys.stderr
+        )
         raise typer.Exit(130) from None
     print(*display.summary_lines(result, out), sep="\n")
 

@@ -14,10 +14,13 @@ DEMO_EXAMPLES = 3
 def summary_lines(result: FitResult, out: str) -> Iterator[str]:
     settings, data = result.record.settings, result.record.data
     sizes = [category["size"] for category in result.categories]
-    under = f" under {len(data.coarse):,} coarse labels" if data.coarse else ""
+    parents = {category["coarse"] for category in result.categories}
+    under = f" under {len(parents):,} coarse labels" if data.coarse else ""
     yield f"Found {len(sizes):,} categories{under} in {data.texts:,} texts."
+    if childless := data.coarse.keys() - parents:
+        yield f"Coarse labels that are the majority of no category: {len(childless):,}."
     if len(sizes) < settings.category_count:
-        yield f"That is fewer than {settings.category_count:,}: too few of the texts are distinct."
+        yield f"Too few of the texts are distinct to make {settings.category_count:,} categories."
     yield f"Category sizes run from {min(sizes):,} to {max(sizes):,}."
     if data.skipped:
         yield f"Rows with no text, kept with a null category: {data.skipped:,}."

@@ -86,6 +86,8 @@ class RunFolder:
             for key, old in record.settings.flat().items()
             if old != wanted[key] and not key.startswith("runtime.")
         ]
+        if settings.neighbors.k is None and len(changed) > 1:  # An automatic k only follows K.
+            changed = [change for change in changed if not change.startswith("neighbors.k ")]
         if changed:
             raise InputError(
                 f"{self.root} holds a run with other settings: {'; '.join(changed)}. {ELSEWHERE}"
@@ -115,6 +117,4 @@ class RunFolder:
             raise InputError(f"{self.model} is missing. Restore it, or fit again with a new --out.")
         if record:
             raise InputError(f"{self.root} has no model yet. Repeat its fit command to finish it.")
-        raise InputError(
-            f"There is no run in {self.root}. Give the folder that fit wrote as --out."
-        )
+        raise InputError(f"There is no run in {self.root}. RUN must be a folder that fit wrote.")

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from importlib import metadata
 
 import pytest
 import ray
@@ -61,6 +62,7 @@ def command(tmp_path, monkeypatch, capsys):
         ("fit data.csv --out notes --categories 2", "is not a run"),
         ("fit data.csv --out header.csv --categories 2", "is not a run"),
         ("fit data.csv --out run --categories 2", "categories.count is 6 there and 2 here"),
+        ("fit data.csv --out run --categories 2 --recipe run/config.yaml", "neighbors.k at 8"),
         ("fit data.csv run/assignments --out new --categories 2", "no column 'text'"),
         (f"{FIT} --text body", "Its columns are 'text', 'coarse', 'fine'. Name the text column"),
         (f"{FIT} --coarse team", "--no-coarse"),
@@ -93,3 +95,7 @@ def test_a_mistake_exits_2_with_its_cause(command, line, message):
     assert (status, stdout) == (2, "")
     assert message in stderr
     assert len(stderr) < 900
+
+
+def test_version_needs_no_command(command):
+    assert command("--version") == (0, metadata.version("star-dist") + "\n", "")

@@ -38,6 +38,8 @@ def fit_on_ray(
     _check_labels(data, settings)
     if placement.workers > data.texts:
         raise InputError(f"{data.texts} texts are too few for {placement.workers} workers.")
+    if (settings.neighbors.k or 0) > settings.neighbor_count(data.texts):
+        progress.notice(f"neighbors.k is lowered to {settings.neighbor_count(data.texts):,}.")
     settings = settings.updated(
         {"neighbors.k": settings.neighbor_count(data.texts), "runtime.workers": placement.workers}
     )

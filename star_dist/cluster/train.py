@@ -6,6 +6,7 @@ import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import ray.train
 from ray.train.torch import TorchTrainer
@@ -20,6 +21,22 @@ from star_dist.progress import Progress
 from star_dist.run_folder import DataRecord, RunFolder
 
 
+class _Trainer(TorchTrainer):
+    """Acknowledges Ctrl-C at once, since Ray Train takes seconds to stop its workers."""
+
+    progress: Progress
+
+    def _register_sigint_handler(self, controller: object) -> None:
+        super()._register_sigint_handler(controller)
+        abort: Any = signal.getsignal(signal.SIGINT)
+
+        def acknowledge(*arguments: object) -> None:
+            self.progress.notice("Stopping the workers...")
+            abort(*arguments)
+
+        signal.signal(signal.SIGINT, acknowledge)
+
+
 def train(
     settings: Settings, data: DataRecord, run: RunFolder, placement: Placement, progress: Progress
 ) -> None:
@@ -27,7 +44,7 @@ def train(
     prepared = Prepared(run.prepared)
     prepared.assigned.delete()
     with _relayed(progress) as events, torch_config(placement.gpu) as backend:
-        trainer = TorchTrainer(
+        trainer = _Trainer(
             functools.partial(work, Job(settings, data, run, placement, events)),
             torch_config=backend,
             scaling_config=ray.train.ScalingConfig(
@@ -42,6 +59,7 @@ def train(
                 storage_filesystem=prepared.folder.filesystem,
             ),
         )
+        trainer.progress = progress
         handler = signal.getsignal(signal.SIGINT)
         try:
             trainer.fit()

@@ -47,7 +47,10 @@ class Corpus:
         """Fix the list of files, and check that each has the columns."""
         corpus = cls(
             *find_files(paths),
-            text=[Column(name, "Name the text column with --text.") for name in text],
+            text=[
+                Column(name, "Name the text column with --text, repeated to join several.")
+                for name in text
+            ],
             label=label,
             id=None if id is None else Column(id, "Name the id column with --id."),
         )

@@ -155,7 +155,7 @@ class Training:
         kept = f"The checkpoint of epoch {done} is kept" if done else "No epoch had finished"
         raise DivergedError(
             f"Training diverged in epoch {done + 1}: the loss is no longer finite. {kept}. "
-            "Start a new run with a lower training.learning_rate or a higher loss.temperature."
+            "Try a lower training.learning_rate or a higher loss.temperature, with a new --out."
         )
 
     def _score_sample(self, queue: QueueShard) -> Sample | None:
