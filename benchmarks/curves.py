@@ -39,7 +39,7 @@ def main(run_path: str, train_path: str) -> None:
         inputs = backbone.embed(inputs, lengths).numpy()
         lengths = np.full_like(lengths, backbone.dimension)
 
-    scores = [json.loads(line)["score"] for line in run.metrics.read_bytes().splitlines()]
+    scores = [metrics["score"] for metrics in run.read_metrics()]
     for epoch, score in enumerate([None, *scores]):
         if epoch:
             state = Checkpoints(run.checkpoints).load(epoch)

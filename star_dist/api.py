@@ -59,8 +59,7 @@ def fit(
     progress.stage("Starting Ray")
     with session(verbose):
         record = fit_on_ray(corpus, settings, run, backbone, progress)
-    history = [json.loads(line) for line in run.metrics.read_bytes().splitlines()]
-    return FitResult(record, json.loads(run.categories.read_bytes()), history)
+    return FitResult(record, json.loads(run.categories.read_bytes()), run.read_metrics())
 
 
 def predict(

@@ -140,6 +140,10 @@ class Settings(Section):
         automatic = min(round(rows / self.category_count), MAX_AUTO_NEIGHBORS)
         return max(1, min(self.neighbors.k or automatic, rows - 1))
 
+    def resolved(self, rows: int) -> Self:
+        """A copy with k fixed for a corpus of `rows` texts, as a run stores it."""
+        return self.updated({"neighbors.k": self.neighbor_count(rows)})
+
     def flat(self) -> dict[str, Any]:
         """Every setting by its dotted name."""
         return _flatten(self.model_dump(mode="json"))
@@ -183,7 +187,7 @@ def load_recipe(recipe: str) -> Settings:
 
 
 def parse_settings(content: bytes, source: str) -> Settings:
-    values = _parse_yaml(content, source) or {}
+    values = parse_yaml(content, source) or {}
     if not isinstance(values, dict):
         raise InputError(f"{source} must hold settings, such as 'training: {{epochs: 5}}'.")
     return Settings().updated(_flatten(values))
@@ -196,11 +200,11 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         key, equals, value = assignment.partition("=")
         if not equals:
             raise InputError(f"--set takes key=value, as in training.epochs=5, not {assignment!r}.")
-        changes[key.strip()] = _parse_yaml(value, f"--set {assignment}")
+        changes[key.strip()] = parse_yaml(value, f"--set {assignment}")
     return changes
 
 
-def _parse_yaml(content: bytes | str, source: str) -> Any:
+def parse_yaml(content: bytes | str, source: str) -> Any:
     try:
         return yaml.safe_load(content)
     except yaml.YAMLError as error:

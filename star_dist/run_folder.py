@@ -78,9 +78,7 @@ class RunFolder:
                     f"{self.root} exists and is not a run. Give a new folder as --out."
                 )
             return None
-        wanted = settings.updated(
-            {"neighbors.k": settings.neighbor_count(record.data.texts)}
-        ).flat()
+        wanted = settings.resolved(record.data.texts).flat()
         changed = [
             f"{key} is {json.dumps(old)} there and {json.dumps(wanted[key])} here"
             for key, old in record.settings.flat().items()
@@ -107,6 +105,9 @@ class RunFolder:
 
     def save_metrics(self, history: list[dict[str, Any]]) -> None:
         self.metrics.write_bytes("".join(json.dumps(epoch) + "\n" for epoch in history).encode())
+
+    def read_metrics(self) -> list[dict[str, Any]]:
+        return [json.loads(line) for line in self.metrics.read_bytes().splitlines()]
 
     def finished_model(self) -> Location:
         """The model's folder. A copy of it alone is enough to predict with."""

@@ -40,9 +40,7 @@ def fit_on_ray(
         raise InputError(f"{data.texts} texts are too few for {placement.workers} workers.")
     if (settings.neighbors.k or 0) > settings.neighbor_count(data.texts):
         progress.notice(f"neighbors.k is lowered to {settings.neighbor_count(data.texts):,}.")
-    settings = settings.updated(
-        {"neighbors.k": settings.neighbor_count(data.texts), "runtime.workers": placement.workers}
-    )
+    settings = settings.resolved(data.texts).updated({"runtime.workers": placement.workers})
     if record := run.record():
         run.check_data(record, data)
         if record.finished:

@@ -64,17 +64,18 @@ def find_files(paths: Sequence[str]) -> tuple[list[DataFile], list[Location]]:
 
 
 def _find_in_folder(root: Location) -> tuple[list[DataFile], list[Location]]:
-    data, json_files, others = [], [], []
+    data: list[DataFile] = []
+    json_files: list[DataFile] = []
+    others = []
     for file in root.files():
         parts = posixpath.relpath(file.path, root.path).split("/")
         if any(_is_bookkeeping(part) for part in parts):
             continue
         if (kind := format_of(file.name)) is None:
             others.append(file)
-        elif file.name.lower().endswith(".json"):
-            json_files.append(DataFile(file, kind, _partitions([root.name, *parts[:-1]])))
-        else:
-            data.append(DataFile(file, kind, _partitions([root.name, *parts[:-1]])))
+            continue
+        group = json_files if file.name.lower().endswith(".json") else data
+        group.append(DataFile(file, kind, _partitions([root.name, *parts[:-1]])))
     # Beside other data, a .json file is a manifest. Alone, it is how Spark names JSON Lines.
     if data:
         return data, others + [file.location for file in json_files]
