@@ -2,25 +2,41 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import compute as pc
 
 from star_dist.categories.catalog import PREDICTION_SCHEMA
-from star_dist.categories.description import read_description
+from star_dist.categories.description import model_id, read_description
+from star_dist.categories.shards import Shards
 from star_dist.config import Settings
-from star_dist.corpus.reader import Column, Corpus
+from star_dist.corpus.prepared import Prepared
+from star_dist.corpus.reader import Column
 from star_dist.corpus.writer import output_format, write_tables
+from star_dist.environment import lasting_output
 from star_dist.errors import InputError
+from star_dist.inputs import (
+    FINE_FIX,
+    absolute_encoder,
+    open_corpus,
+    open_for_training,
+    output_folder,
+    require_tracker,
+)
+from star_dist.lock import locked
 from star_dist.progress import Progress
 from star_dist.run_folder import RunFolder, RunRecord
 from star_dist.storage import Location
+from star_dist.tuning.options import LabelledTexts, SearchOptions
 
-COARSE_FIX = "Name the coarse label's column with --coarse, or train without one with --no-coarse."
+if TYPE_CHECKING:
+    from star_dist.tuning.record import SearchRecord
+
 CLUSTERING_RESTARTS = 20  # The paper's.
 
 
@@ -35,30 +51,71 @@ def fit(
     data: Sequence[str], out: str, settings: Settings, progress: Progress, verbose: bool = False
 ) -> FitResult:
     """Train on `data` into the run folder `out`, or resume the same run there."""
-    columns = settings.columns
-    if (folder := Path(settings.encoder.name).expanduser()).is_dir():
-        settings = settings.updated({"encoder.name": str(folder.resolve())})
-    coarse = None if columns.coarse is None else Column(columns.coarse, COARSE_FIX)
-    corpus = _open(data, columns.text, coarse, columns.id, progress)
-    _require_texts(corpus, settings.category_count)
-    run = RunFolder(Location.parse(out))
-    for path in data:
-        if f"{run.root}/".startswith(f"{Location.parse(path)}/"):
-            raise InputError(f"{out} is inside {path}, and would be read as data. Move --out.")
+    settings = settings.updated({"encoder.name": absolute_encoder(settings.encoder.name)})
+    run = RunFolder(output_folder(out, data))
+    corpus = open_for_training(data, settings, progress)
+    require_tracker(settings)
     record = run.check_settings(settings)
+    is_finished = record is not None and record.finished  # Then nothing will be written.
+    with nullcontext(run.record_file) if is_finished else locked(run.root, progress) as claim:
+        record = run.check_settings(settings)  # Another command may have just let go of it.
 
-    progress.stage("Loading the encoder")
-    from star_dist.cluster.fit import fit_on_ray
-    from star_dist.cluster.prepare import Prepared
-    from star_dist.cluster.session import session
-    from star_dist.encoders.backbone import Backbone
+        progress.stage("Loading the encoder")
+        from star_dist.cluster.fit import fit_on_ray
+        from star_dist.cluster.session import session
+        from star_dist.encoders.backbone import Backbone
 
-    backbone = None
-    if record is None or not (record.finished or Prepared(run.prepared).manifest.is_file()):
-        backbone = Backbone.load(settings.encoder.name, settings.encoder)
-    progress.stage("Starting Ray")
-    with session(verbose):
-        record = fit_on_ray(corpus, settings, run, backbone, progress)
+        backbone = None
+        if record is None or not (record.finished or Prepared(run.prepared).manifest.is_file()):
+            backbone = Backbone.load(settings.encoder.name, settings.encoder)
+        progress.stage("Starting Ray")
+        with session(verbose):
+            return _result(fit_on_ray(corpus, settings, run, claim, backbone, progress), run)
+
+
+def tune(
+    data: Sequence[str],
+    out: str,
+    settings: Settings,
+    options: SearchOptions,
+    progress: Progress,
+    verbose: bool = False,
+) -> tuple[FitResult, "SearchRecord"]:
+    """Search for settings, and leave the best trial's run in `out`. Or continue the same search."""
+    from star_dist.tuning.record import Plan, check_search
+    from star_dist.tuning.space import Space
+
+    settings = settings.updated({"encoder.name": absolute_encoder(settings.encoder.name)})
+    run = RunFolder(output_folder(out, [*data, *options.labelled]))
+    corpus = open_for_training(data, settings, progress)
+    require_tracker(settings)
+    options.check(settings)
+    labelled = None
+    if options.labelled:
+        fine, text = Column(options.fine, FINE_FIX), settings.columns.text
+        labelled = LabelledTexts.read(open_corpus(options.labelled, text, fine, None, progress))
+    plan = Plan(
+        space=None if options.space is None else Space.load(options.space, settings),
+        sample=options.sample,
+        labelled=labelled.fingerprint if labelled else None,
+    )
+    check_search(run, settings, plan)
+    with locked(run.root, progress) as claim:
+        record = check_search(run, settings, plan)  # Another command may have just let go of it.
+
+        progress.stage("Loading the encoder")
+        from star_dist.cluster.search import Search
+        from star_dist.cluster.session import session
+
+        search = Search(corpus, settings, options, plan, labelled, run, progress)
+        revisions = search.encoder_revisions()
+        progress.stage("Starting Ray")
+        with session(verbose):
+            record = search.run_on_ray(record, revisions, claim)
+        return _result(cast(RunRecord, run.record()), run), record
+
+
+def _result(record: RunRecord, run: RunFolder) -> FitResult:
     return FitResult(record, json.loads(run.categories.read_bytes()), run.read_metrics())
 
 
@@ -66,12 +123,12 @@ def predict(
     run: str, data: Sequence[str], out: str, text: Sequence[str], id: str | None, progress: Progress
 ) -> tuple[int, int]:
     """Write a prediction for each row. Returns the counts of all rows and of those with no text."""
-    folder, target = RunFolder(Location.parse(run)).finished_model(), Location.parse(out)
+    folder, target = RunFolder(Location.parse(run)).finished_model(), lasting_output(out)
     output_format(target)
-    corpus = _open(data, text or read_description(folder).text_columns, None, id, progress)
+    corpus = open_corpus(data, text or read_description(folder).text_columns, None, id, progress)
     if any(_same_file(target, file.location) for file in corpus.files):
         raise InputError(
-            f"{out} is one of the inputs, and would be overwritten. Give another --out."
+            f"{target} is one of the inputs, and would be overwritten. Give another --out."
         )
 
     progress.stage("Predicting")
@@ -92,6 +149,31 @@ def predict(
     return rows, skipped
 
 
+def predict_sharded(
+    run: str,
+    data: Sequence[str],
+    out: str,
+    text: Sequence[str],
+    id: str | None,
+    workers: int | None,
+    progress: Progress,
+    verbose: bool = False,
+) -> tuple[int, int]:
+    """As `predict`, but on Ray and into a folder of Parquet files. Repeating it fills the gaps."""
+    folder, target = RunFolder(Location.parse(run)).finished_model(), output_folder(out, data)
+    corpus = open_corpus(data, text or read_description(folder).text_columns, None, id, progress)
+    shards = Shards(target)
+    shards.check_model(model_id(folder))
+    with locked(target, progress) as claim:
+        progress.stage("Starting Ray")
+        from star_dist.cluster.predict import predict_on_ray
+        from star_dist.cluster.session import session
+
+        with session(verbose):
+            manifest = predict_on_ray(corpus, folder, shards, claim, workers, progress)
+    return manifest.rows, manifest.skipped
+
+
 def evaluate(
     run: str,
     data: Sequence[str],
@@ -102,8 +184,8 @@ def evaluate(
 ) -> dict[str, float]:
     """ACC, ARI and NMI against the fine labels, and the number of rows scored."""
     folder = RunFolder(Location.parse(run)).finished_model()
-    label = Column(fine, "Name the fine label's column with --fine.")
-    corpus = _open(data, text or read_description(folder).text_columns, label, None, progress)
+    text = text or read_description(folder).text_columns
+    corpus = open_corpus(data, text, Column(fine, FINE_FIX), None, progress)
 
     progress.stage("Scoring")
     from star_dist.categories.clustering import k_means
@@ -136,42 +218,6 @@ def evaluate(
             )
         categories = k_means(categories, count, CLUSTERING_RESTARTS, seed=0).clusters
     return {**supervised_scores(labels, categories), "rows": len(labels)}
-
-
-def _open(
-    data: Sequence[str],
-    text: Sequence[str],
-    label: Column | None,
-    id: str | None,
-    progress: Progress,
-) -> Corpus:
-    if id in ("row", *PREDICTION_SCHEMA.names):
-        raise InputError(f"The outputs have their own column {id!r}. Rename the id column.")
-    corpus = Corpus.open(data, text, label, id)
-    if corpus.ignored:
-        progress.notice(
-            f"Files not read, as their names do not mark them as data: {len(corpus.ignored):,}, "
-            f"such as {corpus.ignored[0]}."
-        )
-    return corpus
-
-
-def _require_texts(corpus: Corpus, categories: int) -> None:
-    """Read just far enough to see a text for each category."""
-    rows = texts = 0
-    for table in corpus.batches():
-        rows, texts = rows + len(table), texts + len(table) - table["text"].null_count
-        if texts >= categories:
-            return
-    if rows == 0:
-        raise InputError("The corpus is empty: it has no rows. Check the files.")
-    if texts == 0:
-        raise InputError(
-            f"The corpus is empty: none of its {rows:,} rows has a text. Check --text."
-        )
-    raise InputError(
-        f"Cannot find {categories:,} categories in {texts:,} rows with a text. Lower --categories."
-    )
 
 
 def _same_file(a: Location, b: Location) -> bool:

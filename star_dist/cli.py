@@ -2,14 +2,20 @@
 
 import json
 import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from enum import StrEnum
 from importlib import metadata, resources
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
+from star_dist import flags
 from star_dist.errors import StarDistError
+
+if TYPE_CHECKING:
+    from star_dist.progress import Progress
 
 app = typer.Typer(
     help="Find the fine categories inside coarsely labelled texts, and label new texts with them.",
@@ -18,28 +24,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-Data = Annotated[
-    list[str],
-    Argument(
-        metavar="DATA...",
-        help="Parquet, Arrow, CSV, TSV or JSON Lines: files, folders of them, or URIs.",
-    ),
-]
-Run = Annotated[str, Argument(metavar="RUN", help="A run folder that fit wrote.")]
-RunOut = Annotated[
-    str, Option("--out", metavar="RUN", help="The run folder to write, or to resume.")
-]
-RunText = Annotated[
-    list[str] | None,
-    Option(
-        "--text", metavar="COLUMN", help="The text column; repeat to join. [default: the run's]"
-    ),
-]
-Id = Annotated[
-    str | None, Option("--id", metavar="COLUMN", help="A column to carry into the outputs.")
-]
-Verbose = Annotated[bool, Option("--verbose", help="Show Ray's logs.")]
 
 DEMO_SETTINGS = {"categories.count": 12, "training.batch_size": 32}
 
@@ -65,7 +49,7 @@ def _options(
 
 
 @app.command()
-def demo(out: RunOut, verbose: Verbose = False) -> None:
+def demo(out: flags.RunOut, verbose: flags.Verbose = False) -> None:
     """Train on 480 built-in support messages, and show what was found."""
     from star_dist import api, display
     from star_dist.config import load_recipe
@@ -81,105 +65,151 @@ def demo(out: RunOut, verbose: Verbose = False) -> None:
 
 @app.command()
 def fit(
-    data: Data,
-    out: RunOut,
-    categories: Annotated[
-        int | None, Option(metavar="K", min=1, help="How many categories to find, in all.")
-    ] = None,
-    recipe: Annotated[
-        str, Option(metavar="NAME|FILE", help="fast, finetune, or a YAML file of settings.")
-    ] = "fast",
+    data: flags.Data,
+    out: flags.RunOut,
+    categories: flags.Categories = None,
+    recipe: flags.Recipe = "fast",
     workers: Annotated[
         int | None,
         Option(metavar="N", min=1, help="Training processes. [default: one a GPU, or else 1]"),
     ] = None,
-    seed: Annotated[int | None, Option(metavar="S", help="The random seed. [default: 0]")] = None,
-    assignments: Annotated[
-        list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="Change a setting, as in training.epochs=5."),
-    ] = None,
-    text: Annotated[
-        list[str] | None,
-        Option(metavar="COLUMN", help="The text column; repeat to join. [default: text]"),
-    ] = None,
-    coarse: Annotated[
-        str | None, Option(metavar="COLUMN", help="The coarse label's column. [default: coarse]")
-    ] = None,
-    no_coarse: Annotated[bool, Option("--no-coarse", help="Train without labels.")] = False,
-    id: Id = None,
-    verbose: Verbose = False,
+    seed: flags.Seed = None,
+    assignments: flags.Assignments = None,
+    text: flags.Text = None,
+    coarse: flags.Coarse = None,
+    no_coarse: flags.NoCoarse = False,
+    id: flags.Id = None,
+    track: flags.Track = None,
+    verbose: flags.Verbose = False,
 ) -> None:
     """Find categories in DATA. Repeat the command to resume it."""
     from star_dist import api, display
-    from star_dist.config import load_recipe, parse_assignments
-    from star_dist.progress import Progress
 
-    if no_coarse and coarse is not None:
-        raise typer.BadParameter("give either --coarse or --no-coarse.")
-    flags = {
-        "categories.count": categories,
-        "runtime.workers": workers,
-        "seed": seed,
-        "columns.text": text,
-        "columns.coarse": coarse,
-        "columns.id": id,
-    }
-    changes: dict[str, Any] = {key: value for key, value in flags.items() if value is not None}
-    if no_coarse:
-        changes["columns.coarse"] = None
-    changes.update(parse_assignments(assignments or []))
-    base = load_recipe(recipe)
-    settings = base.updated(changes)
-    other_count = base.categories.count not in (None, settings.categories.count)
-    if other_count and base.neighbors.k and "neighbors.k" not in changes:
-        print(
-            f"The recipe keeps neighbors.k at {base.neighbors.k}, which it chose for another K. "
-            "--set neighbors.k=null would derive it anew.",
-            file=sys.stderr,
-        )
-    try:
-        with Progress() as progress:
-            result = api.fit(data, out, settings, progress, verbose)
-    except KeyboardInterrupt:
-        print(
-            "Interrupted. Repeat the command to go on: finished epochs are kept.", file=sys.stderr
-        )
-        raise typer.Exit(130) from None
+    settings = flags.chosen_settings(
+        recipe, categories, workers, seed, assignments, text, coarse, no_coarse, id, track
+    )
+    with _resumable("finished epochs") as progress:
+        result = api.fit(data, out, settings, progress, verbose)
     print(*display.summary_lines(result, out), sep="\n")
 
 
 @app.command()
+def tune(
+    data: flags.Data,
+    out: flags.RunOut,
+    trials: Annotated[
+        int, Option(metavar="N", min=1, help="How many trials in all. The first is the defaults.")
+    ],
+    categories: flags.Categories = None,
+    space: Annotated[
+        str | None,
+        Option(metavar="FILE", help="A YAML file of settings to search. [default: B, γ, τ and k]"),
+    ] = None,
+    sample: Annotated[
+        int | None,
+        Option(metavar="N", min=1, help="Search on N texts, then refit the winner on them all."),
+    ] = None,
+    labelled: Annotated[
+        list[str] | None,
+        Option(metavar="DATA", help="Rows with fine labels, to judge the trials by their ACC."),
+    ] = None,
+    fine: flags.Fine = "fine",
+    time_budget: Annotated[
+        str | None, Option(metavar="TIME", help="Stop the trials after 90s, 45m, 2.5h or the like.")
+    ] = None,
+    seeds: Annotated[
+        int, Option(metavar="N", min=1, help="Seeds to train the winner with, to show the spread.")
+    ] = 3,
+    concurrency: Annotated[
+        int | None,
+        Option(metavar="N", min=1, help="The most trials at once. [default: all that fit]"),
+    ] = None,
+    no_prune: Annotated[bool, Option("--no-prune", help="Train every trial to its end.")] = False,
+    recipe: flags.Recipe = "fast",
+    workers: Annotated[
+        int | None,
+        Option(metavar="N", min=1, help="Training processes for each trial. [default: 1]"),
+    ] = None,
+    seed: flags.Seed = None,
+    assignments: flags.Assignments = None,
+    text: flags.Text = None,
+    coarse: flags.Coarse = None,
+    no_coarse: flags.NoCoarse = False,
+    id: flags.Id = None,
+    track: flags.Track = None,
+    verbose: flags.Verbose = False,
+) -> None:
+    """Search for the best settings, and leave their run. Repeat the command to continue it."""
+    from star_dist import api, display
+    from star_dist.tuning.options import SearchOptions, parse_duration
+
+    settings = flags.chosen_settings(
+        recipe, categories, workers, seed, assignments, text, coarse, no_coarse, id, track
+    )
+    seconds = None if time_budget is None else parse_duration(time_budget)
+    options = SearchOptions(
+        trials, space, sample, labelled or (), fine, seconds, seeds, concurrency, not no_prune
+    )
+    with _resumable("finished trials and epochs") as progress:
+        result, search = api.tune(data, out, settings, options, progress, verbose)
+    print(*display.search_lines(search), sep="\n")
+    print(*display.summary_lines(result, out, with_score=False), sep="\n")
+
+
+@app.command()
 def predict(
-    run: Run,
-    data: Data,
+    run: flags.Run,
+    data: flags.Data,
     out: Annotated[
         str,
-        Option(metavar="PATH", help="A .parquet, .csv, .tsv, .jsonl, .arrow or .feather file."),
+        Option(
+            metavar="PATH",
+            help="A .parquet, .csv, .tsv, .jsonl, .arrow or .feather file, or a --sharded folder.",
+        ),
     ],
-    text: RunText = None,
-    id: Id = None,
+    text: flags.RunText = None,
+    id: flags.Id = None,
+    sharded: Annotated[
+        bool, Option("--sharded", help="Run on Ray, into Parquet files. Repeat it to resume.")
+    ] = False,
+    workers: Annotated[
+        int | None,
+        Option(
+            metavar="N", min=1, help="With --sharded, the most processes. [default: all that fit]"
+        ),
+    ] = None,
+    verbose: flags.Verbose = False,
 ) -> None:
     """Give each row of DATA one of the run's categories."""
     from star_dist import api
     from star_dist.progress import Progress
+    from star_dist.storage import without_secrets
 
-    with Progress() as progress:
-        rows, skipped = api.predict(run, data, out, text or [], id, progress)
-    print(f"Wrote {rows:,} rows to {out}.")
+    if sharded:
+        with _resumable("finished files") as progress:
+            rows, skipped = api.predict_sharded(
+                run, data, out, text or [], id, workers, progress, verbose
+            )
+    elif workers:
+        raise typer.BadParameter("--workers needs --sharded.")
+    else:
+        with Progress() as progress:
+            rows, skipped = api.predict(run, data, out, text or [], id, progress)
+    print(f"Wrote {rows:,} rows to {without_secrets(out)}.")
     if skipped:
         print(f"Rows with no text, kept with a null category: {skipped:,}.")
 
 
 @app.command()
 def evaluate(
-    run: Run,
-    data: Data,
-    fine: Annotated[str, Option(metavar="COLUMN", help="The true fine label's column.")] = "fine",
+    run: flags.Run,
+    data: flags.Data,
+    fine: flags.Fine = "fine",
     inference: Annotated[
         Inference, Option(help="Use the run's centroids, or cluster DATA anew with k-means.")
     ] = Inference.centroid,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
-    text: RunText = None,
+    text: flags.RunText = None,
 ) -> None:
     """Score the run's categories against true fine labels: ACC, ARI and NMI."""
     from star_dist import api, display
@@ -190,9 +220,23 @@ def evaluate(
     print(json.dumps(scores) if as_json else display.score_line(scores))
 
 
-def main() -> None:
+@contextmanager
+def _resumable(kept: str) -> Iterator["Progress"]:
+    from star_dist.progress import Progress
+
     try:
-        app(prog_name="star-dist")
+        with Progress() as progress:
+            yield progress
+    except KeyboardInterrupt:
+        print(f"Interrupted. Repeat the command to go on: {kept} are kept.", file=sys.stderr)
+        raise typer.Exit(130) from None
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="star-dist")
     except (StarDistError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        from star_dist.storage import without_secrets
+
+        print(f"Error: {without_secrets(str(error))}", file=sys.stderr)
         sys.exit(getattr(error, "exit_status", 1))

@@ -1,6 +1,7 @@
 """Typed settings, and their merging from a recipe, flags and ``--set``."""
 
 import difflib
+import json
 from collections.abc import Iterable, Mapping
 from importlib import resources
 from typing import Annotated, Any, Literal, Self
@@ -16,6 +17,7 @@ Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 PoolingMode = Literal["mean", "cls", "max", "last"]
+Tracker = Literal["mlflow", "wandb", "tensorboard"]
 
 MAX_AUTO_NEIGHBORS = 250
 
@@ -115,6 +117,11 @@ class RuntimeSettings(Section):
     loss_memory_mb: Positive = 512.0
     """The working memory of the loss on each worker, which sets the size of its tiles."""
     keep_checkpoints: Count = 1
+    checkpoint_minutes: Positive = 5.0
+    """An epoch that takes longer is also saved part way, this often."""
+    max_failures: Annotated[int, Field(ge=0)] = 3
+    """Restarts in a row with no new checkpoint. The loss of a node does not count."""
+    tracker: Tracker | None = None
 
 
 class Settings(Section):
@@ -143,6 +150,23 @@ class Settings(Section):
     def resolved(self, rows: int) -> Self:
         """A copy with k fixed for a corpus of `rows` texts, as a run stores it."""
         return self.updated({"neighbors.k": self.neighbor_count(rows)})
+
+    def rescaled(self, rows: int, new_rows: int) -> Self:
+        """A copy for a corpus of another size, where k keeps its ratio to the automatic k."""
+        if self.neighbors.k is None:
+            return self.resolved(new_rows)
+        old, new = (min(n / self.category_count, MAX_AUTO_NEIGHBORS) for n in (rows, new_rows))
+        k = max(1, round(self.neighbors.k * new / old))
+        return self.updated({"neighbors.k": k}).resolved(new_rows)
+
+    def differences(self, other: "Settings") -> list[str]:
+        """How `other`, which is "here", would be another experiment than this one "there"."""
+        wanted = other.flat()
+        return [
+            f"{key} is {json.dumps(old)} there and {json.dumps(wanted[key])} here"
+            for key, old in self.flat().items()
+            if old != wanted[key] and not key.startswith("runtime.")
+        ]
 
     def flat(self) -> dict[str, Any]:
         """Every setting by its dotted name."""

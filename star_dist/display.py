@@ -1,17 +1,24 @@
 """What the commands print about a finished run."""
 
 import itertools
+import math
 import textwrap
+from collections import Counter
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from star_dist.api import FitResult
+from star_dist.storage import without_secrets
 from star_dist.training.history import kept_epoch
+
+if TYPE_CHECKING:
+    from star_dist.tuning.record import SearchRecord
 
 LINE_WIDTH = 100
 DEMO_EXAMPLES = 3
 
 
-def summary_lines(result: FitResult, out: str) -> Iterator[str]:
+def summary_lines(result: FitResult, out: str, with_score: bool = True) -> Iterator[str]:
     settings, data = result.record.settings, result.record.data
     sizes = [category["size"] for category in result.categories]
     parents = {category["coarse"] for category in result.categories}
@@ -27,11 +34,37 @@ def summary_lines(result: FitResult, out: str) -> Iterator[str]:
     if data.coarse and data.unlabelled:
         yield f"Rows with no coarse label, assigned like the rest: {data.unlabelled:,}."
     kept = result.history[kept_epoch(result.history, settings.training) - 1]
-    yield (
-        f"The model is from epoch {kept['epoch']} of {len(result.history)}, "
-        f"with a label-free score of {kept['score']:.3f}."
-    )
-    yield f"The run is in {out}. Start with its categories.json."
+    score = f", with a label-free score of {kept['score']:.3f}" if with_score else ""
+    yield f"The model is from epoch {kept['epoch']} of {len(result.history)}{score}."
+    yield f"The run is in {without_secrets(out)}. Start with its categories.json."
+
+
+def search_lines(search: "SearchRecord") -> Iterator[str]:
+    """The winner's lead, beside how much the seed alone moves its score."""
+    (winner, *others), defaults = search.ranked(), search.trials[0]
+    name, digits = ("ACC", 2) if search.plan.labelled else ("label-free score", 4)
+    best = winner.score or 0
+    counts = Counter(trial.status for trial in search.trials)
+    yield f"Trials: {', '.join(f'{count:,} {status}' for status, count in counts.items())}."
+    yield f"Trial {winner.number} is the best, with {name} {best:.{digits}f}."
+    yield f"  {winner.listed_values()}"
+    rivals = {"the defaults": defaults} if defaults in others else {}
+    if others and others[0] is not defaults:
+        rivals[f"the runner-up, trial {others[0].number},"] = others[0]
+    leads = {rival: best - (trial.score or 0) for rival, trial in rivals.items()}
+    if winner is defaults:
+        yield "Those are the defaults."
+    if leads:
+        yield f"It leads {' and '.join(f'{r} by {lead:.{digits}f}' for r, lead in leads.items())}."
+    scores = [best, *(r.score for r in search.repeats_of(winner) if r.score is not None)]
+    if len(scores) > 1:
+        low, high = min(scores), max(scores)
+        yield (
+            f"Over {len(scores)} seeds it scores {low:.{digits}f} to {high:.{digits}f}, "
+            f"a spread of {high - low:.{digits}f}."
+        )
+        if leads.get("the defaults", math.inf) <= high - low:
+            yield "Its lead over the defaults is within that spread, and may be luck."
 
 
 def tree_lines(result: FitResult) -> Iterator[str]:

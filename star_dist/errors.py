@@ -13,5 +13,13 @@ class InputError(StarDistError):
     exit_status = 2
 
 
+class StorageError(StarDistError):
+    """There is no room to write a file."""
+
+
+class WorkerError(StarDistError):
+    """Training kept failing, for a reason that is not one of ours."""
+
+
 class DivergedError(StarDistError):
     """The loss or the embeddings stopped being finite."""

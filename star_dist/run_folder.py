@@ -1,6 +1,8 @@
 """A run folder's layout, and the record that keeps one run from overwriting another."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +13,10 @@ from star_dist.errors import InputError
 from star_dist.storage import Location, read_record
 
 FORMAT_VERSION = 1
+MODEL_FILE = "model.json"
 ELSEWHERE = "Give another --out, or delete that folder."
+
+Provenance = dict[str, str | None]
 
 
 class DataRecord(BaseModel):
@@ -26,6 +31,14 @@ class DataRecord(BaseModel):
     def texts(self) -> int:
         return self.rows - self.skipped
 
+    def require_same(self, other: "DataRecord", folder: Location) -> None:
+        """Refuse to go on in `folder`, which was made from this data, with `other`."""
+        if self.fingerprint != other.fingerprint:
+            raise InputError(
+                f"{folder} holds a run on other data: {self.rows:,} rows from "
+                f"{self.files[0]}, which differ from these {other.rows:,}. {ELSEWHERE}"
+            )
+
 
 class RunRecord(BaseModel):
     """run.json. It repeats the settings because users edit config.yaml to make recipes."""
@@ -34,6 +47,16 @@ class RunRecord(BaseModel):
     finished: bool = False
     settings: Settings
     data: DataRecord
+    encoder_revision: str | None = None  # The hub's commit, or a hash of a folder's weights
+    versions: dict[str, str] = {}  # Of the packages that started the run
+
+    def provenance(self) -> Provenance:
+        """What a tracker records beside the settings."""
+        return {
+            "data.fingerprint": self.data.fingerprint,
+            "encoder.revision": self.encoder_revision,
+            **{f"versions.{name}": version for name, version in self.versions.items()},
+        }
 
 
 @dataclass(frozen=True)
@@ -43,6 +66,32 @@ class RunFolder:
     @property
     def model(self) -> Location:
         return self.root / "model"
+
+    @property
+    def previous_model(self) -> Location:
+        """A copy of the model, for as long as a new one is being written over it."""
+        return self.root / "model-previous"
+
+    @property
+    def record_file(self) -> Location:
+        return self.root / "run.json"
+
+    @property
+    def search(self) -> Location:
+        return self.root / "search.json"
+
+    @property
+    def trials(self) -> Location:
+        """A folder of checkpoints for each trial that still needs one."""
+        return self.root / "trials"
+
+    @property
+    def trials_table(self) -> Location:
+        return self.root / "trials.csv"
+
+    @property
+    def study(self) -> Location:
+        return self.root / "study.db"
 
     @property
     def assignments(self) -> Location:
@@ -65,42 +114,43 @@ class RunFolder:
         """Working files. They can be made again, and go when the run finishes."""
         return self.root / "prepared"
 
+    @property
+    def assigned(self) -> Location:
+        """Each rank's assignments, before they are merged."""
+        return self.prepared / "assigned"
+
     def record(self) -> RunRecord | None:
-        file = self.root / "run.json"
+        file = self.record_file
         return read_record(file, RunRecord, FORMAT_VERSION) if file.is_file() else None
 
     def check_settings(self, settings: Settings) -> RunRecord | None:
         """The record of the run that `settings` would resume, or None if the folder is unused."""
         record = self.record()
+        if self.search.is_file() and not (record and record.finished):
+            raise InputError(
+                f"{self.root} holds a search. Repeat its tune command, or give another --out."
+            )
         if record is None:
-            if self.root.is_file() or any(not f.name.startswith(".") for f in self.root.files()):
-                raise InputError(
-                    f"{self.root} exists and is not a run. Give a new folder as --out."
-                )
+            self.require_unused()
             return None
-        wanted = settings.resolved(record.data.texts).flat()
-        changed = [
-            f"{key} is {json.dumps(old)} there and {json.dumps(wanted[key])} here"
-            for key, old in record.settings.flat().items()
-            if old != wanted[key] and not key.startswith("runtime.")
-        ]
+        self.require_settings(record.settings, settings, record.data.texts)
+        return record
+
+    def require_settings(self, stored: Settings, settings: Settings, texts: int) -> None:
+        changed = stored.differences(settings.resolved(texts))
         if settings.neighbors.k is None and len(changed) > 1:  # An automatic k only follows K.
             changed = [change for change in changed if not change.startswith("neighbors.k ")]
         if changed:
             raise InputError(
                 f"{self.root} holds a run with other settings: {'; '.join(changed)}. {ELSEWHERE}"
             )
-        return record
 
-    def check_data(self, record: RunRecord, data: DataRecord) -> None:
-        if record.data.fingerprint != data.fingerprint:
-            raise InputError(
-                f"{self.root} holds a run on other data: {record.data.rows:,} rows from "
-                f"{record.data.files[0]}, which differ from these {data.rows:,}. {ELSEWHERE}"
-            )
+    def require_unused(self) -> None:
+        if self.root.is_file() or any(not f.name.startswith(".") for f in self.root.files()):
+            raise InputError(f"{self.root} exists and is not a run. Give a new folder as --out.")
 
     def save_record(self, record: RunRecord) -> None:
-        (self.root / "run.json").write_json(record.model_dump(mode="json"))
+        self.record_file.write_json(record.model_dump(mode="json"))
         (self.root / "config.yaml").write_bytes(record.settings.to_yaml().encode())
 
     def save_metrics(self, history: list[dict[str, Any]]) -> None:
@@ -109,13 +159,35 @@ class RunFolder:
     def read_metrics(self) -> list[dict[str, Any]]:
         return [json.loads(line) for line in self.metrics.read_bytes().splitlines()]
 
+    @contextmanager
+    def replacing_model(self) -> Iterator[Location]:
+        """The model's folder, emptied. Until it is whole again, readers get the earlier model.
+
+        A folder is a whole model if it has a model.json. Object stores cannot rename a folder.
+        """
+        if (self.model / MODEL_FILE).is_file():
+            _delete_model(self.previous_model)
+            for file in sorted(self.model.files(), key=lambda file: file.name == MODEL_FILE):
+                file.copy_file_to(self.previous_model / file.path[len(self.model.path) + 1 :])
+        _delete_model(self.model)
+        yield self.model
+        _delete_model(self.previous_model)
+
     def finished_model(self) -> Location:
         """The model's folder. A copy of it alone is enough to predict with."""
-        for folder in (self.model, self.root):
-            if (folder / "model.json").is_file():
+        for folder in (self.model, self.previous_model, self.root):
+            if (folder / MODEL_FILE).is_file():
                 return folder
         if (record := self.record()) and record.finished:
             raise InputError(f"{self.model} is missing. Restore it, or fit again with a new --out.")
-        if record:
-            raise InputError(f"{self.root} has no model yet. Repeat its fit command to finish it.")
+        if record or self.search.is_file():
+            command = "tune" if self.search.is_file() else "fit"
+            raise InputError(
+                f"{self.root} has no model yet. Repeat its {command} command to finish it."
+            )
         raise InputError(f"There is no run in {self.root}. RUN must be a folder that fit wrote.")
+
+
+def _delete_model(folder: Location) -> None:
+    (folder / MODEL_FILE).delete()  # First, so that what is left is never taken for a model.
+    folder.delete()

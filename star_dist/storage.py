@@ -1,8 +1,11 @@
 """Files and folders, local or behind a URI, through pyarrow's file systems."""
 
+import errno
 import json
 import os
 import posixpath
+import re
+import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -15,9 +18,11 @@ import pyarrow as pa
 from pyarrow import fs
 from pydantic import BaseModel
 
-from star_dist.errors import InputError
+from star_dist.errors import InputError, StorageError
 
 PARTIAL_SUFFIX = ".partial"
+COPY_BYTES = 16 * 2**20
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 Record = TypeVar("Record", bound=BaseModel)
 
@@ -38,7 +43,8 @@ class Location:
         try:
             filesystem, path = fs.FileSystem.from_uri(text)
         except (pa.ArrowException, OSError) as error:
-            raise InputError(f"Cannot open {text}: {error}") from None
+            message = f"Cannot open {text}: {error}"
+            raise InputError(message.replace(text, without_secrets(text))) from None
         return cls(filesystem, path.rstrip("/"))
 
     def __truediv__(self, name: str) -> Self:
@@ -73,6 +79,11 @@ class Location:
         paths = sorted(info.path for info in found if info.is_file)
         return [type(self)(self.filesystem, path) for path in paths]
 
+    def children(self) -> list[Self]:
+        """The files and folders directly in this folder, sorted. A missing folder has none."""
+        found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
+        return [type(self)(self.filesystem, path) for path in sorted(info.path for info in found)]
+
     def mkdir(self) -> None:
         self.filesystem.create_dir(self.path)
 
@@ -97,27 +108,31 @@ class Location:
     @contextmanager
     def writing(self) -> Iterator[pa.NativeFile]:
         """A stream whose content replaces this file only once it is whole."""
-        self.parent.mkdir()
         partial = self.parent / f".{self.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}"
         try:
-            with self.filesystem.open_output_stream(partial.path, compression=None) as stream:
-                yield stream
-            self.filesystem.move(partial.path, self.path)
+            with needing_room(self):
+                self.parent.mkdir()
+                with self.filesystem.open_output_stream(partial.path, compression=None) as stream:
+                    yield stream
+                if self.is_local:  # Or a power cut could keep the new name and lose the content.
+                    with Path(partial.path).open("ab") as written:
+                        os.fsync(written.fileno())
+                self.filesystem.move(partial.path, self.path)
         finally:
             with suppress(OSError):
                 partial.delete()
 
     def copy_to(self, target: "Location") -> None:
-        """Copy the files below this folder into the folder `target`."""
+        """Copy the files below this folder into the folder `target`, each whole or not at all."""
         for file in self.files():
-            copy = target / posixpath.relpath(file.path, self.path)
-            copy.parent.mkdir()
-            fs.copy_files(
-                file.path,
-                copy.path,
-                source_filesystem=self.filesystem,
-                destination_filesystem=target.filesystem,
-            )
+            file.copy_file_to(target / posixpath.relpath(file.path, self.path))
+
+    def copy_file_to(self, target: "Location") -> None:
+        with (
+            self.filesystem.open_input_stream(self.path, compression=None) as source,
+            target.writing() as stream,
+        ):
+            shutil.copyfileobj(source, stream, COPY_BYTES)
 
     @contextmanager
     def downloaded(self) -> Iterator[Path]:
@@ -133,8 +148,31 @@ class Location:
     def uploading(self) -> Iterator[Path]:
         """A local folder to fill, whose files end up in this one."""
         with tempfile.TemporaryDirectory() as folder:
-            yield Path(folder)
-            Location.parse(folder).copy_to(self)
+            with needing_room(folder):
+                yield Path(folder)
+            self.upload_from(Path(folder))
+
+    def upload_from(self, folder: Path) -> None:
+        Location.parse(folder).copy_to(self)
+
+
+@contextmanager
+def needing_room(target: object) -> Iterator[None]:
+    """Explain a full disk."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        raise StorageError(
+            f"Cannot write {target}: {os.strerror(error.errno)}. What was saved before is whole. "
+            "Free some disk space, and repeat the command to go on from there."
+        ) from None
+
+
+def without_secrets(text: str) -> str:
+    """For printing: a URI may carry a key, as in s3://key:secret@bucket."""
+    return re.sub(r"(?<=://)[^/@:\s]*:[^@\s]*@", "", text)
 
 
 def read_record(file: Location, kind: type[Record], newest: int) -> Record:

@@ -13,9 +13,10 @@ from pyarrow import parquet as pq
 from star_dist import api
 from star_dist.cluster.faiss_service import FaissSearch, start_shard
 from star_dist.cluster.placement import Placement
-from star_dist.cluster.prepare import Prepared, slot_runs, write_parts
+from star_dist.cluster.prepare import slot_runs, write_parts
 from star_dist.cluster.session import session
 from star_dist.config import EncoderSettings, load_recipe
+from star_dist.corpus.prepared import Prepared
 from star_dist.errors import DivergedError, InputError
 from star_dist.progress import Progress
 from star_dist.storage import Location

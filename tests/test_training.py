@@ -11,7 +11,7 @@ from star_dist.memory.positives import rank_weights
 from star_dist.memory.queue import QueueShard
 from star_dist.memory.search import TorchSearch
 from star_dist.storage import Location
-from star_dist.training import loop
+from star_dist.training import scoring
 from star_dist.training.batches import Batch
 from star_dist.training.checkpoints import Checkpoints
 from star_dist.training.finish import find_catalog
@@ -122,7 +122,7 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_checkpoint(checkpoints, a
 @pytest.mark.parametrize(("patience", "epochs", "kept"), [(None, 6, 6), (2, 4, 2)])
 def test_patience_stops_early_with_the_best_epoch(checkpoints, monkeypatch, patience, epochs, kept):
     scores, seen = iter([0.1, 0.5, 0.4, 0.5, 0.2, 0.1]), []
-    monkeypatch.setattr(loop, "neighbor_agreement", lambda *_: next(scores))
+    monkeypatch.setattr(scoring, "neighbor_agreement", lambda *_: next(scores))
     vectors, labels, _ = blobs(40)
     training = on_vectors(vectors, labels, training__epochs=6, training__patience=patience)
 

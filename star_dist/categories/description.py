@@ -1,11 +1,14 @@
 """model.json: the part of a saved model that can be read without torch."""
 
+import hashlib
+
 from pydantic import BaseModel
 
+from star_dist.run_folder import MODEL_FILE
 from star_dist.storage import Location, read_record
 
 FORMAT_VERSION = 1
-FILE_NAME = "model.json"
+HEAD_FILE = "head.safetensors"
 
 
 class CategoryRecord(BaseModel):
@@ -23,4 +26,10 @@ class Description(BaseModel):
 
 
 def read_description(model: Location) -> Description:
-    return read_record(model / FILE_NAME, Description, FORMAT_VERSION)
+    return read_record(model / MODEL_FILE, Description, FORMAT_VERSION)
+
+
+def model_id(model: Location) -> str:
+    """The same for every copy of a model. The centroids stand for the backbone that made them."""
+    content = (model / MODEL_FILE).read_bytes() + (model / HEAD_FILE).read_bytes()
+    return hashlib.sha256(content).hexdigest()[:16]

@@ -11,7 +11,7 @@ import torch
 
 from star_dist.categories.catalog import Catalog
 from star_dist.categories.description import (
-    FILE_NAME,
+    HEAD_FILE,
     CategoryRecord,
     Description,
     read_description,
@@ -20,6 +20,7 @@ from star_dist.config import EncoderSettings, Settings
 from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.base import Encoder
 from star_dist.errors import InputError
+from star_dist.run_folder import MODEL_FILE
 from star_dist.storage import Location
 
 if TYPE_CHECKING:
@@ -30,7 +31,6 @@ def save_model(
     folder: Location, encoder: Encoder, catalog: Catalog, settings: Settings, untrained: Location
 ) -> None:
     """Save a trained backbone, or an adapter with the `untrained` backbone that it sits on."""
-    folder.delete()
     tensors = {"centroids": torch.from_numpy(catalog.centroids)}
     if isinstance(encoder, Adapter):
         untrained.copy_to(folder / "backbone")
@@ -38,7 +38,7 @@ def save_model(
     else:
         with (folder / "backbone").uploading() as local:
             cast("Backbone", encoder).save(local)
-    (folder / "head.safetensors").write_bytes(safetensors.torch.save(tensors))
+    (folder / HEAD_FILE).write_bytes(safetensors.torch.save(tensors))
     description = Description(
         text_columns=list(settings.columns.text),
         max_tokens=settings.encoder.max_tokens,
@@ -48,7 +48,7 @@ def save_model(
             for number, name in enumerate(catalog.names)
         ],
     )
-    (folder / FILE_NAME).write_json(description.model_dump())  # Last: it marks the model as whole.
+    (folder / MODEL_FILE).write_json(description.model_dump())  # Last: it marks the model as whole.
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Model:
 
         description = read_description(folder)
         try:
-            tensors = safetensors.torch.load((folder / "head.safetensors").read_bytes())
+            tensors = safetensors.torch.load((folder / HEAD_FILE).read_bytes())
         except (OSError, safetensors.SafetensorError) as error:
             raise InputError(f"The model in {folder} is damaged: {error}") from None
         device = "cuda" if torch.cuda.is_available() else "cpu"

@@ -4,17 +4,20 @@ import pyarrow as pa
 
 from star_dist.categories.catalog import PREDICTION_SCHEMA
 from star_dist.cluster.datasets import read_parts
-from star_dist.cluster.prepare import Prepared
+from star_dist.corpus.prepared import Prepared
 from star_dist.corpus.writer import write_parquet
+from star_dist.run_folder import RunFolder
 from star_dist.storage import Location
 
 ROWS_PER_FILE = 1_000_000
 
 
-def write_assignments(prepared: Prepared, target: Location, rows: int, id: str | None) -> None:
+def write_assignments(prepared: Prepared, run: RunFolder, rows: int, id: str | None) -> None:
     """Write Parquet files whose names sort by row. The id column is kept if `id` names it."""
+    target = run.assignments
     target.delete()
-    dataset = read_parts([*prepared.assigned.files(), *prepared.skipped.files()])
+    files = [*run.assigned.files(), *prepared.skipped.files()]
+    dataset = read_parts([f for f in files if f.name.endswith(".parquet")])
     ordered = dataset.sort("row", boundaries=list(range(0, rows, ROWS_PER_FILE)))
     ordered.map_batches(_write, batch_format="pyarrow", fn_args=(target, id)).materialize()
 

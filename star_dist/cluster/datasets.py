@@ -33,13 +33,20 @@ class _Reads(ray.data.Datasource):
         return [ray.data.ReadTask(read, unknown) for read in self._reads]
 
 
+def from_reads(
+    reads: Sequence[Callable[[], Iterable[pa.Table]]], **options: Any
+) -> ray.data.Dataset:
+    """A dataset with a task for each of `reads`."""
+    return ray.data.read_datasource(_Reads(reads), override_num_blocks=len(reads), **options)
+
+
 def read_corpus(corpus: Corpus) -> ray.data.Dataset:
     """The reader's columns, and each row's place in the input.
 
     That is `file`, `file_row`, and `file_text`, which counts only the rows that have a text.
     """
     reads = [functools.partial(_numbered, corpus.only(n), n) for n in range(len(corpus.files))]
-    return ray.data.read_datasource(_Reads(reads), override_num_blocks=len(reads))
+    return from_reads(reads)
 
 
 def _numbered(corpus: Corpus, file: int) -> Iterator[pa.Table]:
@@ -54,9 +61,8 @@ def _numbered(corpus: Corpus, file: int) -> Iterator[pa.Table]:
 
 def read_parts(files: Sequence[Location]) -> ray.data.Dataset:
     """Parquet files that we wrote, read by tasks that reserve no CPU."""
-    return ray.data.read_datasource(
-        _Reads([functools.partial(_row_groups, file) for file in files]),
-        override_num_blocks=len(files),
+    return from_reads(
+        [functools.partial(_row_groups, file) for file in files],
         num_cpus=0,
         compute=ray.data.TaskPoolStrategy(size=CONCURRENT_FREE_READS),
     )

@@ -1,81 +1,89 @@
-"""The stages of `fit` that run on Ray."""
+"""The stages of `fit` that run on Ray. A search starts and ends with the same ones."""
 
+from collections.abc import Iterable
+from contextlib import closing
 from typing import TYPE_CHECKING
 
 from star_dist.cluster.assignments import write_assignments
-from star_dist.cluster.placement import current_cluster, place
-from star_dist.cluster.prepare import Prepared, prepare, scan
+from star_dist.cluster.job import Event, Job
+from star_dist.cluster.nodes import require_shared
+from star_dist.cluster.placement import Placement, current_cluster, place
+from star_dist.cluster.prepare import Scan, prepare, scan
+from star_dist.cluster.reservations import new_owner
+from star_dist.cluster.tracking import Tracker, tracking
 from star_dist.cluster.train import train
 from star_dist.config import Settings
+from star_dist.corpus.prepared import Prepared
 from star_dist.corpus.reader import Corpus
-from star_dist.corpus.summary import Summary
+from star_dist.environment import package_versions
 from star_dist.errors import InputError
 from star_dist.progress import Progress
 from star_dist.run_folder import DataRecord, RunFolder, RunRecord
+from star_dist.storage import Location
 from star_dist.training.checkpoints import Checkpoints
 
 if TYPE_CHECKING:
     from star_dist.encoders.backbone import Backbone
+
+TRACKED_NAME = "fit"
 
 
 def fit_on_ray(
     corpus: Corpus,
     settings: Settings,
     run: RunFolder,
+    claim: Location,
     backbone: "Backbone | None",
     progress: Progress,
 ) -> RunRecord:
     """Start or resume the run. Nothing is written until every check has passed.
 
-    `backbone` is the untrained model, or None if the run has no more need of it.
+    `claim` is a file in the run folder. `backbone` is the untrained model, or None if the run has
+    no more need of it.
     """
     placement = place(settings.runtime, current_cluster())
-    if placement.waits:
-        progress.notice("The cluster has no room for the workers yet. The run will wait for it.")
-    progress.stage("Reading the corpus")
-    dataset, summary = scan(corpus)
-    data = _describe(corpus, summary)
-    _check_labels(data, settings)
-    if placement.workers > data.texts:
-        raise InputError(f"{data.texts} texts are too few for {placement.workers} workers.")
+    scanned, data = read(corpus, settings, claim, placement, progress)
     if (settings.neighbors.k or 0) > settings.neighbor_count(data.texts):
         progress.notice(f"neighbors.k is lowered to {settings.neighbor_count(data.texts):,}.")
     settings = settings.resolved(data.texts).updated({"runtime.workers": placement.workers})
+    revision = backbone.revision() if backbone else None
     if record := run.record():
-        run.check_data(record, data)
+        record.data.require_same(data, run.root)
         if record.finished:
             progress.notice("This run has already finished.")
             return record
+        require_same_encoder(settings.encoder.name, record.encoder_revision, revision, run)
     else:
-        record = RunRecord(settings=settings, data=data)
+        versions = package_versions()
+        record = RunRecord(
+            settings=settings, data=data, encoder_revision=revision, versions=versions
+        )
         run.save_record(record)
 
     prepared = Prepared(run.prepared)
-    if backbone is not None:
-        progress.stage(
-            "Embedding the texts" if settings.encoder.train == "adapter" else "Tokenising"
-        )
-        prepared.folder.delete()
-        with prepared.backbone.uploading() as folder:
-            backbone.save(folder)
-        prepare(dataset, summary, prepared, settings, placement, progress)
-    del dataset  # Frees the object store.
-
-    if saved := Checkpoints(run.checkpoints).epochs():
-        progress.notice(f"Resuming after epoch {saved[-1]}.")
-    kind = "GPU" if placement.gpu else "CPU"
-    progress.stage(f"Starting {placement.workers} {kind} worker{'s' * (placement.workers > 1)}")
-    train(settings, data, run, placement, progress)
-    progress.stage("Writing the assignments")
-    write_assignments(prepared, run.assignments, data.rows, settings.columns.id)
-    record = record.model_copy(update={"finished": True})
-    run.save_record(record)
-    prepared.folder.delete()
+    with tracking(settings.runtime.tracker, run, progress) as tracker:
+        if backbone is not None:
+            prepare(scanned, prepared, backbone, settings, placement, progress)
+        del scanned  # Frees the object store.
+        if saved := Checkpoints(run.checkpoints).epochs():
+            progress.notice(f"Resuming after epoch {saved[-1]}.")
+        job = Job(settings, prepared, data.texts, list(data.coarse), run, placement)
+        record = finish(job, record, tracker, progress)
+    run.prepared.delete()
     return record
 
 
-def _describe(corpus: Corpus, summary: Summary) -> DataRecord:
-    return DataRecord(
+def read(
+    corpus: Corpus, settings: Settings, claim: Location, placement: Placement, progress: Progress
+) -> tuple[Scan, DataRecord]:
+    """Scan the corpus, and refuse one that these settings or nodes cannot train on."""
+    require_shared([claim, corpus.files[0].location])
+    if placement.waits:
+        progress.notice("The cluster has no room for the workers yet. The run will wait for it.")
+    progress.stage("Reading the corpus")
+    scanned = scan(corpus)
+    summary = scanned.summary
+    data = DataRecord(
         files=[str(file.location) for file in corpus.files],
         fingerprint=summary.fingerprint,
         rows=summary.rows.total(),
@@ -83,9 +91,55 @@ def _describe(corpus: Corpus, summary: Summary) -> DataRecord:
         unlabelled=summary.texts.total() - summary.labels.total(),
         coarse=dict(sorted(summary.labels.items())),
     )
+    check_labels(data, settings)
+    if placement.workers > data.texts:
+        raise InputError(f"{data.texts} texts are too few for {placement.workers} workers.")
+    return scanned, data
 
 
-def _check_labels(data: DataRecord, settings: Settings) -> None:
+def finish(job: Job, record: RunRecord, tracker: Tracker, progress: Progress) -> RunRecord:
+    """Train what is left, write the model and the assignments, and mark the run finished."""
+    tracker.start(TRACKED_NAME, job.settings, record.provenance())
+    with closing(train(job, new_owner())) as events:
+        try:
+            _show(events, job.settings.training.epochs, tracker, progress)
+        except KeyboardInterrupt:
+            progress.notice("Stopping the workers...")
+            raise
+    progress.stage("Writing the assignments")
+    write_assignments(job.prepared, job.run, record.data.rows, job.settings.columns.id)
+    record = record.model_copy(update={"finished": True})
+    job.run.save_record(record)
+    tracker.end(TRACKED_NAME)
+    return record
+
+
+def _show(events: Iterable[Event], epochs: int, tracker: Tracker, progress: Progress) -> None:
+    seen = 0
+    for kind, value in events:
+        if kind == "stage":
+            progress.stage(value)
+        elif kind == "notice":
+            progress.notice(value)
+        elif kind == "step":
+            progress.advance(*value)
+        elif kind == "epoch" and len(value) > seen:
+            progress.epoch(value[-1], epochs)
+            for metrics in value[seen:]:
+                tracker.log(TRACKED_NAME, metrics["epoch"], metrics)
+            seen = len(value)
+
+
+def require_same_encoder(name: str, then: str | None, now: str | None, run: RunFolder) -> None:
+    """Checkpoints that were trained over one revision are of no use over another."""
+    if then and now and then != now:
+        raise InputError(
+            f"{run.root} was started with revision {then} of {name}, which is now at {now}. "
+            "Restore that revision, or give another --out."
+        )
+
+
+def check_labels(data: DataRecord, settings: Settings) -> None:
     column, count = settings.columns.coarse, settings.category_count
     if column is not None and not data.coarse:
         raise InputError(

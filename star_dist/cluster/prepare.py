@@ -1,10 +1,10 @@
 """The corpus in Ray Data: read and tally it, then shuffle, encode and write it once."""
 
+import functools
 import itertools
-import json
 import pickle
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,62 +13,41 @@ from pyarrow import compute as pc
 
 from star_dist.categories.catalog import unassigned, with_sources
 from star_dist.cluster.datasets import read_corpus
+from star_dist.cluster.nodes import require_visible
 from star_dist.cluster.placement import Placement
 from star_dist.config import EncoderSettings, Settings
+from star_dist.corpus.prepared import Prepared
 from star_dist.corpus.reader import Corpus
 from star_dist.corpus.shard import NO_LABEL
 from star_dist.corpus.shuffle import shuffled_slots
 from star_dist.corpus.summary import Summary
 from star_dist.corpus.writer import write_parquet
 from star_dist.progress import Progress
-from star_dist.storage import Location
+
+if TYPE_CHECKING:
+    from star_dist.encoders.backbone import Backbone
 
 NO_SLOT = -1
 PARTS = 256
 MIN_PART_ROWS, MAX_PART_ROWS = 1024, 32_768
 
 
-@dataclass(frozen=True)
-class Prepared:
-    """The folder of working files that a resumed run reuses."""
-
-    folder: Location
-
-    @property
-    def backbone(self) -> Location:
-        """The untrained model, so that no worker goes to the hub or sees another revision."""
-        return self.folder / "backbone"
-
-    @property
-    def skipped(self) -> Location:
-        """The assignments of the rows that have no text."""
-        return self.folder / "skipped"
-
-    @property
-    def assigned(self) -> Location:
-        """Each rank's assignments."""
-        return self.folder / "assigned"
-
-    @property
-    def manifest(self) -> Location:
-        """Written last: the first slot and the length of each part."""
-        return self.folder / "parts.json"
-
-    def part(self, first_slot: int) -> Location:
-        return self.folder / "rows" / f"slots-{first_slot:012d}.parquet"
-
-    def parts_holding(self, slots: range) -> list[Location]:
-        parts = json.loads(self.manifest.read_bytes())
-        return [self.part(a) for a, rows in parts if a < slots.stop and a + rows > slots.start]
+class Scan(NamedTuple):
+    dataset: ray.data.Dataset
+    summary: Summary
 
 
-def scan(corpus: Corpus) -> tuple[ray.data.Dataset, Summary]:
+def scan(corpus: Corpus) -> Scan:
     """Read every file into the object store. The driver receives only the tallies."""
     dataset = read_corpus(corpus).materialize()
+    return Scan(dataset, summarise(dataset))
+
+
+def summarise(dataset: ray.data.Dataset) -> Summary:
     summary = Summary()
     for row in dataset.map_batches(_tally, batch_format="pyarrow").iter_rows():
         summary.add(pickle.loads(row["summary"]))
-    return dataset, summary
+    return summary
 
 
 def _tally(table: pa.Table) -> pa.Table:
@@ -76,14 +55,19 @@ def _tally(table: pa.Table) -> pa.Table:
 
 
 def prepare(
-    dataset: ray.data.Dataset,
-    summary: Summary,
+    scanned: Scan,
     prepared: Prepared,
+    backbone: "Backbone",
     settings: Settings,
     placement: Placement,
     progress: Progress,
 ) -> None:
-    """Write the scanned rows in slot order, with the encoder's inputs. The backbone is in place."""
+    """Write the scanned rows in slot order, with the encoder's inputs."""
+    progress.stage("Embedding the texts" if settings.encoder.train == "adapter" else "Tokenising")
+    prepared.folder.delete()
+    with prepared.backbone.uploading() as folder:
+        backbone.save(folder)
+    dataset, summary = scanned
     files = range(max(summary.rows) + 1)
     texts = summary.texts.total()
     numbered = dataset.map_batches(
@@ -162,19 +146,25 @@ class _PartWriter:
     """Tokenises a run of slots, embeds it too if the backbone is frozen, and writes it."""
 
     def __init__(self, prepared: Prepared, settings: EncoderSettings, placement: Placement) -> None:
+        self._prepared = prepared
+        self._settings = settings
+        self._placement = placement
+        self._frozen = settings.train == "adapter"
+
+    @functools.cached_property
+    def _backbone(self) -> "Backbone":
+        """Loaded late, because Ray hides an error in a constructor."""
         import torch
 
         from star_dist.encoders.backbone import Backbone
 
-        torch.set_num_threads(placement.threads)
-        self._prepared = prepared
-        self._frozen = settings.train == "adapter"
-        with prepared.backbone.downloaded() as folder:
-            self._backbone = Backbone.load(folder, settings)
-        if self._frozen and placement.gpu:
-            self._backbone.cuda()
+        torch.set_num_threads(self._placement.threads)
+        with self._prepared.backbone.downloaded() as folder:
+            backbone = Backbone.load(folder, self._settings)
+        return backbone.cuda() if self._frozen and self._placement.gpu else backbone
 
     def __call__(self, table: pa.Table) -> Iterator[pa.Table]:
+        require_visible(self._prepared.backbone / "config.json")
         skipped = table.filter(pc.field("slot") == NO_SLOT)
         if len(skipped):
             file = self._prepared.skipped / f"rows-{pc.min(skipped['row']).as_py()}.parquet"
@@ -182,10 +172,7 @@ class _PartWriter:
         yield from map(self._write_part, slot_runs(table))
 
     def _write_part(self, table: pa.Table) -> pa.Table:
-        inputs, lengths = self._backbone.tokenize(table["text"].to_pylist())
-        if self._frozen:
-            inputs = self._backbone.embed(inputs, lengths).cpu().numpy()
-            lengths = np.full_like(lengths, inputs.shape[1])
+        inputs, lengths = self._backbone.inputs(table["text"].to_pylist(), self._frozen)
         vectors = pa.FixedSizeListArray.from_arrays(pa.array(inputs.ravel()), inputs.shape[1])
         table = table.append_column("inputs", vectors).append_column("length", pa.array(lengths))
         first = table["slot"][0].as_py()

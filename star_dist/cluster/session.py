@@ -25,6 +25,7 @@ from ray._private import ray_constants
 from ray._private.utils import read_ray_address
 from ray._raylet import AuthenticationTokenLoader
 
+from star_dist.cluster.failures import plain_error, root_cause
 from star_dist.errors import InputError, StarDistError
 
 # A Ray head asks cloud metadata addresses where it runs, even with usage statistics off, unless
@@ -47,9 +48,9 @@ def session(verbose: bool) -> Iterator[None]:
         try:
             yield
         except (ray.exceptions.RayError, ray.train.TrainingFailedError) as error:
-            if verbose and not isinstance(_root_cause(error), StarDistError):
+            if verbose and not isinstance(root_cause(error), StarDistError):
                 raise
-            raise _plain_error(error) from None
+            raise plain_error(error) from None
 
 
 def _cluster_address() -> str | None:
@@ -116,7 +117,6 @@ def _embedded(verbose: bool) -> Iterator[None]:
     known = set(psutil.Process().children())
     with (
         tempfile.TemporaryDirectory(prefix="star-dist-") as private,
-        patch.dict(os.environ, RAY_TRAIN_ENABLE_PREEMPTION_WATCHER="0"),  # One process fewer.
         _private_token(),
         patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # Read when Ray was imported.
     ):
@@ -190,6 +190,7 @@ def _quiet() -> Iterator[None]:
     with (
         patch.object(context, "enable_progress_bars", False),
         patch.object(context, "print_on_execution_start", False),
+        patch.object(ray._private.worker, "_worker_logs_enabled", False),  # The raylet's warnings
         warnings.catch_warnings(action="ignore"),
     ):
         logging.disable(logging.CRITICAL)
@@ -197,25 +198,3 @@ def _quiet() -> Iterator[None]:
             yield
         finally:
             logging.disable(logging.NOTSET)
-
-
-def _root_cause(error: BaseException) -> BaseException:
-    """Unwrap Ray's errors. Of several workers' failures, ours explains the others."""
-    inner = [
-        *getattr(error, "worker_failures", {}).values(),
-        getattr(error, "cause", None),
-        getattr(error, "_base_exc", None),
-    ]
-    causes = [_root_cause(cause) for cause in inner if isinstance(cause, BaseException)]
-    return min(causes, key=lambda cause: not isinstance(cause, StarDistError), default=error)
-
-
-def _plain_error(error: BaseException) -> StarDistError:
-    cause = _root_cause(error)
-    if isinstance(cause, StarDistError):
-        return cause
-    first_line = (str(cause).strip().splitlines() or [""])[0]
-    return StarDistError(
-        f"A Ray worker failed with {type(cause).__name__}: {first_line}\n"
-        "Repeat the command to resume from the last checkpoint, with --verbose for the details."
-    )

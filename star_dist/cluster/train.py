@@ -1,90 +1,84 @@
-"""Starting the workers with Ray Train, and relaying their progress."""
+"""Training that outlives its workers and their nodes, by starting Ray Train again."""
 
-import functools
-import signal
-import threading
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Any
+import time
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import replace
 
 import ray.train
-from ray.train.torch import TorchTrainer
-from ray.util.queue import Empty, Queue
+from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
 
-from star_dist.cluster.placement import Placement
-from star_dist.cluster.prepare import Prepared
-from star_dist.cluster.rendezvous import torch_config
-from star_dist.cluster.worker import Job, work
-from star_dist.config import Settings
-from star_dist.progress import Progress
-from star_dist.run_folder import DataRecord, RunFolder
+from star_dist.cluster.attempt import attempt
+from star_dist.cluster.failures import describe, plain_error, root_cause
+from star_dist.cluster.job import Event, Job
+from star_dist.cluster.nodes import answering_nodes, listed_nodes
+from star_dist.cluster.placement import Placement, current_cluster, shrink
+from star_dist.cluster.reservations import release
+from star_dist.errors import StarDistError
+from star_dist.storage import PARTIAL_SUFFIX
 
-
-class _Trainer(TorchTrainer):
-    """Acknowledges Ctrl-C at once, since Ray Train takes seconds to stop its workers."""
-
-    progress: Progress
-
-    def _register_sigint_handler(self, controller: object) -> None:
-        super()._register_sigint_handler(controller)
-        abort: Any = signal.getsignal(signal.SIGINT)
-
-        def acknowledge(*arguments: object) -> None:
-            self.progress.notice("Stopping the workers...")
-            abort(*arguments)
-
-        signal.signal(signal.SIGINT, acknowledge)
+SECONDS_TO_SETTLE = 2  # For released resources to show as free.
 
 
-def train(
-    settings: Settings, data: DataRecord, run: RunFolder, placement: Placement, progress: Progress
-) -> None:
-    """Train from the run's last checkpoint, and leave the model and each rank's assignments."""
-    prepared = Prepared(run.prepared)
-    prepared.assigned.delete()
-    with _relayed(progress) as events, torch_config(placement.gpu) as backend:
-        trainer = _Trainer(
-            functools.partial(work, Job(settings, data, run, placement, events)),
-            torch_config=backend,
-            scaling_config=ray.train.ScalingConfig(
-                num_workers=placement.workers,
-                use_gpu=placement.gpu,
-                resources_per_worker={"CPU": placement.cpus, "GPU": int(placement.gpu)},
-            ),
-            # A new name each time: the checkpoints are ours, so Ray has nothing to resume.
-            run_config=ray.train.RunConfig(
-                name=f"ray-train-{uuid.uuid4().hex[:8]}",
-                storage_path=prepared.folder.path,
-                storage_filesystem=prepared.folder.filesystem,
-            ),
-        )
-        trainer.progress = progress
-        handler = signal.getsignal(signal.SIGINT)
+def train(job: Job, owner: str) -> Generator[Event, None, None]:
+    """Train from the run's last checkpoint to the end. Closing the generator stops the workers."""
+    wanted = placement = job.placement
+    failures, saved = 0, _saved(job)
+    while True:
+        nodes = listed_nodes()
+        yield Event("stage", f"Starting {_workers(placement)}")
         try:
-            trainer.fit()
-        except SystemExit:  # Ray Train's answer to Ctrl-C, with a status that says success.
-            raise KeyboardInterrupt from None
-        finally:
-            signal.signal(signal.SIGINT, handler)
+            if (yield from _until_reinforced(replace(job, placement=placement), wanted, owner)):
+                return
+            placement = placement._replace(workers=wanted.workers)
+            yield Event("notice", f"There is room for {_workers(placement)} again.")
+        except (ray.exceptions.RayError, ray.train.TrainingFailedError) as error:
+            cause = root_cause(error)
+            if isinstance(cause, StarDistError):  # Ours would only happen again.
+                raise cause from None
+            if nodes - answering_nodes():
+                time.sleep(SECONDS_TO_SETTLE)
+                placement = shrink(wanted, current_cluster())
+                yield Event("notice", f"A node was lost. Going on with {_workers(placement)}.")
+            elif isinstance(cause, WorkerGroupStartupTimeoutError):
+                cluster = current_cluster()
+                is_coming = placement.fits(cluster.running) or placement.fits(cluster.possible)
+                if placement != wanted or not is_coming:
+                    placement = shrink(wanted, cluster)
+                yield Event("notice", f"Still waiting for room for {_workers(placement)}.")
+            else:
+                before, saved = saved, _saved(job)
+                failures = failures + 1 if saved == before else 1
+                if failures > job.settings.runtime.max_failures:
+                    raise plain_error(error) from None
+                yield Event("notice", f"Restarting from the last checkpoint. {describe(error)}")
 
 
-@contextmanager
-def _relayed(progress: Progress) -> Iterator[Queue]:
-    events = Queue(actor_options={"num_cpus": 0})
-    finished = threading.Event()
-
-    def relay() -> None:
-        while not (finished.is_set() and events.empty()):
-            with suppress(Empty):
-                method, arguments = events.get(timeout=0.5)
-                getattr(progress, method)(*arguments)
-
-    thread = threading.Thread(target=relay, daemon=True)
-    thread.start()
+def _until_reinforced(job: Job, wanted: Placement, owner: str) -> Generator[Event, None, bool]:
+    """Whether training finished. It stops after an epoch if the missing workers could join it."""
+    missing, name, room = wanted.workers - job.placement.workers, f"{owner}missing", None
     try:
-        yield events
+        with closing(attempt(job, owner)) as events:
+            for event in events:
+                yield event
+                if missing and room is None and event.kind == "step":
+                    # This also tells the autoscaler to replace the node.
+                    bundles = [job.placement.bundle] * missing
+                    room = ray.util.placement_group(bundles, name=name)
+                if room and event.kind == "epoch":
+                    is_reserved = ray.util.placement_group_table(room)["state"] == "CREATED"
+                    if is_reserved and len(event.value) < job.settings.training.epochs:
+                        return False
+        return True
     finally:
-        finished.set()
-        thread.join()
-        events.shutdown(force=True)
+        if room:
+            release(name)
+
+
+def _saved(job: Job) -> list[str]:
+    return [f.path for f in job.run.checkpoints.files() if not f.name.endswith(PARTIAL_SUFFIX)]
+
+
+def _workers(placement: Placement) -> str:
+    kind = "GPU" if placement.gpu else "CPU"
+    return f"{placement.workers} {kind} worker{'s' * (placement.workers > 1)}"

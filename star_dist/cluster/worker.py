@@ -2,91 +2,88 @@
 
 import time
 import uuid
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import ray.train.torch
 import torch
-from ray.util.queue import Queue
 
 from star_dist.categories.model import save_model
 from star_dist.cluster.datasets import read_parts
 from star_dist.cluster.faiss_service import FaissSearch, start_shard
-from star_dist.cluster.placement import Placement
-from star_dist.cluster.prepare import Prepared
+from star_dist.cluster.job import Event, Job
+from star_dist.cluster.nodes import require_visible
 from star_dist.config import Settings
+from star_dist.corpus.prepared import Prepared
 from star_dist.corpus.shard import Shard, Spool, slot_range
 from star_dist.corpus.writer import write_parquet
 from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.base import Encoder
 from star_dist.memory import collectives
-from star_dist.run_folder import DataRecord, RunFolder
 from star_dist.training.checkpoints import Checkpoints
 from star_dist.training.finish import assignment_tables, describe_categories, find_catalog
 from star_dist.training.history import Metrics
 from star_dist.training.loop import Callbacks, Training, seed_torch
+from star_dist.training.scoring import Labelled
 
 SECONDS_BETWEEN_UPDATES = 0.5
 
 
-@dataclass(frozen=True)
-class Job:
-    settings: Settings
-    data: DataRecord
-    run: RunFolder
-    placement: Placement
-    events: Queue
-    """Takes the name of a `Progress` method and its arguments, for the driver to call."""
-
-
 class _Reporter(Callbacks):
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, post: Callable[[Event], None]) -> None:
         self._job = job
+        self._post = post
         self._last_update = 0.0
 
-    def send(self, method: str, *arguments: object) -> None:
+    def send(self, event: Event) -> None:
         if collectives.rank() == 0:
-            self._job.events.put_nowait((method, arguments))
+            self._post(event)
 
     def on_step(self, done: int, total: int) -> None:
         if done == total or time.monotonic() - self._last_update > SECONDS_BETWEEN_UPDATES:
             self._last_update = time.monotonic()
-            self.send("advance", done, total)
+            self.send(Event("step", (done, total)))
 
     def on_epoch(self, history: list[Metrics]) -> None:
         self._job.run.save_metrics(history)
-        self.send("epoch", history[-1], self._job.settings.training.epochs)
+        self.send(Event("epoch", history))
 
 
-def work(job: Job) -> None:
-    settings, run, labels = job.settings, job.run, list(job.data.coarse)
-    prepared, reporter = Prepared(run.prepared), _Reporter(job)
+def work(job: Job, post: Callable[[Event], None]) -> None:
+    settings, run, prepared, reporter = job.settings, job.run, job.prepared, _Reporter(job, post)
     rank, device = collectives.rank(), ray.train.torch.get_device()
     torch.set_num_threads(job.placement.threads)
+    require_visible(prepared.manifest)
+    if rank == 0:
+        run.assigned.delete()  # An earlier attempt may have had more ranks.
 
     name = f"star-dist-faiss-{uuid.uuid4().hex}"
     faiss_shard = start_shard(name, job.placement.threads, device.index)
     # Ray Train's own split would drop the remainder of the rows, and deal the rest anew each time.
-    slots = slot_range(job.data.texts, rank, collectives.world_size())
+    slots = slot_range(job.texts, rank, collectives.world_size())
     parts = read_parts(prepared.parts_holding(slots))
-    spool = Spool(
-        parts.iter_batches(batch_size=None, batch_format="pyarrow"), slots, job.data.texts
-    )
+    spool = Spool(parts.iter_batches(batch_size=None, batch_format="pyarrow"), slots, job.texts)
     encoder = _untrained_encoder(settings, prepared, spool.shard)
     search = FaissSearch(faiss_shard, collectives.all_gather_objects(name))
+    is_scored = job.is_trial and rank == 0 and prepared.labelled.is_file()
+    labelled = Labelled.load(prepared.labelled) if is_scored else None
 
-    reporter.send("stage", "Training")
-    training = Training(settings, encoder, spool.shard, len(labels), search, device)
+    reporter.send(Event("stage", "Training"))
+    training = Training(settings, encoder, spool.shard, len(job.labels), search, device, labelled)
     embeddings = training.run(
         Checkpoints(run.checkpoints, settings.runtime.keep_checkpoints), reporter
     )
 
-    reporter.send("stage", "Finding the categories")
-    catalog = find_catalog(embeddings, spool.shard, labels, settings)
+    reporter.send(Event("stage", "Finding the categories"))
+    catalog = find_catalog(embeddings, spool.shard, job.labels, settings)
+    if job.is_trial:
+        reporter.send(Event("scores", training.scorer.scores(embeddings, catalog.centroids)))
+        return
     predictions = catalog.assign(embeddings.cpu().numpy())
-    write_parquet(prepared.assigned / f"rank-{rank}.parquet", assignment_tables(spool, predictions))
+    write_parquet(run.assigned / f"rank-{rank}.parquet", assignment_tables(spool, predictions))
     categories = describe_categories(catalog, spool, predictions)
     if rank == 0:
-        save_model(run.model, encoder, catalog, settings, prepared.backbone)
+        with run.replacing_model() as folder:
+            save_model(folder, encoder, catalog, settings, prepared.backbone)
         run.categories.write_json(categories)
 
 

@@ -1,5 +1,7 @@
 """A Hugging Face text model with its tokenizer and its pooling."""
 
+import hashlib
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,6 +9,7 @@ from typing import Any, Self
 
 import huggingface_hub
 import numpy as np
+import safetensors
 import torch
 import transformers
 from torch import Tensor
@@ -50,6 +53,7 @@ class Backbone(Encoder):
         self.noise = TokenReplacement(
             settings.token_replacement, len(tokenizer), tokenizer.all_special_ids
         )
+        self.commit: str | None = None
         self.eval()
 
     @classmethod
@@ -68,10 +72,13 @@ class Backbone(Encoder):
             tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
             if len(tokenizer) <= len(tokenizer.all_special_ids):
                 raise InputError("it has no tokenizer files")
+            commit = None
             if not folder.is_dir():
                 folder = _download_pooling(source)
+                commit = folder.name  # The hub's cache names each snapshot by its commit.
             pooling = Pooling.load(folder, config.hidden_size, settings.pooling)
             backbone = cls(model, tokenizer, pooling, settings)
+            backbone.commit = commit
             backbone.embed_texts(["a"])  # Not every model that loads is a text encoder.
         except Exception as error:  # transformers has no one type for a model that it cannot use.
             cause = (str(error).strip() or repr(error)).splitlines()[0].rstrip(".")
@@ -81,8 +88,22 @@ class Backbone(Encoder):
             ) from None
         return backbone
 
+    def revision(self) -> str:
+        """The hub's commit, or for a model from a folder a hash of its weights."""
+        if self.commit:
+            return self.commit
+        digest = hashlib.sha256()
+        for tensor in self.state_dict().values():
+            digest.update(tensor.cpu().contiguous().numpy())
+        return f"sha256:{digest.hexdigest()}"
+
     def save(self, folder: Path) -> None:
-        self.model.save_pretrained(folder)
+        try:
+            self.model.save_pretrained(folder)
+        except safetensors.SafetensorError as error:  # It keeps a full disk's errno only as text.
+            if number := re.search(r"os error (\d+)", str(error)):
+                raise OSError(int(number[1]), str(error)) from None
+            raise
         self.tokenizer.save_pretrained(folder)
         self.pooling.save(folder)
 
@@ -97,6 +118,13 @@ class Backbone(Encoder):
                 tokens[row, : len(ids)] = ids
                 lengths[row] = max(len(ids), 1)
         return tokens, lengths
+
+    def inputs(self, texts: Sequence[str], frozen: bool) -> tuple[np.ndarray, np.ndarray]:
+        """What training reads: the tokens, or the embeddings if only an adapter trains."""
+        tokens, lengths = self.tokenize(texts)
+        if not frozen:
+            return tokens, lengths
+        return self.embed(tokens, lengths).cpu().numpy(), np.full_like(lengths, self.dimension)
 
     def embed_texts(self, texts: Sequence[str]) -> Tensor:
         return self.embed(*self.tokenize(texts))

@@ -25,8 +25,7 @@ class Checkpoints:
 
     def save(self, epoch: int, state: Mapping[str, Tensor], protect: int | None = None) -> None:
         """Write a checkpoint, and only then drop the older ones, bar that of epoch `protect`."""
-        tensors = {**state, "format_version": torch.tensor(FORMAT_VERSION)}
-        self._file(epoch).write_bytes(safetensors.torch.save(tensors))
+        write_tensors(self._file(epoch), state)
         for old in self.epochs()[: -self.keep]:
             if old != protect:
                 self._file(old).delete()
@@ -35,16 +34,25 @@ class Checkpoints:
                 file.delete()
 
     def load(self, epoch: int) -> dict[str, Tensor]:
-        file = self._file(epoch)
-        try:
-            state = safetensors.torch.load(file.read_bytes())
-        except safetensors.SafetensorError as error:
-            raise InputError(
-                f"The checkpoint {file} is damaged ({error}). Delete it to resume without it."
-            ) from None
-        if int(state.pop("format_version")) > FORMAT_VERSION:
-            raise InputError(f"{file} comes from a newer star-dist. Upgrade to resume it.")
-        return state
+        return read_tensors(self._file(epoch), self._file(epoch))
 
     def _file(self, epoch: int) -> Location:
         return self.folder / f"epoch-{epoch:04d}.safetensors"
+
+
+def write_tensors(file: Location, state: Mapping[str, Tensor]) -> None:
+    tensors = {**state, "format_version": torch.tensor(FORMAT_VERSION)}
+    file.write_bytes(safetensors.torch.save(tensors))
+
+
+def read_tensors(file: Location, checkpoint: Location) -> dict[str, Tensor]:
+    """Read a file that is a `checkpoint`, or is part of one."""
+    try:
+        state = safetensors.torch.load(file.read_bytes())
+    except (safetensors.SafetensorError, FileNotFoundError) as error:
+        raise InputError(
+            f"The checkpoint {checkpoint} is damaged ({error}). Delete it to resume without it."
+        ) from None
+    if int(state.pop("format_version")) > FORMAT_VERSION:
+        raise InputError(f"{file} comes from a newer star-dist. Upgrade to resume it.")
+    return state

@@ -37,7 +37,12 @@ class Learner:
         self.weights = {n: p for n, p in objective.named_parameters() if p.requires_grad}
         self._parallel: nn.Module = objective
         if collectives.world_size() > 1:
-            self._parallel = DistributedDataParallel(objective, gradient_as_bucket_view=True)
+            # DDP regroups the gradients after its first step, unless it looks for unused ones.
+            # From three ranks up that changes the order of the sums, so a resumed run would drift.
+            fixed_order = device.type == "cpu" and collectives.world_size() > 2
+            self._parallel = DistributedDataParallel(
+                objective, gradient_as_bucket_view=True, find_unused_parameters=fixed_order
+            )
         self.momentum = MomentumEncoder(objective.encoder, settings.encoder.momentum)
         self.optimizer = _adamw(self.weights, settings.training)
 

@@ -1,0 +1,8 @@
+"""`star-dist fit` for `ray job submit`, with the same arguments."""
+
+import sys
+
+from star_dist.cli import main
+
+if __name__ == "__main__":
+    main(["fit", *sys.argv[1:]])

@@ -1,0 +1,34 @@
+"""What training is given, and what it reports back."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from star_dist.cluster.placement import Placement
+from star_dist.config import Settings
+from star_dist.corpus.prepared import Prepared
+from star_dist.run_folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Job:
+    settings: Settings
+    prepared: Prepared
+    texts: int
+    labels: list[str]
+    run: RunFolder
+    placement: Placement
+    is_trial: bool = False
+    """A trial leaves its checkpoints and reports its scores. It saves no model."""
+
+
+class Event(NamedTuple):
+    """
+    stage, notice: a text for the user.
+    step: the steps done and the run's total.
+    epoch: every epoch's metrics so far.
+    scores: a trial's final scores.
+    tick: nothing has happened for a moment.
+    """
+
+    kind: Literal["stage", "notice", "step", "epoch", "scores", "tick"]
+    value: Any = None

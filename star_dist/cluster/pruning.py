@@ -1,0 +1,48 @@
+"""ASHA, which stops a trial whose early epochs score worse than most."""
+
+from collections.abc import Iterable
+from types import SimpleNamespace
+from typing import Any
+
+from ray.tune.schedulers import ASHAScheduler
+
+from star_dist.cluster.trial import Result, epoch_result
+from star_dist.tuning.record import Trial
+
+FIRST_RUNG_PERCENT = 20
+REDUCTION = 3  # One in so many passes a rung, and the next rung is so many times further.
+
+
+class Pruning(ASHAScheduler):
+    """It spares the defaults, which the winner is compared with, and a trial that has ended."""
+
+    def __init__(
+        self, first_rung: float = FIRST_RUNG_PERCENT, reduction: float = REDUCTION
+    ) -> None:
+        super().__init__(
+            time_attr="percent",
+            metric="objective",
+            mode="max",
+            max_t=100,
+            grace_period=first_rung,
+            reduction_factor=reduction,
+            stop_last_trials=False,
+        )
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: Result) -> str:
+        decision = super().on_trial_result(tune_controller, trial, result)
+        is_spared = result.get("number") == 0 or result.get("percent") == 100
+        return self.CONTINUE if is_spared else decision
+
+    def replay(self, trial: Trial, epochs: int) -> int:
+        """Take in an earlier trial's epochs. Returns how many it would have let it train."""
+        stand_in = SimpleNamespace(trial_id=trial.name)
+        self.on_trial_add(None, stand_in)
+        results: Iterable[Result] = (
+            epoch_result(trial.number, epoch, epochs, objective)
+            for epoch, objective in enumerate(trial.curve, start=1)
+        )
+        for epoch, result in enumerate(results, start=1):
+            if self.on_trial_result(None, stand_in, result) == self.STOP:
+                return epoch
+        return len(trial.curve)

@@ -1,0 +1,170 @@
+"""The stages of `tune`: prepare once, run the trials, and make the best into an ordinary run."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from star_dist.cluster.fit import check_labels, finish, read, require_same_encoder
+from star_dist.cluster.job import Job
+from star_dist.cluster.placement import current_cluster, place, place_many
+from star_dist.cluster.prepare import Scan, prepare
+from star_dist.cluster.reservations import new_owner
+from star_dist.cluster.tracking import Tracker, tracking
+from star_dist.cluster.trial import Workshop
+from star_dist.cluster.tuner import run_trials
+from star_dist.config import Settings
+from star_dist.corpus.prepared import stratified_quotas
+from star_dist.corpus.reader import Corpus
+from star_dist.encoders.backbone import Backbone
+from star_dist.environment import package_versions
+from star_dist.errors import InputError, StarDistError
+from star_dist.progress import Progress
+from star_dist.run_folder import DataRecord, RunFolder
+from star_dist.storage import Location
+from star_dist.training.scoring import Labelled
+from star_dist.tuning.ledger import Ledger
+from star_dist.tuning.options import LabelledTexts, SearchOptions
+from star_dist.tuning.record import Plan, SearchRecord, Trial
+from star_dist.tuning.space import ENCODING_SETTINGS, Space, encoding_of
+from star_dist.tuning.study import export_study
+from star_dist.tuning.supervisor import Supervisor
+
+
+@dataclass(frozen=True)
+class Search:
+    corpus: Corpus
+    settings: Settings
+    options: SearchOptions
+    plan: Plan
+    labelled: LabelledTexts | None
+    run: RunFolder
+    progress: Progress
+
+    def encoder_revisions(self) -> dict[str, str]:
+        """Load every encoder that a trial might use, so that a wrong name is refused at once."""
+        encodings = (self.plan.space or Space({})).encodings(self.settings)
+        encoders = {settings.encoder.name: settings.encoder for settings in encodings}
+        return {name: Backbone.load(name, own).revision() for name, own in encoders.items()}
+
+    def run_on_ray(
+        self, record: SearchRecord | None, revisions: dict[str, str], claim: Location
+    ) -> SearchRecord:
+        """Start or continue the search. Nothing is written until every check has passed."""
+        runtime, options = self.settings.runtime, self.options
+        cluster = current_cluster()  # Later, what we have just let go of would look taken.
+        wide = place(runtime, cluster)
+        scanned, data = read(self.corpus, self.settings, claim, wide, self.progress)
+        record = record or self._new_record(data, revisions)
+        record.data.require_same(data, self.run.root)
+        ledger = Ledger(self.run, record)
+        if ledger.is_finished(options):
+            self.progress.notice("This search has already finished. Raise --trials to go on.")
+            ledger.tidy()
+            return record
+        for name, revision in revisions.items():
+            require_same_encoder(name, record.encoder_revisions[name], revision, self.run)
+        waiting = ledger.reopened()
+        ledger.save()
+
+        workshop = Workshop(record, self.run, runtime, cluster, wide, new_owner())
+        with tracking(runtime.tracker, self.run, self.progress) as tracker:
+            self._prepare(scanned, workshop)
+            del scanned  # Frees the object store.
+            new = max(0, options.trials - len(record.trials))
+            supervisor = Supervisor(ledger, tracker, self.progress, options.seconds)
+            try:
+                self._run(workshop, supervisor, "Searching", waiting, new, options.prune)
+            finally:
+                if supervisor.fatal is None:
+                    ledger.mark_stopped()
+                    export_study(record, self.run.study)
+            winner = self._winner(record, supervisor)
+            self._publish(winner, ledger, workshop, tracker)
+            supervisor = Supervisor(ledger, tracker, self.progress)
+            repeats = ledger.repeats(winner, options.seeds)
+            self._run(workshop, supervisor, "Repeating the winner with other seeds", repeats)
+        ledger.tidy()
+        return record
+
+    def _new_record(self, data: DataRecord, revisions: dict[str, str]) -> SearchRecord:
+        settings, rows = self.settings.resolved(data.texts), self.plan.rows_of(data)
+        k = settings.rescaled(data.texts, rows).neighbor_count(rows)
+        space = self.plan.space or Space.default(k, rows)
+        for count in (settings.category_count, *space.extremes("categories.count")):
+            check_labels(data, settings.updated({"categories.count": count}))
+            if count > rows:
+                raise InputError(f"Cannot find {count:,} categories in {rows:,} texts.")
+        if not self.labelled and space.root.keys() & {"categories.count", *ENCODING_SETTINGS}:
+            self.progress.notice(
+                "The label-free score depends on K and on the untrained encoder, so it compares "
+                "trials that differ in those poorly. Give --labelled for such a search."
+            )
+        return SearchRecord(
+            settings=settings,
+            data=data,
+            plan=self.plan,
+            space=space,
+            encoder_revisions=revisions,
+            versions=package_versions(),
+        )
+
+    def _prepare(self, scanned: Scan, workshop: Workshop) -> None:
+        record, data = workshop.record, workshop.record.data
+        for settings in record.space.encodings(record.settings):
+            prepared, encoder = workshop.prepared(encoding_of(settings)), settings.encoder
+            lacks_rows = not prepared.manifest.is_file()
+            if lacks_rows or (self.labelled and not prepared.labelled.is_file()):
+                backbone = Backbone.load(encoder.name, encoder)
+                if lacks_rows:
+                    prepare(
+                        scanned, prepared, backbone, settings, workshop.placement, self.progress
+                    )
+                if self.labelled:
+                    inputs = backbone.inputs(self.labelled.texts, encoder.train == "adapter")
+                    Labelled(*inputs, np.array(self.labelled.fine)).save(prepared.labelled)
+            if record.rows < data.texts and not prepared.sample.manifest.is_file():
+                counts = [data.unlabelled, *data.coarse.values()]
+                prepared.write_sample(stratified_quotas(counts, record.rows))
+
+    def _run(
+        self,
+        workshop: Workshop,
+        supervisor: Supervisor,
+        stage: str,
+        waiting: list[Trial],
+        new: int = 0,
+        prune: bool = False,
+    ) -> None:
+        if count := len(waiting) + new:
+            most = min(count, self.options.concurrency or count)
+            placement, at_once = place_many(workshop.runtime, workshop.cluster, most)
+            self.progress.stage(f"{stage}, {at_once} at a time")
+            workshop = replace(workshop, placement=placement)
+            run_trials(workshop, supervisor, waiting, new, at_once, prune)
+
+    def _winner(self, record: SearchRecord, supervisor: Supervisor) -> Trial:
+        if not record.ranked():
+            raise StarDistError(
+                f"No trial completed. The defaults {record.trials[0].status}: "
+                f"{record.trials[0].error}. The others are in {self.run.trials_table}."
+            )
+        is_short = len(record.trials) < self.options.trials
+        if supervisor.must_stop() and (is_short or any(t.is_open for t in record.trials)):
+            self.progress.notice("The time budget is spent. Repeat the command to search on.")
+        elif is_short:
+            self.progress.notice(f"The space holds only {len(record.trials)} different trials.")
+        return record.ranked()[0]
+
+    def _publish(self, winner: Trial, ledger: Ledger, workshop: Workshop, tracker: Tracker) -> None:
+        if ledger.is_published(winner):
+            return
+        placement = workshop.placement
+        runtime = workshop.runtime.model_copy(update={"workers": placement.workers})
+        record = ledger.adopt(winner, runtime)
+        if ledger.record.rows < record.data.texts:
+            k = record.settings.neighbors.k
+            self.progress.notice(f"Refitting trial {winner.number} on every text, with k = {k}.")
+        prepared = workshop.prepared(encoding_of(record.settings))
+        labels = list(record.data.coarse)
+        job = Job(record.settings, prepared, record.data.texts, labels, self.run, placement)
+        finish(job, record, tracker, self.progress)

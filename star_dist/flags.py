@@ -1,0 +1,98 @@
+"""The arguments that several commands share, and the settings that they make."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from star_dist.config import Settings
+
+Data = Annotated[
+    list[str],
+    Argument(
+        metavar="DATA...",
+        help="Parquet, Arrow, CSV, TSV or JSON Lines: files, folders of them, or URIs.",
+    ),
+]
+Run = Annotated[str, Argument(metavar="RUN", help="A run folder that fit or tune wrote.")]
+RunOut = Annotated[
+    str, Option("--out", metavar="RUN", help="The run folder to write, or to resume.")
+]
+RunText = Annotated[
+    list[str] | None,
+    Option(
+        "--text", metavar="COLUMN", help="The text column; repeat to join. [default: the run's]"
+    ),
+]
+Id = Annotated[
+    str | None, Option("--id", metavar="COLUMN", help="A column to carry into the outputs.")
+]
+Verbose = Annotated[bool, Option("--verbose", help="Show Ray's logs.")]
+Categories = Annotated[
+    int | None, Option(metavar="K", min=1, help="How many categories to find, in all.")
+]
+Recipe = Annotated[
+    str, Option(metavar="NAME|FILE", help="fast, finetune, or a YAML file of settings.")
+]
+Seed = Annotated[int | None, Option(metavar="S", help="The random seed. [default: 0]")]
+Assignments = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change a setting, as in training.epochs=5."),
+]
+Text = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMN", help="The text column; repeat to join. [default: text]"),
+]
+Coarse = Annotated[
+    str | None, Option(metavar="COLUMN", help="The coarse label's column. [default: coarse]")
+]
+NoCoarse = Annotated[bool, Option("--no-coarse", help="Train without labels.")]
+Fine = Annotated[str, Option(metavar="COLUMN", help="The true fine label's column.")]
+Track = Annotated[
+    Literal["mlflow", "wandb", "tensorboard"] | None,
+    Option(help="Also log the settings and each epoch's metrics there."),
+]
+
+
+def chosen_settings(
+    recipe: str,
+    categories: int | None,
+    workers: int | None,
+    seed: int | None,
+    assignments: list[str] | None,
+    text: list[str] | None,
+    coarse: str | None,
+    no_coarse: bool,
+    id: str | None,
+    track: str | None,
+) -> "Settings":
+    """The recipe, with the flags laid over it and --set over those."""
+    from star_dist.config import load_recipe, parse_assignments
+
+    if no_coarse and coarse is not None:
+        raise typer.BadParameter("give either --coarse or --no-coarse.")
+    flags = {
+        "categories.count": categories,
+        "runtime.workers": workers,
+        "seed": seed,
+        "columns.text": text,
+        "columns.coarse": coarse,
+        "columns.id": id,
+        "runtime.tracker": track,
+    }
+    changes: dict[str, Any] = {key: value for key, value in flags.items() if value is not None}
+    if no_coarse:
+        changes["columns.coarse"] = None
+    changes.update(parse_assignments(assignments or []))
+    base = load_recipe(recipe)
+    settings = base.updated(changes)
+    other_count = base.categories.count not in (None, settings.categories.count)
+    if other_count and base.neighbors.k and "neighbors.k" not in changes:
+        print(
+            f"The recipe keeps neighbors.k at {base.neighbors.k}, which it chose for another K. "
+            "--set neighbors.k=null would derive it anew.",
+            file=sys.stderr,
+        )
+    return settings

@@ -1,0 +1,80 @@
+"""Opening what a command was given, with the checks that need no Ray."""
+
+from collections.abc import Sequence
+from importlib import util
+from pathlib import Path
+
+from star_dist.categories.catalog import PREDICTION_SCHEMA
+from star_dist.config import Settings
+from star_dist.corpus.reader import Column, Corpus
+from star_dist.environment import lasting_output
+from star_dist.errors import InputError
+from star_dist.progress import Progress
+from star_dist.storage import Location
+
+COARSE_FIX = "Name the coarse label's column with --coarse, or train without one with --no-coarse."
+FINE_FIX = "Name the fine label's column with --fine."
+
+
+def open_corpus(
+    data: Sequence[str],
+    text: Sequence[str],
+    label: Column | None,
+    id: str | None,
+    progress: Progress,
+) -> Corpus:
+    if id in ("row", *PREDICTION_SCHEMA.names):
+        raise InputError(f"The outputs have their own column {id!r}. Rename the id column.")
+    corpus = Corpus.open(data, text, label, id)
+    if corpus.ignored:
+        progress.notice(
+            f"Files not read, as their names do not mark them as data: {len(corpus.ignored):,}, "
+            f"such as {corpus.ignored[0]}."
+        )
+    return corpus
+
+
+def open_for_training(data: Sequence[str], settings: Settings, progress: Progress) -> Corpus:
+    columns = settings.columns
+    coarse = None if columns.coarse is None else Column(columns.coarse, COARSE_FIX)
+    corpus = open_corpus(data, columns.text, coarse, columns.id, progress)
+    _require_texts(corpus, settings.category_count)
+    return corpus
+
+
+def output_folder(out: str, data: Sequence[str]) -> Location:
+    folder = lasting_output(out)
+    for source in map(Location.parse, data):
+        if f"{folder}/".startswith(f"{source}/"):
+            raise InputError(f"{folder} is inside {source}, and would be read as data. Move --out.")
+    return folder
+
+
+def absolute_encoder(name: str) -> str:
+    """A folder by its whole path, which means the same wherever the command is repeated."""
+    folder = Path(name).expanduser()
+    return str(folder.resolve()) if folder.is_dir() else name
+
+
+def require_tracker(settings: Settings) -> None:
+    tracker = settings.runtime.tracker
+    if tracker in ("mlflow", "wandb") and not util.find_spec(tracker):
+        raise InputError(f"--track {tracker} needs its package. Run: pip install {tracker}")
+
+
+def _require_texts(corpus: Corpus, categories: int) -> None:
+    """Read just far enough to see a text for each category."""
+    rows = texts = 0
+    for table in corpus.batches():
+        rows, texts = rows + len(table), texts + len(table) - table["text"].null_count
+        if texts >= categories:
+            return
+    if rows == 0:
+        raise InputError("The corpus is empty: it has no rows. Check the files.")
+    if texts == 0:
+        raise InputError(
+            f"The corpus is empty: none of its {rows:,} rows has a text. Check --text."
+        )
+    raise InputError(
+        f"Cannot find {categories:,} categories in {texts:,} rows with a text. Lower --categories."
+    )

@@ -1,0 +1,165 @@
+"""One command at a time in an output folder, on any file system.
+
+Object stores have no locks. So each command leaves a claim file that it keeps rewriting, and then
+looks at the others' claims. Of two that start together, at least one sees the other.
+"""
+
+import _thread
+import os
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+from pydantic import BaseModel, ValidationError
+
+from star_dist.errors import InputError, StarDistError, StorageError
+from star_dist.progress import Progress
+from star_dist.storage import Location
+
+PREFIX = ".lock-"
+SECONDS_BETWEEN_BEATS = 4.0
+SECONDS_UNTIL_STALE = 30.0  # By this machine's clock alone: another's may be wrong.
+SECONDS_BETWEEN_LOOKS = 0.25
+
+
+class Claim(BaseModel):
+    host: str
+    process_space: str  # Containers that share a host name still number their processes apart.
+    pid: int
+    started: float
+    held: bool = False
+    beat: int = 0
+
+    @classmethod
+    def of_this_process(cls) -> "Claim":
+        space = Path("/proc/self/ns/pid")
+        return cls(
+            host=socket.gethostname(),
+            process_space=str(space.readlink()) if space.exists() else "",
+            pid=os.getpid(),
+            started=psutil.Process().create_time(),
+        )
+
+    def is_alive(self, seen_from: "Claim") -> bool | None:
+        """None if only its heartbeat can tell."""
+        if (self.host, self.process_space) != (seen_from.host, seen_from.process_space):
+            return None
+        try:
+            process = psutil.Process(self.pid)
+            if process.status() == psutil.STATUS_ZOMBIE:
+                return False
+            return process.create_time() == self.started or None
+        except psutil.NoSuchProcess:
+            return False
+        except psutil.AccessDenied:
+            return None
+
+
+@contextmanager
+def locked(folder: Location, progress: Progress) -> Iterator[Location]:
+    """Hold `folder`, or refuse. Gives the claim's file, which exists for as long as it is held."""
+    if folder.is_file():
+        raise InputError(f"{folder} is a file. Give a folder as --out.")
+    is_new = not folder.is_dir()
+    heartbeat = _Heartbeat(folder / f"{PREFIX}{uuid.uuid4().hex}")
+    try:
+        heartbeat.start()
+        _outlast_rivals(heartbeat, progress)
+        heartbeat.hold()
+        yield heartbeat.file
+    except KeyboardInterrupt:
+        if not heartbeat.is_lost:
+            raise
+        raise StarDistError(
+            f"Stopped, because the lock on {folder} is gone. The folder was deleted or moved, or "
+            "another command took it over while this one could not reach it."
+        ) from None
+    finally:
+        heartbeat.stop()
+        with suppress(OSError):
+            heartbeat.file.delete()
+            if is_new and folder.is_local:
+                Path(folder.path).rmdir()  # Only if it is empty, as after a refusal.
+
+
+class _Heartbeat:
+    def __init__(self, file: Location) -> None:
+        self.file = file
+        self.claim = Claim.of_this_process()
+        self.is_lost = False
+        self._writing = threading.Lock()
+        self._stopped = threading.Event()
+
+    def start(self) -> None:
+        self._write()
+        threading.Thread(target=self._beat, daemon=True).start()
+
+    def hold(self) -> None:
+        with self._writing:
+            self.claim.held = True
+            self._write()
+
+    def stop(self) -> None:
+        with self._writing:
+            self._stopped.set()
+
+    def _write(self) -> None:
+        self.claim.beat += 1
+        self.file.write_json(self.claim.model_dump())
+
+    def _beat(self) -> None:
+        while not self._stopped.wait(SECONDS_BETWEEN_BEATS):
+            # A write that matters reports a full disk or an outage. This one tries again.
+            with self._writing, suppress(OSError, StorageError):
+                if self._stopped.is_set():
+                    return
+                if not self.file.is_file():
+                    self.is_lost = True
+                    _thread.interrupt_main()
+                    return
+                self._write()
+
+
+def _outlast_rivals(own: _Heartbeat, progress: Progress) -> None:
+    """Return once no other claim is left. Between two new ones, the lower name goes first."""
+    folder, first_seen = own.file.parent, {}
+    while rivals := [
+        file
+        for file in folder.children()
+        if file.name.startswith(PREFIX) and file.name != own.file.name
+    ]:
+        for file in rivals:
+            try:
+                rival = Claim.model_validate_json(file.read_bytes())
+            except FileNotFoundError:
+                continue
+            except ValidationError:  # Claims are written whole, so this is not a live one.
+                file.delete()
+                continue
+            is_alive = rival.is_alive(own.claim)
+            if is_alive is None:
+                if file.name not in first_seen:
+                    first_seen[file.name] = (rival.beat, time.monotonic())
+                    progress.notice(
+                        f"Waiting up to {SECONDS_UNTIL_STALE:.0f} s to see whether the command on "
+                        f"{rival.host} still uses {folder}."
+                    )
+                beat, since = first_seen[file.name]
+                if rival.beat != beat:
+                    is_alive = True
+                elif time.monotonic() - since > SECONDS_UNTIL_STALE:
+                    is_alive = False
+            if is_alive is False:
+                with suppress(FileNotFoundError):
+                    file.delete()
+            elif is_alive and (rival.held or file.name < own.file.name):
+                raise InputError(
+                    f"{folder} is in use by another command: process {rival.pid} on {rival.host}. "
+                    "Wait for it to end, or give another --out."
+                )
+        time.sleep(SECONDS_BETWEEN_LOOKS)

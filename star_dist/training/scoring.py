@@ -1,0 +1,72 @@
+"""How good the categories are after an epoch: without labels, and on a labelled file if given."""
+
+import io
+from typing import NamedTuple, Self
+
+import numpy as np
+from torch import Tensor
+
+from star_dist.categories.clustering import find_centroids
+from star_dist.categories.scores import nearest_rows, neighbor_agreement, supervised_scores
+from star_dist.config import Settings
+from star_dist.corpus.shard import Shard
+from star_dist.encoders.base import Encoder
+from star_dist.memory import collectives
+from star_dist.storage import Location
+from star_dist.training.sample import Sample, gather_sample
+
+MIN_SCORE_ROWS = 4096
+SCORE_ROWS_PER_CATEGORY = 50
+
+
+class Labelled(NamedTuple):
+    """Rows with fine labels. They score a search's trials, and never reach the loss."""
+
+    inputs: np.ndarray
+    lengths: np.ndarray
+    fine: np.ndarray
+
+    def save(self, file: Location) -> None:
+        content = io.BytesIO()
+        np.savez(content, **self._asdict())
+        file.write_bytes(content.getvalue())
+
+    @classmethod
+    def load(cls, file: Location) -> Self:
+        return cls(**np.load(io.BytesIO(file.read_bytes())))
+
+
+class Scorer:
+    """Works on rank 0, from a fixed sample of the rows. Every rank must make each call."""
+
+    def __init__(
+        self, settings: Settings, encoder: Encoder, shard: Shard, labelled: Labelled | None
+    ) -> None:
+        self._settings = settings
+        self._encoder = encoder
+        self._shard = shard
+        self._labelled = labelled
+        self.untrained_neighbors = np.empty(0)
+
+    def start(self, untrained: Tensor) -> None:
+        if sample := self._sample(untrained):
+            self.untrained_neighbors = nearest_rows(sample.embeddings)
+
+    def scores(self, embeddings: Tensor, centroids: np.ndarray | None = None) -> dict[str, float]:
+        """`score`, and `acc` if there are labelled rows. Missing `centroids` are found quickly."""
+        scores = {}
+        if sample := self._sample(embeddings):
+            if centroids is None:
+                quick = self._settings.updated({"categories.restarts": 1})
+                centroids = find_centroids(*sample, quick.categories, quick.seed).vectors
+            categories = (sample.embeddings @ centroids.T).argmax(axis=1)
+            scores["score"] = neighbor_agreement(categories, self.untrained_neighbors)
+            if self._labelled:
+                inputs, lengths, fine = self._labelled
+                found = self._encoder.embed(inputs, lengths).cpu().numpy() @ centroids.T
+                scores["acc"] = supervised_scores(fine.tolist(), found.argmax(axis=1))["acc"]
+        return collectives.from_first(scores)
+
+    def _sample(self, embeddings: Tensor) -> Sample | None:
+        size = max(MIN_SCORE_ROWS, SCORE_ROWS_PER_CATEGORY * self._settings.category_count)
+        return gather_sample(embeddings, self._shard, size)

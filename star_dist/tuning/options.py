@@ -1,0 +1,73 @@
+"""What `tune` is given beside the settings."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from pyarrow import compute as pc
+
+from star_dist.config import Settings
+from star_dist.corpus.reader import Corpus
+from star_dist.errors import InputError
+
+MAX_LABELLED_ROWS = 50_000  # Every trial embeds them after every epoch.
+SAMPLE_ROWS_PER_CATEGORY = 100
+SECONDS = {"s": 1, "m": 60, "h": 3600}
+
+
+@dataclass(frozen=True)
+class SearchOptions:
+    trials: int
+    space: str | None = None
+    sample: int | None = None
+    labelled: Sequence[str] = ()
+    fine: str = "fine"
+    seconds: float | None = None
+    seeds: int = 3
+    concurrency: int | None = None
+    prune: bool = True
+
+    def check(self, settings: Settings) -> None:
+        least = max(2 * settings.category_count, settings.runtime.workers or 1)
+        if self.sample is not None and self.sample < least:
+            raise InputError(
+                f"--sample {self.sample} is too small to train on. Give at least {least:,}, and "
+                f"better {SAMPLE_ROWS_PER_CATEGORY * settings.category_count:,} or more."
+            )
+
+
+class LabelledTexts(NamedTuple):
+    texts: list[str]
+    fine: list[str]
+
+    @classmethod
+    def read(cls, corpus: Corpus) -> Self:
+        """The rows that have both a text and a label."""
+        rows = cls([], [])
+        for table in corpus.batches():
+            usable = table.filter(pc.field("text").is_valid() & pc.field("label").is_valid())
+            rows.texts.extend(usable["text"].to_pylist())
+            rows.fine.extend(usable["label"].to_pylist())
+            if len(rows.texts) > MAX_LABELLED_ROWS:
+                raise InputError(
+                    f"--labelled takes at most {MAX_LABELLED_ROWS:,} rows. Give a part of the file."
+                )
+        if len(set(rows.fine)) < 2:
+            raise InputError(
+                "--labelled needs texts with at least two different fine labels. Check --fine."
+            )
+        return rows
+
+    @property
+    def fingerprint(self) -> str:
+        return hashlib.blake2b(ascii(tuple(self)).encode(), digest_size=16).hexdigest()
+
+
+def parse_duration(text: str) -> float:
+    """In seconds."""
+    match = re.fullmatch(r"(\d+\.?\d*)([smh]?)", text.strip())
+    if not match or not float(match[1]):
+        raise InputError(f"--time-budget takes a time such as 90s, 45m or 2.5h, not {text!r}.")
+    return float(match[1]) * SECONDS[match[2] or "s"]

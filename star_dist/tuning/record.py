@@ -1,0 +1,116 @@
+"""search.json: what a search was asked, and how each trial went. Its other files follow from it."""
+
+import json
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from star_dist.config import Settings
+from star_dist.errors import InputError
+from star_dist.run_folder import ELSEWHERE, DataRecord, RunFolder, RunRecord
+from star_dist.storage import read_record
+from star_dist.tuning.space import Space
+
+FORMAT_VERSION = 1
+
+Status = Literal["running", "stopped", "complete", "pruned", "diverged", "failed"]
+
+
+class Trial(BaseModel):
+    number: int
+    values: dict[str, Any]  # Of the searched settings
+    seed: int | None = None  # Set only in a repeat of the winner, which has the winner's number
+    status: Status = "stopped"
+    curve: list[float] = []  # The objective after each epoch
+    score: float | None = None  # Of the final categories
+    error: str | None = None
+
+    @property
+    def name(self) -> str:
+        return f"trial-{self.number:03d}" + ("" if self.seed is None else f"-seed-{self.seed}")
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the next command takes it up again."""
+        return self.status in ("running", "stopped")
+
+    def listed_values(self) -> str:
+        return ", ".join(
+            f"{key}={value:.3g}" if isinstance(value, float) else f"{key}={json.dumps(value)}"
+            for key, value in self.values.items()
+        )
+
+
+class Plan(BaseModel):
+    """With the settings and the data, this must stay the same for scores to be comparable."""
+
+    space: Space | None = None  # As the user gave it
+    sample: int | None = None
+    labelled: str | None = None  # The labelled rows' fingerprint
+
+    @property
+    def metric(self) -> str:
+        return "acc" if self.labelled else "score"
+
+    def rows_of(self, data: DataRecord) -> int:
+        """How many texts each trial trains on."""
+        return min(self.sample or data.texts, data.texts)
+
+
+class SearchRecord(BaseModel):
+    format_version: int = FORMAT_VERSION
+    settings: Settings  # For the whole corpus
+    data: DataRecord
+    plan: Plan
+    space: Space
+    encoder_revisions: dict[str, str]  # By the encoder's name
+    versions: dict[str, str]
+    trials: list[Trial] = []
+    repeats: list[Trial] = []
+
+    @property
+    def rows(self) -> int:
+        return self.plan.rows_of(self.data)
+
+    @property
+    def defaults(self) -> Settings:
+        return self.settings.rescaled(self.data.texts, self.rows)
+
+    def ranked(self) -> list[Trial]:
+        """The complete trials from best to worst. Of equals, the earlier is better."""
+        complete = [trial for trial in self.trials if trial.status == "complete"]
+        return sorted(complete, key=lambda trial: -(trial.score or 0))
+
+    def repeats_of(self, trial: Trial) -> list[Trial]:
+        return [repeat for repeat in self.repeats if repeat.number == trial.number]
+
+    def settings_of(self, trial: Trial) -> Settings:
+        seed = self.settings.seed if trial.seed is None else trial.seed
+        return self.defaults.updated({**trial.values, "seed": seed}).resolved(self.rows)
+
+    def run_of(self, trial: Trial) -> RunRecord:
+        """The run that trains on the whole corpus with the trial's settings."""
+        settings = self.settings_of(trial)
+        if settings.neighbors.k == self.defaults.neighbors.k:  # Scaling twice would round it.
+            settings = settings.updated({"neighbors.k": self.settings.neighbors.k})
+        else:
+            settings = settings.rescaled(self.rows, self.data.texts)
+        revision = self.encoder_revisions[settings.encoder.name]
+        return RunRecord(
+            settings=settings, data=self.data, encoder_revision=revision, versions=self.versions
+        )
+
+
+def check_search(run: RunFolder, settings: Settings, plan: Plan) -> SearchRecord | None:
+    """The record of the search that these would continue, or None if the folder is unused."""
+    if not run.search.is_file():
+        if run.record_file.is_file():
+            raise InputError(f"{run.root} holds a run of fit, not a search. {ELSEWHERE}")
+        run.require_unused()
+        return None
+    record = read_record(run.search, SearchRecord, FORMAT_VERSION)
+    run.require_settings(record.settings, settings, record.data.texts)
+    for name, value in plan:
+        if value != getattr(record.plan, name):
+            raise InputError(f"{run.root} holds a search with another --{name}. {ELSEWHERE}")
+    return record

@@ -1,0 +1,52 @@
+"""A search's trials in Optuna's terms."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.trial import FrozenTrial, TrialState
+
+from star_dist.storage import Location, needing_room
+from star_dist.tuning.record import SearchRecord, Trial
+from star_dist.tuning.space import Space
+
+STUDY_NAME = "star-dist"
+RANDOM_DRAWS = 500
+STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
+
+
+def frozen(trial: Trial, space: Space) -> FrozenTrial:
+    """`space` must hold the trial's values. Optuna has one state for all that did not finish."""
+    state = STATES.get(trial.status, TrialState.FAIL)
+    return optuna.trial.create_trial(
+        state=state,
+        value=trial.curve[-1] if state == TrialState.PRUNED else trial.score,
+        params=space.to_optuna(trial.values),
+        distributions=space.distributions(),
+        intermediate_values=dict(enumerate(trial.curve, start=1)),
+        user_attrs={"status": trial.status, "error": trial.error},
+    )
+
+
+def export_study(record: SearchRecord, file: Location) -> None:
+    """Write the study anew. SQLite cannot work in place on an object store or a network disk."""
+    space = record.space.including(record.defaults)
+    with tempfile.TemporaryDirectory() as folder, needing_room(folder):
+        local = Path(folder) / file.name
+        storage = optuna.storages.RDBStorage(f"sqlite:///{local}")
+        study = optuna.create_study(storage=storage, study_name=STUDY_NAME, direction="maximize")
+        study.add_trials(frozen(trial, space) for trial in record.trials)
+        storage.engine.dispose()
+        Location.parse(local).copy_file_to(file)
+
+
+def untried(record: SearchRecord) -> dict[str, Any] | None:
+    """Random values that no trial has had, or None if the space seems to hold no more."""
+    sampler = optuna.samplers.RandomSampler(seed=len(record.trials))
+    study, tried = optuna.create_study(sampler=sampler), [t.values for t in record.trials]
+    for _ in range(RANDOM_DRAWS):
+        values = record.space.from_optuna(study.ask(record.space.distributions()).params)
+        if values not in tried:
+            return values
+    return None
