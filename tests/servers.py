@@ -1,0 +1,111 @@
+"""A Ray head and an S3 server on loopback, each in a process group of its own."""
+
+import os
+import secrets
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+BIN = Path(sys.executable).parent
+ROOT = Path(__file__).parents[1]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"{condition} never held"
+        time.sleep(0.02)
+    return result
+
+
+def kill_tree(pid):
+    parent = psutil.Process(pid)
+    processes = [parent, *parent.children(recursive=True)]
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(signal.SIGKILL)
+    psutil.wait_procs(processes, timeout=10)
+
+
+@contextmanager
+def _serving(command, port, environment):
+    def listens():
+        assert server.poll() is None, log.seek(0) or log.read().decode()
+        with socket.socket() as client:
+            return client.connect_ex(("127.0.0.1", port)) == 0
+
+    with (
+        tempfile.TemporaryFile() as log,
+        subprocess.Popen(command, env=environment, stdout=log, stderr=log) as server,
+    ):
+        try:
+            wait_until(listens)
+            yield server
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                kill_tree(server.pid)
+
+
+@contextmanager
+def s3_server():
+    """The variables that point pyarrow at moto's server."""
+    port = free_port()
+    with _serving([BIN / "moto_server", "-H", "127.0.0.1", "-p", str(port)], port, os.environ):
+        yield {
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+            "AWS_ACCESS_KEY_ID": "dummy",
+            "AWS_SECRET_ACCESS_KEY": "dummy",
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+
+
+@contextmanager
+def ray_head(variables, cpus):
+    """The environment that `ray job` needs to reach the head, which asks for a token."""
+    port = free_port()
+    with tempfile.TemporaryDirectory() as home:
+        Path(home, "ray_bootstrap_config.yaml").write_text(
+            "{}\n"
+        )  # Or it asks which cloud it is in.
+        environment = {
+            **os.environ,
+            **variables,
+            "HOME": home,
+            "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": secrets.token_hex(32),
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+        }
+        command = [BIN / "ray", "start", "--head", "--block", f"--num-cpus={cpus}", "--num-gpus=0"]
+        command += [f"--port={free_port()}", f"--dashboard-port={port}", f"--temp-dir={home}/r"]
+        command += [f"--dashboard-agent-listen-port={(agent := free_port())}"]
+        with _serving(command, agent, environment):
+            yield {**environment, "RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{port}"}
+
+
+def submit(environment, script, *arguments):
+    """Start `ray job submit` as docs/cluster.md does."""
+    command = [BIN / "ray", "job", "submit", "--runtime-env", "jobs/runtime-env.yaml", "--"]
+    return subprocess.Popen(
+        [*command, "python", f"jobs/{script}.py", *map(str, arguments)],
+        cwd=ROOT,
+        env=environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
