@@ -1,4 +1,4 @@
-"""Small encoders, small corpora, and the slow twin of the loss."""
+"""Small encoders, small corpora, small runs, and the slow twin of the loss."""
 
 import csv
 import string
@@ -11,10 +11,14 @@ from torch.distributions import Normal, kl_divergence
 
 from star_dist.config import Settings
 from star_dist.corpus.shard import Shard, slot_range
+from star_dist.encoders.adapter import Adapter
+from star_dist.memory.search import TorchSearch
+from star_dist.training.loop import Callbacks, Training, seed_torch
 
 CPU = torch.device("cpu")
 DEMO = resources.files("star_dist") / "demo/messages.csv"
 RELEASED = Path(__file__).parent / "released"
+SMALL = {"categories__count": 6, "training__epochs": 4, "training__batch_size": 16}
 WORDS = ["card", "parcel", "app", "account", "my", "the", "invoice", "password"]
 
 
@@ -65,6 +69,36 @@ def shard_of(inputs, labels, lengths=None, rank=0, world_size=1):
     own = slice(slots.start, slots.stop)
     lengths = np.full(len(inputs), inputs.shape[1]) if lengths is None else lengths
     return Shard(slots, len(inputs), inputs[own], lengths[own], labels[own])
+
+
+def on_vectors(vectors, labels, device=CPU, **changes):
+    seed_torch(0)
+    encoder = Adapter(vectors.shape[1], 64, 0.2)
+    settings, shard = configured(**{**SMALL, **changes}), shard_of(vectors, labels)
+    return Training(settings, encoder, shard, labels.max() + 1, TorchSearch(device), device)
+
+
+def on_texts(folder, **changes):
+    from star_dist.encoders.backbone import Backbone
+
+    settings = configured(**{**SMALL, **changes})
+    backbone = Backbone.load(folder, settings.encoder)
+    backbone.freeze_for_training(settings.encoder.train_word_embeddings)
+    tokens, lengths = backbone.tokenize([row["text"] for row in demo_rows()[:50]])
+    shard = shard_of(tokens, np.arange(50) % 3, lengths)
+    return Training(settings, backbone, shard, 3, TorchSearch(CPU), CPU)
+
+
+class Steps(Callbacks):
+    """Notes each step, and presses Ctrl-C after one of them."""
+
+    def __init__(self, stop_after=None):
+        self.stop_after, self.done = stop_after, []
+
+    def on_step(self, done, total):
+        self.done.append(done)
+        if done == self.stop_after:
+            raise KeyboardInterrupt
 
 
 def naive_divergence(heads, queries, keys):

@@ -1,4 +1,4 @@
-"""A Ray head and an S3 server on loopback, each in a process group of its own."""
+"""Ray nodes and an S3 server on loopback, for the tests and benchmarks/failures.py."""
 
 import os
 import secrets
@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
+from huggingface_hub.constants import HF_HOME
 
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parents[1]
@@ -22,11 +23,11 @@ def free_port():
         return server.getsockname()[1]
 
 
-def wait_until(condition, seconds=120):
+def wait_until(condition, seconds=120, every=0.02):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"{condition} never held"
-        time.sleep(0.02)
+        time.sleep(every)
     return result
 
 
@@ -74,15 +75,15 @@ def s3_server():
 
 @contextmanager
 def ray_head(variables, cpus):
-    """The environment that `ray job` needs to reach the head, which asks for a token."""
-    port = free_port()
+    """The environment that commands need to reach the head, which asks for a token."""
+    port, gcs = free_port(), free_port()
     with tempfile.TemporaryDirectory() as home:
-        Path(home, "ray_bootstrap_config.yaml").write_text(
-            "{}\n"
-        )  # Or it asks which cloud it is in.
+        # Without this file, a head asks which cloud it is in.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
         environment = {
             **os.environ,
             **variables,
+            "HF_HOME": HF_HOME,
             "HOME": home,
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
             "RAY_AUTH_MODE": "token",
@@ -91,11 +92,24 @@ def ray_head(variables, cpus):
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
         }
-        command = [BIN / "ray", "start", "--head", "--block", f"--num-cpus={cpus}", "--num-gpus=0"]
-        command += [f"--port={free_port()}", f"--dashboard-port={port}", f"--temp-dir={home}/r"]
-        command += [f"--dashboard-agent-listen-port={(agent := free_port())}"]
-        with _serving(command, agent, environment):
-            yield {**environment, "RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{port}"}
+        flags = ["--head", f"--port={gcs}", f"--dashboard-port={port}", f"--temp-dir={home}/r"]
+        with _node(environment, cpus, flags):
+            yield {
+                **environment,
+                "RAY_ADDRESS": f"127.0.0.1:{gcs}",
+                "RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{port}",
+            }
+
+
+def ray_node(environment, cpus):
+    """A further node of the head that `environment` points to."""
+    return _node(environment, cpus, [f"--address={environment['RAY_ADDRESS']}"])
+
+
+def _node(environment, cpus, flags):
+    agent = free_port()
+    command = [BIN / "ray", "start", "--block", f"--num-cpus={cpus}", "--num-gpus=0", *flags]
+    return _serving([*command, f"--dashboard-agent-listen-port={agent}"], agent, environment)
 
 
 def submit(environment, script, *arguments):

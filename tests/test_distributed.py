@@ -1,5 +1,7 @@
 """Two and three real processes against one, on 23 rows in batches of 7, 7, 7 and 2."""
 
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -19,7 +21,7 @@ from star_dist.training.learner import Learner
 from star_dist.training.loop import Callbacks, Training, load_step
 from star_dist.training.objective import Objective
 from star_dist.training.sample import gather_sample
-from tests.helpers import CPU, blobs, configured, naive_star_loss, shard_of
+from tests.helpers import CPU, Steps, blobs, configured, naive_star_loss, shard_of
 
 ROWS, BATCH, K = 23, 7, 9
 SETTINGS = configured(
@@ -63,6 +65,25 @@ def run_steps(shard, learner, queue, batches):
     return {"positives": positives, "steps": steps, "state": learner.state()}
 
 
+def fresh_training(rank=0, world_size=1, checkpoint_minutes=5):
+    shard = shard_of(*blobs(ROWS)[:2], rank=rank, world_size=world_size)
+    settings = SETTINGS.updated({"runtime.checkpoint_minutes": checkpoint_minutes})
+    torch.manual_seed(0)
+    return Training(settings, Adapter(16, 8), shard, 3, TorchSearch(CPU), CPU)
+
+
+class Snapshot(Callbacks):
+    """Keeps what a kill in the middle of the second epoch would leave."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def on_step(self, done, total):
+        if done == 6:
+            for name in ("same-ranks", "one-rank"):
+                shutil.copytree(self.folder / "saving", self.folder / name)
+
+
 def rank_main(rank, world_size, folder):
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=world_size)
@@ -80,10 +101,16 @@ def rank_main(rank, world_size, folder):
     )
     result = run_steps(shard, learner, queue, batches)
 
-    shard = shard_of(*blobs(ROWS)[:2], rank=rank, world_size=world_size)
-    training = Training(SETTINGS, Adapter(16, 8), shard, 3, TorchSearch(CPU), CPU)
-    training.run(Checkpoints(Location.parse(folder / "checkpoints"), keep=2), Callbacks())
+    training = fresh_training(rank, world_size)
+    training.run(Checkpoints(Location.parse(folder / "checkpoints")), Callbacks())
     result.update(sample=sample, history=training.history, trained=training.learner.state())
+
+    fresh_training(rank, world_size, checkpoint_minutes=1e-9).run(
+        Checkpoints(Location.parse(folder / "saving")), Snapshot(folder)
+    )
+    resumed, steps = fresh_training(rank, world_size), Steps()
+    resumed.run(Checkpoints(Location.parse(folder / "same-ranks")), steps)
+    result.update(resumed=resumed.learner.state(), resumed_steps=steps.done)
     torch.save(result, folder / f"{rank}.pt")
     dist.destroy_process_group()
 
@@ -184,11 +211,15 @@ def test_the_whole_loop_leaves_every_rank_with_the_same_result(ranks):
         torch.testing.assert_close(rank["trained"], ranks[0]["trained"], rtol=0, atol=0)
 
 
-def test_one_process_resumes_the_checkpoint_of_several(folder, ranks):
-    (folder / "checkpoints/epoch-0002.safetensors").unlink()
-    training = Training(
-        SETTINGS, Adapter(16, 8), shard_of(*blobs(ROWS)[:2]), 3, TorchSearch(CPU), CPU
-    )
-    training.run(Checkpoints(Location.parse(folder / "checkpoints")), Callbacks())
-    assert training.history[0] == ranks[0]["history"][0]
+def test_the_same_ranks_go_on_from_inside_an_epoch_bit_for_bit(ranks):
+    assert ranks[0]["resumed_steps"] == [7, 8]
+    for rank in ranks:
+        torch.testing.assert_close(rank["resumed"], rank["trained"], rtol=0, atol=0)
+
+
+def test_one_process_resumes_the_last_whole_epoch_of_several(folder, ranks):
+    training, steps = fresh_training(), Steps()
+    training.run(Checkpoints(Location.parse(folder / "one-rank")), steps)
+    assert steps.done == [5, 6, 7, 8]
+    assert training.history[0]["loss"] == ranks[0]["history"][0]["loss"]
     assert training.history[1]["loss"] == pytest.approx(ranks[0]["history"][1]["loss"], rel=0.1)

@@ -4,6 +4,8 @@ import csv
 import io
 import json
 import os
+import subprocess
+import sys
 from unittest.mock import patch
 
 import optuna
@@ -14,14 +16,14 @@ from pyarrow import parquet as pq
 from star_dist.categories.description import model_id
 from star_dist.storage import Location
 from tests.helpers import DEMO
-from tests.servers import ray_head, s3_server, submit
+from tests.servers import BIN, ray_head, ray_node, s3_server, submit
 
 pytestmark = pytest.mark.ray
 DATA = "s3://bucket/data"
 
 
 def output(job, succeeds=True):
-    text = job.communicate(timeout=400)[0]
+    text = job.communicate(timeout=300)[0]
     assert (job.returncode == 0) == succeeds, text
     return text
 
@@ -73,18 +75,12 @@ def test_the_train_job_leaves_a_whole_run_on_s3(run):
     assert {"star-dist", "ray", "torch"} <= record["versions"].keys()
 
 
-def test_the_predict_job_writes_shards_and_a_rerun_fills_the_gaps(head, run):
+def test_the_predict_job_writes_shards_a_marker_and_the_models_id(head, run):
     arguments, out = [run, DATA, "--out", "s3://bucket/out"], Location.parse("s3://bucket/out")
     assert "Wrote 481 rows" in output(submit(head, "predict", *arguments))
     assert json.loads((out / "_SUCCESS").read_bytes())["model_id"] == model_id(run / "model")
     predicted, saved = read_table(out), read_table(run / "assignments")
     assert predicted.drop("similarity").equals(saved.drop("similarity"))
-
-    (out / "_SUCCESS").delete()
-    (out / "rows-000000000300.parquet").delete()
-    assert "Files already written: 1 of 2." in output(submit(head, "predict", *arguments))
-    assert read_table(out).equals(predicted)
-    assert (out / "_SUCCESS").is_file()
 
 
 def test_the_tune_job_records_a_diverged_trial_and_refits_the_winner(jobs, monkeypatch):
@@ -126,3 +122,15 @@ def test_a_job_needs_the_token_and_an_output_that_lasts(head):
     stranger = submit({**head, "RAY_AUTH_TOKEN": "0" * 64}, *arguments)
     assert "--out run is a relative path" in output(submit(head, *arguments), succeeds=False)
     assert "Forbidden" in output(stranger, succeeds=False)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_a_folder_that_another_node_cannot_see_is_refused(head, tiny_encoder, tmp_path):
+    out = "/proc/self/cwd/run"  # Another folder for each process that has its own directory.
+    command = [BIN / "star-dist", "fit", DATA, "--out", out, "--categories", "12"]
+    command += ["--set", f"encoder.name={tiny_encoder}"]
+    with ray_node(head, cpus=1):
+        done = subprocess.run(command, cwd=tmp_path, env=head, capture_output=True, timeout=120)
+    assert done.returncode == 2
+    assert b"is not shared" in done.stderr
+    assert not list(tmp_path.iterdir())

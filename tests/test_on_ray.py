@@ -1,7 +1,10 @@
 """Real runs, which share one embedded Ray."""
 
 import json
+import os
 import shutil
+import signal
+import threading
 
 import numpy as np
 import pyarrow as pa
@@ -9,18 +12,24 @@ import pytest
 import ray
 import yaml
 from pyarrow import parquet as pq
+from ray._private import state
 
 from star_dist import api
+from star_dist.categories.description import model_id
+from star_dist.categories.shards import Manifest, Shards
+from star_dist.cluster.datasets import read_corpus
 from star_dist.cluster.faiss_service import FaissSearch, start_shard
 from star_dist.cluster.placement import Placement
-from star_dist.cluster.prepare import slot_runs, write_parts
+from star_dist.cluster.prepare import slot_runs, summarise, write_parts
 from star_dist.cluster.session import session
 from star_dist.config import EncoderSettings, load_recipe
 from star_dist.corpus.prepared import Prepared
 from star_dist.errors import DivergedError, InputError
+from star_dist.inputs import open_corpus
 from star_dist.progress import Progress
 from star_dist.storage import Location
 from tests.helpers import DEMO, blobs, configured, demo_rows
+from tests.servers import wait_until
 
 pytestmark = pytest.mark.ray
 EMPTY, UNLABELLED = [0, 200, 482], range(5, 480, 10)
@@ -136,12 +145,57 @@ def test_a_moved_model_predicts_the_saved_assignments(run, data, tmp_path):
         assert {category_of[text] for text in category["examples"]} == {category["id"]}
 
 
-def test_the_config_repeats_the_run_exactly_without_the_fine_column(run, tmp_path):
+def test_a_rerun_of_a_sharded_prediction_writes_only_what_is_missing(run, data, tmp_path):
+    """One predictor then takes every CPU, and must still be fed."""
+    summary = summarise(read_corpus(open_corpus(data, ["text"], None, "ticket", Progress())))
+    shards = Shards(Location.parse(tmp_path))
+    model = model_id(Location.parse(run / "model"))
+    counts = {"rows": 483, "skipped": 3, "part_rows": 200}
+    shards.start(Manifest(model_id=model, fingerprint=summary.fingerprint, id="ticket", **counts))
+    shards.part(200).write_bytes(b"written before")
+    arguments = (str(tmp_path), [], "ticket", 1, Progress())
+
+    assert api.predict_sharded(str(run), data, *arguments) == (483, 3)
+    assert shards.marker.is_file()
+    assert shards.part(200).read_bytes() == b"written before"
+    shards.part(200).delete()
+    predicted, saved = pq.read_table(tmp_path), pq.read_table(run / "assignments")
+    expected = saved.take([*range(200), *range(301, 483)])
+    assert predicted.drop("similarity").equals(expected.drop("similarity"))
+    with pytest.raises(InputError, match="other rows"):
+        api.predict_sharded(str(run), [f"{data[0]}/a.parquet"], *arguments)
+
+
+class Saboteur(Progress):
+    """Kills a FAISS actor after the second epoch, and a worker in the middle of a later one."""
+
+    def __init__(self, checkpoints):
+        super().__init__()
+        self.checkpoints, self.notices, self.killed = checkpoints, [], []
+        threading.Thread(target=self.strike, daemon=True).start()
+
+    def notice(self, text):
+        self.notices.append(text)
+
+    def strike(self):
+        for victim, sign in (("FaissShard", "epoch-0002*"), ("RayTrainWorker", "step-00000006*")):
+            wait_until(lambda sign=sign: any(self.checkpoints.glob(sign)), 300)
+            actors = state.actors(actor_state_name="ALIVE").values()
+            pid = next(actor["Pid"] for actor in actors if actor["ActorClassName"] == victim)
+            os.kill(pid, signal.SIGKILL)
+            self.killed.append(victim)
+
+
+def test_the_config_repeats_the_run_exactly_despite_kills_and_no_fine_column(run, tmp_path):
     (tmp_path / "data").mkdir()
     data = write_corpus(tmp_path / "data", with_fine=False)
     again = tmp_path / "again"
-    api.fit(data, again.as_uri(), load_recipe(str(run / "config.yaml")), Progress())
-    for name in ("model/head.safetensors", "categories.json", "config.yaml"):
+    settings = load_recipe(str(run / "config.yaml")).updated({"runtime.checkpoint_minutes": 1e-9})
+    saboteur = Saboteur(again / "checkpoints")
+    api.fit(data, again.as_uri(), settings, saboteur)
+    assert saboteur.killed == ["FaissShard", "RayTrainWorker"]
+    assert any("Restarting from the last checkpoint" in text for text in saboteur.notices)
+    for name in ("model/head.safetensors", "categories.json"):
         assert (again / name).read_bytes() == (run / name).read_bytes()
     assert pq.read_table(again / "assignments").equals(pq.read_table(run / "assignments"))
 

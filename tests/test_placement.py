@@ -1,8 +1,8 @@
 import pytest
 
-from star_dist.cluster.placement import Cluster, Nodes, Placement, place
+from star_dist.cluster.placement import Cluster, Nodes, Placement, place, place_many, shrink
 from star_dist.config import RuntimeSettings
-from star_dist.errors import InputError
+from star_dist.errors import InputError, StarDistError
 
 LAPTOP, HEAD, GPU_NODE = Nodes(8, 0), Nodes(4, 0), Nodes(32, 4)
 
@@ -53,3 +53,32 @@ def test_workers_ask_only_for_what_other_jobs_leave():
 def test_what_can_never_be_placed_is_refused(runtime, running, possible, message):
     with pytest.raises(InputError, match=message):
         place(RuntimeSettings(**runtime), Cluster(running, running, possible))
+
+
+@pytest.mark.parametrize(
+    ("runtime", "running", "possible", "most", "expected"),
+    [
+        ({}, [Nodes(2, 0)], [], 100, (Placement(1, 1, False), 2)),
+        ({"workers": 2}, [Nodes(2, 0)], [], 100, (Placement(2, 1, False), 1)),
+        ({}, [LAPTOP], [], 2, (Placement(1, 4, False), 2)),
+        ({}, [LAPTOP._replace(memory=8e9)], [], 100, (Placement(1, 4, False), 2)),
+        (
+            {"workers": 2},
+            [HEAD],
+            [HEAD, GPU_NODE._replace(number=3)],
+            100,
+            (Placement(2, 4, True, waits=True), 6),
+        ),
+    ],
+)
+def test_trials_fill_the_cluster_and_the_nodes_to_come(runtime, running, possible, most, expected):
+    cluster = Cluster(running, running, possible, running[0].memory)
+    assert place_many(RuntimeSettings(**runtime), cluster, most) == expected
+
+
+def test_after_a_loss_the_workers_fit_what_is_left():
+    wanted = Placement(8, 4, True)
+    assert shrink(wanted, Cluster([HEAD, GPU_NODE], [HEAD, GPU_NODE])) == Placement(4, 4, True)
+    assert shrink(wanted, Cluster([HEAD], [HEAD], [GPU_NODE])) == Placement(1, 4, True, waits=True)
+    with pytest.raises(StarDistError, match="Add a node"):
+        shrink(wanted, Cluster([HEAD], [HEAD]))

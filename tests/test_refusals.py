@@ -11,6 +11,7 @@ from star_dist import cli
 from tests.helpers import RELEASED
 
 FIT = "fit data.csv --out new --categories 2"
+TUNE = "tune data.csv --out new --categories 2 --trials 2"
 
 
 @pytest.fixture
@@ -24,6 +25,8 @@ def command(tmp_path, monkeypatch, capsys):
         "typo.yaml": "loss: {gama: 1}",
         "notes/mine.txt": "keep",
         "no-model/config.json": "{}",
+        "shards/_manifest.json": '{"format_version": 1, "model_id": "old", "fingerprint": "f", '
+        '"id": null, "rows": 1, "skipped": 0}',
     }
     for name, content in files.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
@@ -76,6 +79,16 @@ def command(tmp_path, monkeypatch, capsys):
         (f"{FIT} --set loss.base", "key=value"),
         (f"{FIT} --set encoder.name=no-model", "Cannot load the encoder"),
         (f"{FIT} --set encoder.name=./no/such/folder", "encoder.name takes"),
+        (f"{TUNE} --space gone.yaml", "no search space gone.yaml"),
+        (f"{TUNE} --space typo.yaml", "Did you mean loss.gamma?"),
+        (f"{TUNE} --sample 3", "too small"),
+        (f"{TUNE} --time-budget soon", "such as 90s"),
+        (f"{TUNE} --labelled data.csv", "two different fine labels"),
+        (f"{TUNE} --labelled header.csv", "--fine"),
+        (f"{TUNE} --set encoder.name=no-model", "Cannot load the encoder"),
+        ("tune data.csv --out run --categories 2 --trials 2", "a run of fit, not a search"),
+        ("predict run data.csv --out notes --sharded", "does not hold sharded predictions"),
+        ("predict run data.csv --out shards --sharded", "predictions of the model old"),
         ("predict notes data.csv --out out.csv", "There is no run in"),
         ("predict unfinished data.csv --out out.csv", "Repeat its fit command"),
         ("predict emptied data.csv --out out.csv", "model is missing"),

@@ -4,49 +4,22 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from star_dist.categories.scores import supervised_scores
-from star_dist.encoders.adapter import Adapter
-from star_dist.encoders.backbone import Backbone
 from star_dist.errors import DivergedError, InputError
 from star_dist.memory.positives import rank_weights
 from star_dist.memory.queue import QueueShard
-from star_dist.memory.search import TorchSearch
 from star_dist.storage import Location
 from star_dist.training import scoring
 from star_dist.training.batches import Batch
 from star_dist.training.checkpoints import Checkpoints
 from star_dist.training.finish import find_catalog
 from star_dist.training.learner import rate_factor
-from star_dist.training.loop import Callbacks, Training, load_step, seed_torch
-from tests.helpers import CPU, blobs, configured, demo_rows, shard_of, unit
-
-SMALL = {"categories__count": 6, "training__epochs": 4, "training__batch_size": 16}
-
-
-def on_vectors(vectors, labels, device=CPU, **changes):
-    seed_torch(0)
-    encoder = Adapter(vectors.shape[1], 64, 0.2)
-    settings, shard = configured(**{**SMALL, **changes}), shard_of(vectors, labels)
-    return Training(settings, encoder, shard, labels.max() + 1, TorchSearch(device), device)
-
-
-def on_texts(folder, **changes):
-    settings = configured(**{**SMALL, **changes})
-    backbone = Backbone.load(folder, settings.encoder)
-    backbone.freeze_for_training(settings.encoder.train_word_embeddings)
-    tokens, lengths = backbone.tokenize([row["text"] for row in demo_rows()[:50]])
-    shard = shard_of(tokens, np.arange(50) % 3, lengths)
-    return Training(settings, backbone, shard, 3, TorchSearch(CPU), CPU)
+from star_dist.training.loop import Callbacks, load_step
+from tests.helpers import CPU, Steps, blobs, on_texts, on_vectors, unit
 
 
 @pytest.fixture
 def checkpoints(tmp_path):
     return Checkpoints(Location.parse(tmp_path))
-
-
-class Interrupt(Callbacks):
-    def on_step(self, done, total):
-        if done > total * 0.6:
-            raise KeyboardInterrupt
 
 
 def accuracy(training, embeddings, fine):
@@ -93,7 +66,7 @@ def test_a_resumed_run_equals_an_uninterrupted_one_bit_for_bit(tmp_path, tiny_en
     expected = whole.run(Checkpoints(Location.parse(tmp_path / "whole")), Callbacks())
     checkpoints = Checkpoints(Location.parse(tmp_path / "cut"))
     with pytest.raises(KeyboardInterrupt):
-        fresh().run(checkpoints, Interrupt())
+        fresh().run(checkpoints, Steps(stop_after=10))
     (tmp_path / "cut/.epoch-0003.safetensors.1234.partial").write_bytes(b"killed while writing")
     assert checkpoints.epochs() == [2]
 

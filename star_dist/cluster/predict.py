@@ -4,6 +4,7 @@ import functools
 import itertools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
+from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 READS_FOR_EACH_WORKER = 2
 TEXTS_PER_CALL = 4096
+BLOCK_BYTES = 2**15  # Less than a part, or Ray would join many and give them all to one actor.
 
 
 def predict_on_ray(
@@ -73,10 +75,11 @@ def predict_on_ray(
             for number, firsts in enumerate(missing)
             if firsts
         ]
-        # The reads reserve no CPU, since the actors may take them all.
+        # The actors may take every CPU, so the reads reserve none, and no step may come between.
         pool = ray.data.TaskPoolStrategy(size=READS_FOR_EACH_WORKER * at_once)
-        parts = from_reads(reads, num_cpus=0, compute=pool)
-        done = parts.repartition(target_num_rows_per_block=1).map_batches(
+        with patch.object(ray.data.DataContext.get_current(), "target_max_block_size", BLOCK_BYTES):
+            parts = from_reads(reads, num_cpus=0, compute=pool)
+        done = parts.map_batches(
             _Predictor,
             batch_size=1,
             batch_format="pyarrow",
