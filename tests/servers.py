@@ -16,6 +16,13 @@ from huggingface_hub.constants import HF_HOME
 
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parents[1]
+# `ray`, whose one switch for joining a head would also move the node off loopback.
+RAY_ON_LOOPBACK = """
+from ray.scripts import scripts
+scripts.ray_constants.ENABLE_RAY_CLUSTER = True
+scripts.services.get_node_ip_address = lambda address=None: "127.0.0.1"
+scripts.main()
+"""
 
 
 def free_port():
@@ -93,7 +100,7 @@ def ray_head(variables, cpus):
             "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
         }
         flags = ["--head", f"--port={gcs}", f"--dashboard-port={port}", f"--temp-dir={home}/r"]
-        with _node(environment, cpus, flags):
+        with _node([BIN / "ray"], environment, cpus, flags):
             yield {
                 **environment,
                 "RAY_ADDRESS": f"127.0.0.1:{gcs}",
@@ -103,12 +110,13 @@ def ray_head(variables, cpus):
 
 def ray_node(environment, cpus):
     """A further node of the head that `environment` points to."""
-    return _node(environment, cpus, [f"--address={environment['RAY_ADDRESS']}"])
+    flags = [f"--address={environment['RAY_ADDRESS']}"]
+    return _node([sys.executable, "-c", RAY_ON_LOOPBACK], environment, cpus, flags)
 
 
-def _node(environment, cpus, flags):
+def _node(ray, environment, cpus, flags):
     agent = free_port()
-    command = [BIN / "ray", "start", "--block", f"--num-cpus={cpus}", "--num-gpus=0", *flags]
+    command = [*ray, "start", "--block", f"--num-cpus={cpus}", "--num-gpus=0", *flags]
     return _serving([*command, f"--dashboard-agent-listen-port={agent}"], agent, environment)
 
 
