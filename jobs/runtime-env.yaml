@@ -1,7 +1,8 @@
 # For `ray job submit --runtime-env jobs/runtime-env.yaml`, run from the repository's root.
 # It ships the code. The nodes must already have star-dist's dependencies.
 working_dir: .
-excludes: [/.git, /.venv, /benchmarks, /docs, /tests]
+# Ray uploads 100 MiB at most, and one run folder's weights can exceed that.
+excludes: [/.git, /.venv, /benchmarks, /docs, /tests, "*.safetensors", prepared/]
 env_vars:
   HF_HUB_DISABLE_TELEMETRY: "1"
   PYTHONUNBUFFERED: "1"

@@ -162,6 +162,8 @@ def predict_sharded(
     """As `predict`, but on Ray and into a folder of Parquet files. Repeating it fills the gaps."""
     folder, target = RunFolder(Location.parse(run)).finished_model(), output_folder(out, data)
     corpus = open_corpus(data, text or read_description(folder).text_columns, None, id, progress)
+    if target.name.lower().endswith((".csv", ".tsv", ".jsonl", ".arrow", ".feather")):
+        raise InputError(f"--sharded writes a folder of Parquet files, so --out cannot be {out}.")
     shards = Shards(target)
     shards.check_model(model_id(folder))
     with locked(target, progress) as claim:

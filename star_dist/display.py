@@ -54,6 +54,8 @@ def search_lines(search: "SearchRecord") -> Iterator[str]:
     leads = {rival: best - (trial.score or 0) for rival, trial in rivals.items()}
     if winner is defaults:
         yield "Those are the defaults."
+    elif defaults not in others:
+        yield f"Trial 0, the defaults, did not complete ({defaults.status}), and may be better."
     if leads:
         yield f"It leads {' and '.join(f'{r} by {lead:.{digits}f}' for r, lead in leads.items())}."
     scores = [best, *(r.score for r in search.repeats_of(winner) if r.score is not None)]

@@ -1,6 +1,6 @@
 import pytest
 
-from star_dist.cluster.placement import Cluster, Nodes, Placement, place, place_many, shrink
+from star_dist.cluster.placement import Cluster, Nodes, Placement, place, place_many, shrink, widen
 from star_dist.config import RuntimeSettings
 from star_dist.errors import InputError, StarDistError
 
@@ -74,6 +74,17 @@ def test_what_can_never_be_placed_is_refused(runtime, running, possible, message
 def test_trials_fill_the_cluster_and_the_nodes_to_come(runtime, running, possible, most, expected):
     cluster = Cluster(running, running, possible, running[0].memory)
     assert place_many(RuntimeSettings(**runtime), cluster, most) == expected
+
+
+def test_a_search_counts_on_the_gpus_that_other_jobs_will_let_go_of():
+    busy = Cluster(free=[HEAD, Nodes(2, 1)], running=[HEAD, GPU_NODE])
+    assert place_many(RuntimeSettings(), busy, 100) == (Placement(1, 1, True), 4)
+
+
+def test_the_refit_takes_the_gpus_that_the_trials_leave():
+    trial, runtime, nodes = Placement(1, 4, True), RuntimeSettings(workers=1), [GPU_NODE] * 2
+    assert widen(trial, runtime, Cluster(nodes, nodes)) == Placement(8, 4, True)
+    assert widen(trial, runtime, Cluster([HEAD], [HEAD], nodes)) == trial
 
 
 def test_after_a_loss_the_workers_fit_what_is_left():

@@ -81,6 +81,8 @@ def command(tmp_path, monkeypatch, capsys):
         (f"{FIT} --set encoder.name=./no/such/folder", "encoder.name takes"),
         (f"{TUNE} --space gone.yaml", "no search space gone.yaml"),
         (f"{TUNE} --space typo.yaml", "Did you mean loss.gamma?"),
+        (f"{TUNE} --fine intent", "Give that file too"),
+        ("predict run data.csv --out out.csv --sharded", "writes a folder"),
         (f"{TUNE} --sample 3", "too small"),
         (f"{TUNE} --time-budget soon", "such as 90s"),
         (f"{TUNE} --labelled data.csv", "two different fine labels"),

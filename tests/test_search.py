@@ -110,8 +110,10 @@ def test_the_winner_becomes_the_folders_run_with_its_checkpoints(played):
     assert not played.is_finished(SearchOptions(5, seeds=1))
     played.run.save_record(record.model_copy(update={"finished": True}))
     assert played.is_finished(SearchOptions(5, seeds=1))
-    assert not played.is_finished(SearchOptions(6, seeds=1))
+    assert played.is_finished(SearchOptions(6, seeds=1))  # The space holds no more.
     assert not played.is_finished(SearchOptions(5, seeds=2))
+    played.record.trials.pop()
+    assert not played.is_finished(SearchOptions(5, seeds=1))
 
 
 @pytest.mark.parametrize(("other_seed", "is_luck"), [(0.61, False), (0.48, True)])
@@ -146,7 +148,16 @@ def test_a_spent_budget_waits_for_one_trial_and_leaves_the_rest_to_resume(ledger
     assert supervisor.must_stop()
     play(supervisor, late := ledger.add({"neighbors.k": 10}), [0.9])
     assert ledger.reopened() == [late]
+    (ledger.run.prepared / "rows").write_bytes(b"")
+    ledger.tidy(SearchOptions(2))
     assert (ledger.run.trials / late.name).files()
+    assert ledger.run.prepared.files()
+
+
+def test_the_summary_says_if_the_defaults_did_not_complete(ledger, supervisor):
+    play(supervisor, ledger.reopened()[0], [], failure=WorkerError("Out of memory"))
+    play(supervisor, ledger.add({"neighbors.k": 10}), [0.4, 0.5], 0.5)
+    assert "did not complete (failed)" in "".join(search_lines(ledger.record))
 
 
 def test_a_full_disk_ends_the_search_and_is_not_blamed_on_the_trial(ledger, supervisor):
@@ -170,6 +181,8 @@ def test_pruning_stops_a_poor_trial_early_but_never_the_defaults():
 
     assert [epochs(1, 0.5), epochs(3, 0.6), epochs(0, 0.1)] == [10, 10, 10]
     assert epochs(2, 0.2) <= 2
+    pruning.resume(Trial(number=4, values={}, curve=[0.1] * 9), 10)
+    assert epochs(4, 0.1) == 10
 
 
 def test_k_is_rescaled_from_the_sample_to_the_corpus():

@@ -111,15 +111,28 @@ def place_many(
     def trials(groups: Sequence[Nodes], cpus: float) -> int:
         return _capacity(groups, cpus, alone.gpu, WORKER_BYTES) // alone.workers
 
-    groups = max(cluster.free, cluster.possible, key=lambda groups: trials(groups, choices[-1]))
+    def room(groups: Sequence[Nodes]) -> int:
+        return min(most, trials(groups, choices[-1]))
+
+    # What other jobs hold counts too: a search is long, and a trial that waits holds nothing.
+    groups = max(cluster.free, cluster.running, cluster.possible, key=room)
     # On a lone machine, the workers and what steers them share one memory.
     is_lone = len(cluster.running) == 1 and not cluster.possible
     steerable = cluster.driver_memory / (steering_bytes + is_lone * alone.workers * WORKER_BYTES)
-    count = int(min(most, trials(groups, choices[-1]), steerable))
+    count = int(min(room(groups), steerable))
     if count <= 1:
         return alone, 1
-    cpus = next(cpus for cpus in choices if trials(groups, cpus) >= count)
+    sized_by = cluster.free if groups is cluster.running else groups
+    cpus = next((cpus for cpus in choices if trials(sized_by, cpus) >= count), choices[-1])
     return alone._replace(cpus=cpus), count
+
+
+def widen(trial: Placement, runtime: RuntimeSettings, cluster: Cluster) -> Placement:
+    """A worker for each GPU that is free now, if that is more than a trial has."""
+    workers = _capacity(cluster.free, _cpu_choices(runtime, gpu=True)[-1], gpu=True)
+    if workers <= trial.workers:
+        return trial
+    return place(runtime.model_copy(update={"workers": workers}), cluster)
 
 
 def shrink(wanted: Placement, cluster: Cluster) -> Placement:

@@ -28,11 +28,16 @@ class Pruning(ASHAScheduler):
             reduction_factor=reduction,
             stop_last_trials=False,
         )
+        self._passed = {0: 100.0}  # The percent up to which a trial is safe, by its number
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: Result) -> str:
         decision = super().on_trial_result(tune_controller, trial, result)
-        is_spared = result.get("number") == 0 or result.get("percent") == 100
-        return self.CONTINUE if is_spared else decision
+        percent, passed = result.get("percent", 0), self._passed.get(result.get("number", -1), 0)
+        return decision if passed < percent < 100 else self.CONTINUE
+
+    def resume(self, trial: Trial, epochs: int) -> None:
+        """A resumed trial reports its earlier epochs again, and is not judged on them twice."""
+        self._passed.setdefault(trial.number, 100 * len(trial.curve) / epochs)
 
     def replay(self, trial: Trial, epochs: int) -> int:
         """Take in an earlier trial's epochs. Returns how many it would have let it train."""

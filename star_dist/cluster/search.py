@@ -1,15 +1,17 @@
 """The stages of `tune`: prepare once, run the trials, and make the best into an ordinary run."""
 
+import time
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from star_dist.cluster.fit import check_labels, finish, read, require_same_encoder
 from star_dist.cluster.job import Job
-from star_dist.cluster.placement import current_cluster, place, place_many
+from star_dist.cluster.placement import current_cluster, place, place_many, widen
 from star_dist.cluster.prepare import Scan, prepare
 from star_dist.cluster.reservations import new_owner
 from star_dist.cluster.tracking import Tracker, tracking
+from star_dist.cluster.train import SECONDS_TO_SETTLE
 from star_dist.cluster.trial import Workshop
 from star_dist.cluster.tuner import run_trials
 from star_dist.config import Settings
@@ -59,7 +61,7 @@ class Search:
         ledger = Ledger(self.run, record)
         if ledger.is_finished(options):
             self.progress.notice("This search has already finished. Raise --trials to go on.")
-            ledger.tidy()
+            ledger.tidy(options)
             return record
         for name, revision in revisions.items():
             require_same_encoder(name, record.encoder_revisions[name], revision, self.run)
@@ -78,12 +80,12 @@ class Search:
                 if supervisor.fatal is None:
                     ledger.mark_stopped()
                     export_study(record, self.run.study)
-            winner = self._winner(record, supervisor)
+            winner = self._winner(ledger)
             self._publish(winner, ledger, workshop, tracker)
             supervisor = Supervisor(ledger, tracker, self.progress)
             repeats = ledger.repeats(winner, options.seeds)
             self._run(workshop, supervisor, "Repeating the winner with other seeds", repeats)
-        ledger.tidy()
+        ledger.tidy(options)
         return record
 
     def _new_record(self, data: DataRecord, revisions: dict[str, str]) -> SearchRecord:
@@ -110,15 +112,18 @@ class Search:
 
     def _prepare(self, scanned: Scan, workshop: Workshop) -> None:
         record, data = workshop.record, workshop.record.data
+        placement = workshop.placement
+        if placement.gpu:  # A pool that starts with one GPU, and grows to all the trials'.
+            most = self.options.concurrency or self.options.trials
+            each, at_once = place_many(workshop.runtime, workshop.cluster, most)
+            placement = each._replace(workers=each.workers * at_once)
         for settings in record.space.encodings(record.settings):
             prepared, encoder = workshop.prepared(encoding_of(settings)), settings.encoder
             lacks_rows = not prepared.manifest.is_file()
             if lacks_rows or (self.labelled and not prepared.labelled.is_file()):
                 backbone = Backbone.load(encoder.name, encoder)
                 if lacks_rows:
-                    prepare(
-                        scanned, prepared, backbone, settings, workshop.placement, self.progress
-                    )
+                    prepare(scanned, prepared, backbone, settings, placement, self.progress)
                 if self.labelled:
                     inputs = backbone.inputs(self.labelled.texts, encoder.train == "adapter")
                     Labelled(*inputs, np.array(self.labelled.fine)).save(prepared.labelled)
@@ -142,26 +147,29 @@ class Search:
             workshop = replace(workshop, placement=placement)
             run_trials(workshop, supervisor, waiting, new, at_once, prune)
 
-    def _winner(self, record: SearchRecord, supervisor: Supervisor) -> Trial:
+    def _winner(self, ledger: Ledger) -> Trial:
+        record = ledger.record
         if not record.ranked():
             raise StarDistError(
                 f"No trial completed. The defaults {record.trials[0].status}: "
-                f"{record.trials[0].error}. The others are in {self.run.trials_table}."
+                f"{record.trials[0].error}. See {self.run.trials_table}."
             )
-        is_short = len(record.trials) < self.options.trials
-        if supervisor.must_stop() and (is_short or any(t.is_open for t in record.trials)):
+        if ledger.has_trials_left(self.options):
             self.progress.notice("The time budget is spent. Repeat the command to search on.")
-        elif is_short:
+        elif len(record.trials) < self.options.trials:
             self.progress.notice(f"The space holds only {len(record.trials)} different trials.")
         return record.ranked()[0]
 
     def _publish(self, winner: Trial, ledger: Ledger, workshop: Workshop, tracker: Tracker) -> None:
         if ledger.is_published(winner):
             return
-        placement = workshop.placement
+        placement, is_refit = workshop.placement, ledger.record.rows < ledger.record.data.texts
+        if is_refit and placement.gpu:
+            time.sleep(SECONDS_TO_SETTLE)
+            placement = widen(placement, workshop.runtime, current_cluster())
         runtime = workshop.runtime.model_copy(update={"workers": placement.workers})
         record = ledger.adopt(winner, runtime)
-        if ledger.record.rows < record.data.texts:
+        if is_refit:
             k = record.settings.neighbors.k
             self.progress.notice(f"Refitting trial {winner.number} on every text, with k = {k}.")
         prepared = workshop.prepared(encoding_of(record.settings))

@@ -48,8 +48,11 @@ def run_trials(
     if prune:
         scheduler = Pruning()
         for trial in record.trials:
-            if not trial.is_open:
-                scheduler.replay(trial, record.settings_of(trial).training.epochs)
+            epochs = record.settings_of(trial).training.epochs
+            if trial.is_open:
+                scheduler.resume(trial, epochs)
+            else:
+                scheduler.replay(trial, epochs)
     searcher = _Searcher(supervisor, waiting)
     # No CPU, which the workers may need all of. And the driver's node, which is not a spot one.
     here = {f"node:{ray.util.get_node_ip_address()}": NODE_SLIVER}
@@ -68,6 +71,7 @@ def run_trials(
                 max_concurrent_trials=at_once,
                 resources_per_trial=tune.PlacementGroupFactory([here]),
                 reuse_actors=True,
+                max_failures=workshop.runtime.max_failures,  # Of the actor that follows a trial
                 trial_dirname_creator=lambda trial: trial.trial_id,
                 raise_on_failed_trial=False,
                 verbose=0,
@@ -169,9 +173,13 @@ class _Follower(tune.Callback):
         self._end(trial, trial.last_result.get("score"), trial.last_result.get("failure"))
 
     def on_trial_error(self, trial: Any, **_: Any) -> None:
-        self._end(
-            trial, None, WorkerError(describe(trial.get_pickled_error() or trial.get_error()))
-        )
+        error = trial.get_pickled_error() or trial.get_error()
+        self._end(trial, None, WorkerError(describe(error) if error else "Its process kept dying"))
+
+    def on_trial_recover(self, trial: Any, **_: Any) -> None:
+        own = self._searcher.trials[trial.trial_id]
+        release(self._workshop.owner_of(own))
+        self._supervisor.progress.notice(f"Trial {own.number}: its process died. Resuming it.")
 
     def _end(self, trial: Any, score: float | None, failure: Exception | None) -> None:
         own = self._searcher.trials[trial.trial_id]

@@ -8,6 +8,7 @@ from star_dist.run_folder import RunFolder, RunRecord
 from star_dist.tuning.options import SearchOptions
 from star_dist.tuning.record import SearchRecord, Trial
 from star_dist.tuning.space import scalar
+from star_dist.tuning.study import untried
 
 MAX_SEED = 2**32
 
@@ -44,13 +45,15 @@ class Ledger:
                 record.repeats.append(Trial(number=winner.number, values=winner.values, seed=seed))
         return [r for r in record.repeats_of(winner) if r.is_open and r.seed in wanted]
 
+    def has_trials_left(self, options: SearchOptions) -> bool:
+        trials = self.record.trials
+        can_add = len(trials) < options.trials and untried(self.record) is not None
+        return can_add or any(trial.is_open for trial in trials)
+
     def is_finished(self, options: SearchOptions) -> bool:
-        record = self.record
-        if len(record.trials) < options.trials or any(trial.is_open for trial in record.trials):
-            return False
-        return any(
+        return not self.has_trials_left(options) and any(
             self.is_published(winner) and not self.repeats(winner, options.seeds)
-            for winner in record.ranked()[:1]
+            for winner in self.record.ranked()[:1]
         )
 
     def is_published(self, winner: Trial) -> bool:
@@ -82,10 +85,11 @@ class Ledger:
                 trial.status = "stopped"
         self.save()
 
-    def tidy(self) -> None:
-        """Delete the working files of a search whose winner is published."""
+    def tidy(self, options: SearchOptions) -> None:
+        """Delete the working files that a search whose winner is published no longer needs."""
         self.prune(keep_best=False)
-        self.run.prepared.delete()
+        if not self.has_trials_left(options):
+            self.run.prepared.delete()
 
     def save(self) -> None:
         self.run.search.write_json(self.record.model_dump(mode="json"))

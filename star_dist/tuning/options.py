@@ -30,6 +30,8 @@ class SearchOptions:
     prune: bool = True
 
     def check(self, settings: Settings) -> None:
+        if self.fine != SearchOptions.fine and not self.labelled:
+            raise InputError("--fine names a column of the --labelled file. Give that file too.")
         least = max(2 * settings.category_count, settings.runtime.workers or 1)
         if self.sample is not None and self.sample < least:
             raise InputError(
