@@ -6,7 +6,7 @@ from star_dist.categories import clustering
 from star_dist.categories.catalog import Catalog
 from star_dist.categories.clustering import find_centroids
 from star_dist.categories.model import Model, save_model
-from star_dist.categories.scores import nearest_rows, neighbor_agreement, supervised_scores
+from star_dist.categories.scores import NO_ROW, nearest_rows, neighbor_information, supervised_scores
 from star_dist.config import CategorySettings
 from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.backbone import Backbone
@@ -79,13 +79,24 @@ def test_acc_pairs_categories_and_labels_one_to_one():
     assert perfect == pytest.approx({"acc": 100, "ari": 100, "nmi": 100})
 
 
-def test_the_label_free_score_is_not_fooled_by_one_giant_category():
-    vectors, _, fine = blobs(600, noise=0.05)
-    neighbors = nearest_rows(vectors)
-    assert neighbor_agreement(fine, neighbors) == 1
-    assert neighbor_agreement(fine * 0, neighbors) == 0
-    assert abs(neighbor_agreement(np.arange(600) % 50 == 0, neighbors)) < 0.1
-    assert abs(neighbor_agreement(np.arange(600) % 6, neighbors)) < 0.05
+def test_the_label_free_score_falls_when_categories_merge_or_are_random():
+    vectors, labels, fine = blobs(600, noise=0.05)
+    neighbors = nearest_rows(vectors, labels)
+    assert neighbor_information(fine, neighbors, 6) == pytest.approx(1, abs=0.01)
+    assert neighbor_information(fine // 2, neighbors, 6) == pytest.approx(0.613, abs=0.01)
+    assert neighbor_information(fine * 0, neighbors, 6) == 0
+    assert neighbor_information(fine * 0, neighbors, 1) == 0
+    assert neighbor_information(np.random.default_rng(9).permutation(fine), neighbors, 6) < 0.05
+
+
+def test_the_scores_neighbors_share_a_label_however_rare():
+    vectors, _, _ = blobs(24)
+    labels = np.array([0] * 20 + [1, 1, 1, 2])
+    neighbors = nearest_rows(vectors, labels)
+    assert (neighbors != NO_ROW).sum(axis=1).tolist() == [10] * 20 + [2, 2, 2, 0]
+    assert neighbors[:20].max() < 20
+    assert set(neighbors[20]) == {21, 22, NO_ROW}
+    assert neighbor_information(labels[-1:], neighbors[-1:], 2) == 0
 
 
 @pytest.mark.parametrize("kind", ["adapter", "backbone"])

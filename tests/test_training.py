@@ -95,7 +95,7 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_checkpoint(checkpoints, a
 @pytest.mark.parametrize(("patience", "epochs", "kept"), [(None, 6, 6), (2, 4, 2)])
 def test_patience_stops_early_with_the_best_epoch(checkpoints, monkeypatch, patience, epochs, kept):
     scores, seen = iter([0.1, 0.5, 0.4, 0.5, 0.2, 0.1]), []
-    monkeypatch.setattr(scoring, "neighbor_agreement", lambda *_: next(scores))
+    monkeypatch.setattr(scoring, "neighbor_information", lambda *_: next(scores))
     vectors, labels, _ = blobs(40)
     training = on_vectors(vectors, labels, training__epochs=6, training__patience=patience)
 

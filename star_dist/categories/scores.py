@@ -8,6 +8,7 @@ from sklearn import metrics
 from sklearn.neighbors import NearestNeighbors
 
 SCORE_NEIGHBORS = 10
+NO_ROW = -1
 
 
 def supervised_scores(fine: Sequence[str], categories: np.ndarray) -> dict[str, float]:
@@ -21,24 +22,26 @@ def supervised_scores(fine: Sequence[str], categories: np.ndarray) -> dict[str, 
     }
 
 
-def nearest_rows(embeddings: np.ndarray) -> np.ndarray:
-    """The positions of each row's ten nearest other rows, or of all if there are fewer."""
-    count = min(SCORE_NEIGHBORS, len(embeddings) - 1)
-    if count == 0:
-        return np.empty((len(embeddings), 0), dtype=np.int64)
-    search = NearestNeighbors(n_neighbors=count, algorithm="brute").fit(embeddings)
-    return search.kneighbors(return_distance=False)
+def nearest_rows(embeddings: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The positions of each row's ten nearest other rows with its label, padded with `NO_ROW`."""
+    nearest = np.full((len(embeddings), SCORE_NEIGHBORS), NO_ROW, dtype=np.int64)
+    for label in np.unique(labels):
+        rows = np.flatnonzero(labels == label)
+        if count := min(SCORE_NEIGHBORS, len(rows) - 1):
+            search = NearestNeighbors(n_neighbors=count, algorithm="brute").fit(embeddings[rows])
+            nearest[rows, :count] = rows[search.kneighbors(return_distance=False)]
+    return nearest
 
 
-def neighbor_agreement(categories: np.ndarray, neighbors: np.ndarray) -> float:
-    """The share of rows' `neighbors` that are in their category, corrected for chance.
+def neighbor_information(categories: np.ndarray, neighbors: np.ndarray, count: int) -> float:
+    """The mutual information of a row's category and a neighbour's, over its maximum, ln `count`.
 
-    The neighbours come from the untrained encoder, so training cannot raise the score merely by
-    tightening its own clusters. It is 1 at best, and 0 for random categories or one giant one.
+    A plain share of agreeing neighbours would favour merging true categories. This falls both
+    when categories cut through neighbourhoods and when they merge.
     """
-    sizes = np.bincount(categories)
-    if sizes.max() == len(categories):
+    rows, places = np.nonzero(neighbors != NO_ROW)
+    if count == 1 or not len(rows):
         return 0.0
-    observed = (categories[neighbors] == categories[:, None]).mean()
-    chance = (sizes * (sizes - 1)).sum() / (len(categories) * (len(categories) - 1))
-    return float((observed - chance) / (1 - chance))
+    own, other = categories[rows], categories[neighbors[rows, places]]
+    information = metrics.mutual_info_score(np.append(own, other), np.append(other, own))
+    return float(information / np.log(count))

@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from star_dist.categories.clustering import find_centroids
-from star_dist.categories.scores import nearest_rows, neighbor_agreement, supervised_scores
+from star_dist.categories.scores import nearest_rows, neighbor_information, supervised_scores
 from star_dist.config import Settings
 from star_dist.corpus.shard import Shard
 from star_dist.encoders.base import Encoder
@@ -50,7 +50,7 @@ class Scorer:
 
     def start(self, untrained: Tensor) -> None:
         if sample := self._sample(untrained):
-            self.untrained_neighbors = nearest_rows(sample.embeddings)
+            self.untrained_neighbors = nearest_rows(*sample)
 
     def scores(self, embeddings: Tensor, centroids: np.ndarray | None = None) -> dict[str, float]:
         """`score`, and `acc` if there are labelled rows. Missing `centroids` are found quickly."""
@@ -60,7 +60,9 @@ class Scorer:
                 quick = self._settings.updated({"categories.restarts": 1})
                 centroids = find_centroids(*sample, quick.categories, quick.seed).vectors
             categories = (sample.embeddings @ centroids.T).argmax(axis=1)
-            scores["score"] = neighbor_agreement(categories, self.untrained_neighbors)
+            neighbors = np.hstack([self.untrained_neighbors, nearest_rows(*sample)])
+            count = self._settings.category_count
+            scores["score"] = neighbor_information(categories, neighbors, count)
             if self._labelled:
                 inputs, lengths, fine = self._labelled
                 found = self._encoder.embed(inputs, lengths).cpu().numpy() @ centroids.T
