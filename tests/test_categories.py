@@ -6,7 +6,12 @@ from star_dist.categories import clustering
 from star_dist.categories.catalog import Catalog
 from star_dist.categories.clustering import find_centroids
 from star_dist.categories.model import Model, save_model
-from star_dist.categories.scores import NO_ROW, nearest_rows, neighbor_information, supervised_scores
+from star_dist.categories.scores import (
+    NO_ROW,
+    nearest_rows,
+    neighbor_information,
+    supervised_scores,
+)
 from star_dist.config import CategorySettings
 from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.backbone import Backbone

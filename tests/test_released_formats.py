@@ -1,4 +1,4 @@
-"""Run folders as each released format wrote them. Add a folder for a new format; change none."""
+"""Folders as each released format wrote them. Add a folder for a new format; change none."""
 
 import json
 import shutil
@@ -8,6 +8,8 @@ import pytest
 from pyarrow import parquet as pq
 
 from star_dist import api
+from star_dist.categories.description import model_id
+from star_dist.categories.shards import Shards
 from star_dist.config import load_recipe
 from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.backbone import Backbone
@@ -17,13 +19,21 @@ from star_dist.run_folder import RunFolder
 from star_dist.storage import Location
 from star_dist.training.checkpoints import Checkpoints
 from star_dist.training.loop import Callbacks, Training
-from tests.helpers import CPU, RELEASED, shard_of
+from star_dist.tuning.ledger import Ledger
+from star_dist.tuning.options import SearchOptions
+from star_dist.tuning.record import Plan, check_search
+from star_dist.tuning.space import Space
+from tests.helpers import CPU, RELEASED, Steps, blobs, on_vectors, shard_of
 
-pytestmark = pytest.mark.parametrize(
-    "run", sorted(path.parent for path in RELEASED.glob("*/*/run.json")), ids=lambda p: p.name
-)
+
+def released(name, marker):
+    """Parametrise `name` by the folders that hold the file `marker`."""
+    folders = sorted(path.parent for path in RELEASED.glob(f"*/*/{marker}"))
+    assert folders
+    return pytest.mark.parametrize(name, folders, ids=lambda p: f"{p.parent.name}-{p.name}")
 
 
+@released("run", "run.json")
 def test_the_model_predicts_what_it_did(run, tmp_path):
     out = tmp_path / "out.parquet"
     api.predict(str(run), [str(run.parent / "data.csv")], str(out), [], None, Progress())
@@ -32,11 +42,13 @@ def test_the_model_predicts_what_it_did(run, tmp_path):
     np.testing.assert_allclose(predicted["similarity"], saved["similarity"], atol=1e-5)
 
 
+@released("run", "run.json")
 def test_the_config_is_still_the_runs_own(run):
     record = RunFolder(Location.parse(run)).check_settings(load_recipe(str(run / "config.yaml")))
     assert record.finished
 
 
+@released("run", "run.json")
 def test_the_checkpoint_resumes(run, tmp_path):
     settings = load_recipe(str(run / "config.yaml"))
     encoder = Backbone.load(run / "model/backbone", settings.encoder)
@@ -54,3 +66,31 @@ def test_the_checkpoint_resumes(run, tmp_path):
     saved = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
     assert training.history[:-1] == saved
     assert training.history[-1]["epoch"] == 3
+
+
+@released("folder", "step-*")
+def test_the_midpoint_resumes_inside_its_epoch(folder, tmp_path):
+    shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
+    training, steps = on_vectors(*blobs(50)[:2], loss__gaussian_dimension=4), Steps()
+    training.run(Checkpoints(Location.parse(tmp_path)), steps)
+    assert steps.done == list(range(3, 17))
+    assert len(training.history) == 4
+
+
+@released("search", "search.json")
+def test_the_search_can_be_extended(search, tmp_path):
+    run = RunFolder(Location.parse(shutil.copytree(search, tmp_path / "search")))
+    space = {"loss.temperature": {"low": 0.02, "high": 0.3, "log": True}, "neighbors.k": [4, 8, 12]}
+    settings = load_recipe(str(search / "config.yaml"))
+    ledger = Ledger(run, check_search(run, settings, Plan(space=Space(space))))
+    assert ledger.is_finished(SearchOptions(3, seeds=2))
+    assert ledger.has_trials_left(SearchOptions(4))
+    ledger.save()
+    assert run.trials_table.read_bytes() == (search / "trials.csv").read_bytes()
+
+
+@released("predictions", "_manifest.json")
+def test_sharded_predictions_still_belong_to_their_model(predictions):
+    model = model_id(Location.parse(predictions.parent / "search/model"))
+    manifest = Shards(Location.parse(predictions)).check_model(model)
+    assert manifest.rows == len(pq.read_table(predictions)) == 48
