@@ -73,15 +73,20 @@ def pruned_search(results: list[Result], order: list[int]) -> tuple[float, float
 
 
 def report_pruning(results: list[Result]) -> None:
-    """The defaults come first, as in a search."""
-    unpruned, random = max(results, key=lambda r: r.score).acc, np.random.default_rng(0)
-    orders = [[0, *random.permutation(range(1, len(results))).tolist()] for _ in range(ORDERS)]
-    shares, accs = np.array([pruned_search(results, order) for order in orders]).T
-    print(
-        f"ASHA over {ORDERS} orders: {shares.mean():.0%} of the epochs (at most half in "
-        f"{np.mean(shares <= 0.5):.0%}), pick {unpruned - accs.mean():.1f} below the unpruned one "
-        f"(within 1 point in {np.mean(unpruned - accs <= 1):.0%})"
-    )
+    """The defaults come first and are never pruned, as in a search.
+
+    If they are also the best, pruning cannot lose. So the other trials are replayed alone too.
+    """
+    random = np.random.default_rng(0)
+    orders = [random.permutation(range(1, len(results))).tolist() for _ in range(ORDERS)]
+    for name, first in (("with", [0]), ("without", [])):
+        unpruned = max((results[n] for n in first + orders[0]), key=lambda r: r.score).acc
+        shares, accs = np.array([pruned_search(results, first + order) for order in orders]).T
+        print(
+            f"ASHA {name} the defaults, over {ORDERS} orders: {shares.mean():.0%} of the epochs "
+            f"(at most half in {np.mean(shares <= 0.5):.0%}), pick {unpruned - accs.mean():.1f} "
+            f"below the unpruned one (within 1 point in {np.mean(unpruned - accs <= 1):.0%})"
+        )
 
 
 def main() -> None:
