@@ -180,7 +180,7 @@ def test_pruning_stops_a_poor_trial_early_but_never_the_defaults():
         return pruning.replay(Trial(number=number, values={}, curve=[score] * 10), 10)
 
     assert [epochs(1, 0.5), epochs(3, 0.6), epochs(0, 0.1)] == [10, 10, 10]
-    assert epochs(2, 0.2) <= 2
+    assert epochs(2, 0.2) == 3
     pruning.resume(Trial(number=4, values={}, curve=[0.1] * 9), 10)
     assert epochs(4, 0.1) == 10
 

@@ -9,23 +9,21 @@ from ray.tune.schedulers import ASHAScheduler
 from star_dist.cluster.trial import Result, epoch_result
 from star_dist.tuning.record import Trial
 
-FIRST_RUNG_PERCENT = 20
-REDUCTION = 3  # One in so many passes a rung, and the next rung is so many times further.
+FIRST_RUNG_PERCENT = 30  # Earlier scores say little about the final one.
+REDUCTION = 6  # One in so many passes a rung, and the next rung is so many times further.
 
 
 class Pruning(ASHAScheduler):
     """It spares the defaults, which the winner is compared with, and a trial that has ended."""
 
-    def __init__(
-        self, first_rung: float = FIRST_RUNG_PERCENT, reduction: float = REDUCTION
-    ) -> None:
+    def __init__(self) -> None:
         super().__init__(
             time_attr="percent",
             metric="objective",
             mode="max",
             max_t=100,
-            grace_period=first_rung,
-            reduction_factor=reduction,
+            grace_period=FIRST_RUNG_PERCENT,
+            reduction_factor=REDUCTION,
             stop_last_trials=False,
         )
         self._passed = {0: 100.0}  # The percent up to which a trial is safe, by its number
