@@ -6,12 +6,13 @@ looks at the others' claims. Of two that start together, at least one sees the o
 
 import _thread
 import os
+import signal
 import socket
 import threading
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -71,7 +72,8 @@ def locked(folder: Location, progress: Progress) -> Iterator[Location]:
         heartbeat.start()
         _outlast_rivals(heartbeat, progress)
         heartbeat.hold()
-        yield heartbeat.file
+        with _interruptible(heartbeat):
+            yield heartbeat.file
     except KeyboardInterrupt:
         if not heartbeat.is_lost:
             raise
@@ -123,6 +125,21 @@ class _Heartbeat:
                     _thread.interrupt_main()
                     return
                 self._write()
+
+
+@contextmanager
+def _interruptible(heartbeat: _Heartbeat) -> Iterator[None]:
+    """A script's background commands ignore SIGINT, which would also mute `interrupt_main`."""
+
+    def stop_if_lost(*_: object) -> None:
+        if heartbeat.is_lost:
+            raise KeyboardInterrupt
+
+    is_main = threading.current_thread() is threading.main_thread()
+    with ExitStack() as stack:
+        if is_main and signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+            stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, stop_if_lost))
+        yield
 
 
 def _outlast_rivals(own: _Heartbeat, progress: Progress) -> None:

@@ -1,3 +1,4 @@
+import signal
 import subprocess
 import sys
 import threading
@@ -77,7 +78,10 @@ def test_of_commands_that_start_together_exactly_one_goes_on(folder):
     assert sorted(outcomes) == ["held", *["refused"] * 4]
 
 
-def test_a_command_that_loses_its_lock_stops(folder):
+@pytest.mark.parametrize("on_ctrl_c", [signal.default_int_handler, signal.SIG_IGN])
+def test_a_command_that_loses_its_lock_stops(folder, on_ctrl_c):
+    signal.signal(signal.SIGINT, on_ctrl_c)
+
     def command():
         with lock.locked(folder, Progress()) as claim:
             for _ in range(3000):
@@ -86,3 +90,4 @@ def test_a_command_that_loses_its_lock_stops(folder):
 
     with pytest.raises(StarDistError, match=r"the lock on .* is gone"):
         command()
+    assert signal.getsignal(signal.SIGINT) is on_ctrl_c
