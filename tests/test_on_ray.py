@@ -97,6 +97,7 @@ def run(data, tmp_path_factory):
         encoder__max_tokens=32,
         runtime__workers=2,
         training__batch_size=33,
+        training__epochs=7,
     )
     api.fit(data, str(folder), settings, Progress())
     return folder
@@ -104,7 +105,7 @@ def run(data, tmp_path_factory):
 
 def test_two_workers_learn_the_fine_categories(run):
     history = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
-    assert [metrics["epoch"] for metrics in history] == list(range(1, 11))
+    assert [metrics["epoch"] for metrics in history] == list(range(1, 8))
     assert history[-1]["contrast_loss"] < 0.8 * history[0]["contrast_loss"]
     for inference in ("centroid", "clustering"):
         scores = api.evaluate(str(run), [str(DEMO)], [], "fine", inference, Progress())
@@ -228,13 +229,12 @@ def test_refusals_on_ray_leave_no_run_folder(tmp_path, tiny_encoder, last_line, 
     assert not (tmp_path / "run").exists()
 
 
-def test_divergence_on_a_worker_reaches_the_user(tmp_path, tiny_encoder):
-    settings = configured(
-        categories__count=4,
-        columns__coarse=None,
-        encoder__name=str(tiny_encoder),
-        training__learning_rate=1e30,
-    )
-    with pytest.raises(DivergedError, match="epoch 1"):
-        api.fit([str(DEMO)], str(tmp_path), settings, Progress())
-    assert not (tmp_path / "model").exists()
+def test_an_error_in_another_process_reaches_the_user_unwrapped():
+    """test_jobs.py makes a real training worker diverge."""
+
+    @ray.remote
+    def diverge():
+        raise DivergedError("The loss is NaN.")
+
+    with pytest.raises(DivergedError, match=r"^The loss is NaN\.$"), session(verbose=False):
+        ray.get(diverge.remote())
