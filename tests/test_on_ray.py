@@ -229,12 +229,13 @@ def test_refusals_on_ray_leave_no_run_folder(tmp_path, tiny_encoder, last_line, 
     assert not (tmp_path / "run").exists()
 
 
-def test_an_error_in_another_process_reaches_the_user_unwrapped():
-    """test_jobs.py makes a real training worker diverge."""
-
-    @ray.remote
-    def diverge():
-        raise DivergedError("The loss is NaN.")
-
-    with pytest.raises(DivergedError, match=r"^The loss is NaN\.$"), session(verbose=False):
-        ray.get(diverge.remote())
+def test_divergence_on_a_worker_reaches_the_user(tmp_path, tiny_encoder):
+    settings = configured(
+        categories__count=4,
+        columns__coarse=None,
+        encoder__name=str(tiny_encoder),
+        training__learning_rate=1e30,
+    )
+    with pytest.raises(DivergedError, match="epoch 1"):
+        api.fit([str(DEMO)], str(tmp_path), settings, Progress())
+    assert not (tmp_path / "model").exists()
