@@ -12,11 +12,11 @@ import pyarrow as pa
 from pyarrow import compute as pc
 
 from star_dist.categories.catalog import PREDICTION_SCHEMA
-from star_dist.categories.description import model_id, read_description
+from star_dist.categories.description import model_id
 from star_dist.categories.shards import Shards
 from star_dist.config import Settings
 from star_dist.corpus.prepared import Prepared
-from star_dist.corpus.reader import Column
+from star_dist.corpus.reader import Column, Embedding
 from star_dist.corpus.writer import output_format, write_tables
 from star_dist.environment import lasting_output
 from star_dist.errors import InputError
@@ -24,6 +24,7 @@ from star_dist.inputs import (
     FINE_FIX,
     absolute_encoder,
     open_corpus,
+    open_for_model,
     open_for_training,
     output_folder,
     require_tracker,
@@ -60,15 +61,17 @@ def fit(
     with nullcontext(run.record_file) if is_finished else locked(run.root, progress) as claim:
         record = run.check_settings(settings)  # Another command may have just let go of it.
 
-        progress.stage("Loading the encoder")
-        from star_dist.cluster.fit import fit_on_ray
-        from star_dist.cluster.session import session
-        from star_dist.encoders.backbone import Backbone
-
         backbone = None
-        if record is None or not (record.finished or Prepared(run.prepared).manifest.is_file()):
+        is_encoded = record and (record.finished or Prepared(run.prepared).manifest.is_file())
+        if not (corpus.vector or is_encoded):
+            progress.stage("Loading the encoder")
+            from star_dist.encoders.backbone import Backbone
+
             backbone = Backbone.load(settings.encoder.name, settings.encoder)
         progress.stage("Starting Ray")
+        from star_dist.cluster.fit import fit_on_ray
+        from star_dist.cluster.session import session
+
         with session(verbose):
             return _result(fit_on_ray(corpus, settings, run, claim, backbone, progress), run)
 
@@ -93,7 +96,9 @@ def tune(
     labelled = None
     if options.labelled:
         fine, text = Column(options.fine, FINE_FIX), settings.columns.text
-        labelled = LabelledTexts.read(open_corpus(options.labelled, text, fine, None, progress))
+        vectors = corpus.vector and Embedding(corpus.vector.name, corpus.dimension)
+        rows = open_corpus(options.labelled, [] if vectors else text, fine, None, progress, vectors)
+        labelled = LabelledTexts.read(rows)
     plan = Plan(
         space=None if options.space is None else Space.load(options.space, settings),
         sample=options.sample,
@@ -108,10 +113,10 @@ def tune(
         from star_dist.cluster.session import session
 
         search = Search(corpus, settings, options, plan, labelled, run, progress)
-        revisions = search.encoder_revisions()
+        encoders = search.encoders()
         progress.stage("Starting Ray")
         with session(verbose):
-            record = search.run_on_ray(record, revisions, claim)
+            record = search.run_on_ray(record, encoders, claim)
         return _result(cast(RunRecord, run.record()), run), record
 
 
@@ -120,12 +125,18 @@ def _result(record: RunRecord, run: RunFolder) -> FitResult:
 
 
 def predict(
-    run: str, data: Sequence[str], out: str, text: Sequence[str], id: str | None, progress: Progress
+    run: str,
+    data: Sequence[str],
+    out: str,
+    text: Sequence[str],
+    id: str | None,
+    progress: Progress,
+    embedding: str | None = None,
 ) -> tuple[int, int]:
     """Write a prediction for each row. Returns the counts of all rows and of those with no text."""
     folder, target = RunFolder(Location.parse(run)).finished_model(), lasting_output(out)
     output_format(target)
-    corpus = open_corpus(data, text or read_description(folder).text_columns, None, id, progress)
+    corpus = open_for_model(folder, data, text, embedding, None, id, progress)
     if any(_same_file(target, file.location) for file in corpus.files):
         raise InputError(
             f"{target} is one of the inputs, and would be overwritten. Give another --out."
@@ -140,7 +151,7 @@ def predict(
     def predictions() -> Iterator[pa.Table]:
         nonlocal rows, skipped
         for table in corpus.batches():
-            predicted = model.predict(table["text"].to_pylist())
+            predicted = model.predict(table[model.column].to_pylist())
             yield predicted.add_column(0, id, table["id"]) if id else predicted
             rows, skipped = rows + len(table), skipped + table["text"].null_count
 
@@ -158,10 +169,11 @@ def predict_sharded(
     workers: int | None,
     progress: Progress,
     verbose: bool = False,
+    embedding: str | None = None,
 ) -> tuple[int, int]:
     """As `predict`, but on Ray and into a folder of Parquet files. Repeating it fills the gaps."""
     folder, target = RunFolder(Location.parse(run)).finished_model(), output_folder(out, data)
-    corpus = open_corpus(data, text or read_description(folder).text_columns, None, id, progress)
+    corpus = open_for_model(folder, data, text, embedding, None, id, progress)
     if target.name.lower().endswith((".csv", ".tsv", ".jsonl", ".arrow", ".feather")):
         raise InputError(f"--sharded writes a folder of Parquet files, so --out cannot be {out}.")
     shards = Shards(target)
@@ -183,11 +195,11 @@ def evaluate(
     fine: str,
     inference: Literal["centroid", "clustering"],
     progress: Progress,
+    embedding: str | None = None,
 ) -> dict[str, float]:
     """ACC, ARI and NMI against the fine labels, and the number of rows scored."""
     folder = RunFolder(Location.parse(run)).finished_model()
-    text = text or read_description(folder).text_columns
-    corpus = open_corpus(data, text, Column(fine, FINE_FIX), None, progress)
+    corpus = open_for_model(folder, data, text, embedding, Column(fine, FINE_FIX), None, progress)
 
     progress.stage("Scoring")
     from star_dist.categories.clustering import k_means
@@ -200,7 +212,7 @@ def evaluate(
         usable = table.filter(pc.field("text").is_valid() & pc.field("label").is_valid())
         left_out += len(table) - len(usable)
         labels += usable["label"].to_pylist()
-        output = model.embed(usable["text"].to_pylist())
+        output = model.embed(usable[model.column].to_pylist())
         if inference == "centroid":
             output = model.catalog.assign(output)["category"].to_numpy()
         outputs.append(output)

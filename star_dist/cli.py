@@ -76,6 +76,7 @@ def fit(
     seed: flags.Seed = None,
     assignments: flags.Assignments = None,
     text: flags.Text = None,
+    embedding: flags.Embedding = None,
     coarse: flags.Coarse = None,
     no_coarse: flags.NoCoarse = False,
     id: flags.Id = None,
@@ -86,7 +87,17 @@ def fit(
     from star_dist import api, display
 
     settings = flags.chosen_settings(
-        recipe, categories, workers, seed, assignments, text, coarse, no_coarse, id, track
+        recipe,
+        categories,
+        workers,
+        seed,
+        assignments,
+        text,
+        coarse,
+        no_coarse,
+        id,
+        track,
+        embedding,
     )
     with _resumable("finished epochs") as progress:
         result = api.fit(data, out, settings, progress, verbose)
@@ -133,6 +144,7 @@ def tune(
     seed: flags.Seed = None,
     assignments: flags.Assignments = None,
     text: flags.Text = None,
+    embedding: flags.Embedding = None,
     coarse: flags.Coarse = None,
     no_coarse: flags.NoCoarse = False,
     id: flags.Id = None,
@@ -144,7 +156,17 @@ def tune(
     from star_dist.tuning.options import SearchOptions, parse_duration
 
     settings = flags.chosen_settings(
-        recipe, categories, workers, seed, assignments, text, coarse, no_coarse, id, track
+        recipe,
+        categories,
+        workers,
+        seed,
+        assignments,
+        text,
+        coarse,
+        no_coarse,
+        id,
+        track,
+        embedding,
     )
     seconds = None if time_budget is None else parse_duration(time_budget)
     options = SearchOptions(
@@ -168,6 +190,7 @@ def predict(
         ),
     ],
     text: flags.RunText = None,
+    embedding: flags.RunEmbedding = None,
     id: flags.Id = None,
     sharded: Annotated[
         bool, Option("--sharded", help="Run on Ray, into Parquet files. Repeat it to resume.")
@@ -188,13 +211,13 @@ def predict(
     if sharded:
         with _resumable("finished files") as progress:
             rows, skipped = api.predict_sharded(
-                run, data, out, text or [], id, workers, progress, verbose
+                run, data, out, text or [], id, workers, progress, verbose, embedding
             )
     elif workers:
         raise typer.BadParameter("--workers needs --sharded.")
     else:
         with Progress() as progress:
-            rows, skipped = api.predict(run, data, out, text or [], id, progress)
+            rows, skipped = api.predict(run, data, out, text or [], id, progress, embedding)
     print(f"Wrote {rows:,} rows to {without_secrets(out)}.")
     if skipped:
         print(f"Rows with no text, kept with a null category: {skipped:,}.")
@@ -210,13 +233,14 @@ def evaluate(
     ] = Inference.centroid,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
     text: flags.RunText = None,
+    embedding: flags.RunEmbedding = None,
 ) -> None:
     """Score the run's categories against true fine labels: ACC, ARI and NMI."""
     from star_dist import api, display
     from star_dist.progress import Progress
 
     with Progress() as progress:
-        scores = api.evaluate(run, data, text or [], fine, inference.value, progress)
+        scores = api.evaluate(run, data, text or [], fine, inference.value, progress, embedding)
     print(json.dumps(scores) if as_json else display.score_line(scores))
 
 

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import math
 from collections.abc import Iterable, Mapping
 from importlib import resources
 from typing import Annotated, Any, Literal, Self
@@ -20,6 +21,21 @@ PoolingMode = Literal["mean", "cls", "max", "last"]
 Tracker = Literal["mlflow", "wandb", "tensorboard"]
 
 MAX_AUTO_NEIGHBORS = 250
+MIN_STEPS_PER_ROUND = 8
+SAMPLE_ROWS_PER_CATEGORY = 20
+
+UNSCALED = {"exact_rows": None, "distinct": False}
+"""The section `scale` of what was stored in format 1, which had none."""
+FORMAT_1_SECTIONS = {
+    "seed",
+    "columns",
+    "encoder",
+    "loss",
+    "neighbors",
+    "training",
+    "categories",
+    "runtime",
+}
 
 
 class Section(BaseModel):
@@ -33,6 +49,8 @@ class Columns(Section):
     """None trains without labels."""
     id: str | None = None
     """Carried into the outputs."""
+    embedding: str | None = None
+    """Vectors to train the adapter on, in place of an encoder's."""
 
     @field_validator("text", mode="before")
     @classmethod
@@ -106,6 +124,21 @@ class CategorySettings(Section):
     """The centroids come from about this many rows, or 20 a category if that is more."""
 
 
+class ScaleSettings(Section):
+    distinct: bool = True
+    """Train on one copy of each text and label. Every row is still assigned."""
+    exact_rows: Annotated[int, Field(ge=0)] | None = 5000
+    """The settings below apply to corpora with more texts than this, or with None never."""
+    round_rows: Annotated[int, Field(ge=2)] | None = None
+    """Rows that share a queue. None takes K × k, with k counted as at least 250."""
+    keys: Count | None = 1024
+    """Random keys in a step's denominators. None takes the exact loss over the round."""
+    positives: Count = 16
+    """Positives drawn for each query, when keys are."""
+    recall: Annotated[float, Field(gt=0, le=1)] = 0.95
+    """The share of true neighbours that the index should find. 1 takes an exact index."""
+
+
 class RuntimeSettings(Section):
     """Where and how the run executes. These may change when it resumes."""
 
@@ -116,6 +149,9 @@ class RuntimeSettings(Section):
     """None shares the cluster's CPUs among the workers."""
     loss_memory_mb: Positive = 512.0
     """The working memory of the loss on each worker, which sets the size of its tiles."""
+    memory_gb: Positive | None = None
+    """What each worker may use. None takes its share of a node."""
+    compile: bool = False
     keep_checkpoints: Count = 1
     checkpoint_minutes: Positive = 5.0
     """An epoch that takes longer is also saved part way, this often."""
@@ -134,6 +170,7 @@ class Settings(Section):
     neighbors: NeighborSettings = NeighborSettings()
     training: TrainingSettings = TrainingSettings()
     categories: CategorySettings = CategorySettings()
+    scale: ScaleSettings = ScaleSettings()
     runtime: RuntimeSettings = RuntimeSettings()
 
     @property
@@ -142,10 +179,26 @@ class Settings(Section):
             raise InputError("Say how many categories to find, with --categories K.")
         return self.categories.count
 
+    @property
+    def clustered_rows(self) -> int:
+        return max(self.categories.sample_rows, SAMPLE_ROWS_PER_CATEGORY * self.category_count)
+
     def neighbor_count(self, rows: int) -> int:
         """k for a corpus of `rows` texts, where a row has at most rows − 1 neighbours."""
         automatic = min(round(rows / self.category_count), MAX_AUTO_NEIGHBORS)
         return max(1, min(self.neighbors.k or automatic, rows - 1))
+
+    def is_large(self, rows: int) -> bool:
+        """Whether a corpus of `rows` texts trains in rounds, with sampling."""
+        return self.scale.exact_rows is not None and rows > self.scale.exact_rows
+
+    def round_count(self, rows: int) -> int:
+        """How many rounds an epoch has."""
+        if not self.is_large(rows):
+            return 1
+        automatic = self.category_count * max(self.neighbor_count(rows), MAX_AUTO_NEIGHBORS)
+        most = math.ceil(rows / self.training.batch_size) // MIN_STEPS_PER_ROUND
+        return max(1, min(round(rows / (self.scale.round_rows or automatic)), most))
 
     def resolved(self, rows: int) -> Self:
         """A copy with k fixed for a corpus of `rows` texts, as a run stores it."""
@@ -214,6 +267,8 @@ def parse_settings(content: bytes, source: str) -> Settings:
     values = parse_yaml(content, source) or {}
     if not isinstance(values, dict):
         raise InputError(f"{source} must hold settings, such as 'training: {{epochs: 5}}'.")
+    if values.keys() == FORMAT_1_SECTIONS:  # An old config.yaml, which must still repeat its run.
+        values["scale"] = UNSCALED
     return Settings().updated(_flatten(values))
 
 

@@ -29,8 +29,11 @@ def summary_lines(result: FitResult, out: str, with_score: bool = True) -> Itera
     if len(sizes) < settings.category_count:
         yield f"Too few of the texts are distinct to make {settings.category_count:,} categories."
     yield f"Category sizes run from {min(sizes):,} to {max(sizes):,}."
+    if data.copies:
+        yield f"Rows that repeat another, assigned but not trained on: {data.copies:,}."
     if data.skipped:
-        yield f"Rows with no text, kept with a null category: {data.skipped:,}."
+        content = "vector" if settings.columns.embedding else "text"
+        yield f"Rows with no {content}, kept with a null category: {data.skipped:,}."
     if data.coarse and data.unlabelled:
         yield f"Rows with no coarse label, assigned like the rest: {data.unlabelled:,}."
     kept = result.history[kept_epoch(result.history, settings.training) - 1]

@@ -45,6 +45,17 @@ Text = Annotated[
     list[str] | None,
     Option(metavar="COLUMN", help="The text column; repeat to join. [default: text]"),
 ]
+Embedding = Annotated[
+    str | None,
+    Option(metavar="COLUMN", help="Train on your own vectors, in place of an encoder's."),
+]
+RunEmbedding = Annotated[
+    str | None,
+    Option(
+        metavar="COLUMN",
+        help="The vectors' column, for a run trained on vectors. [default: the run's]",
+    ),
+]
 Coarse = Annotated[
     str | None, Option(metavar="COLUMN", help="The coarse label's column. [default: coarse]")
 ]
@@ -67,6 +78,7 @@ def chosen_settings(
     no_coarse: bool,
     id: str | None,
     track: str | None,
+    embedding: str | None,
 ) -> "Settings":
     """The recipe, with the flags laid over it and --set over those."""
     from star_dist.config import load_recipe, parse_assignments
@@ -80,6 +92,7 @@ def chosen_settings(
         "columns.text": text,
         "columns.coarse": coarse,
         "columns.id": id,
+        "columns.embedding": embedding,
         "runtime.tracker": track,
     }
     changes: dict[str, Any] = {key: value for key, value in flags.items() if value is not None}

@@ -5,8 +5,9 @@ from importlib import util
 from pathlib import Path
 
 from star_dist.categories.catalog import PREDICTION_SCHEMA
+from star_dist.categories.description import read_description
 from star_dist.config import Settings
-from star_dist.corpus.reader import Column, Corpus
+from star_dist.corpus.reader import Column, Corpus, Embedding
 from star_dist.environment import lasting_output
 from star_dist.errors import InputError
 from star_dist.progress import Progress
@@ -22,10 +23,11 @@ def open_corpus(
     label: Column | None,
     id: str | None,
     progress: Progress,
+    embedding: Embedding | None = None,
 ) -> Corpus:
     if id in ("row", *PREDICTION_SCHEMA.names):
         raise InputError(f"The outputs have their own column {id!r}. Rename the id column.")
-    corpus = Corpus.open(data, text, label, id)
+    corpus = Corpus.open(data, text, label, id, embedding)
     if corpus.ignored:
         progress.notice(
             f"Files not read, as their names do not mark them as data: {len(corpus.ignored):,}, "
@@ -37,9 +39,39 @@ def open_corpus(
 def open_for_training(data: Sequence[str], settings: Settings, progress: Progress) -> Corpus:
     columns = settings.columns
     coarse = None if columns.coarse is None else Column(columns.coarse, COARSE_FIX)
-    corpus = open_corpus(data, columns.text, coarse, columns.id, progress)
+    embedding = None if columns.embedding is None else Embedding(columns.embedding)
+    if embedding and settings.encoder.train != "adapter":
+        raise InputError(
+            "--embedding trains an adapter on your vectors, so there is no encoder to fine-tune. "
+            "Use --recipe fast, or leave out --embedding."
+        )
+    corpus = open_corpus(data, columns.text, coarse, columns.id, progress, embedding)
     _require_texts(corpus, settings.category_count)
     return corpus
+
+
+def open_for_model(
+    model: Location,
+    data: Sequence[str],
+    text: Sequence[str],
+    embedding: str | None,
+    label: Column | None,
+    id: str | None,
+    progress: Progress,
+) -> Corpus:
+    """With the columns that the model was trained on, unless others are named."""
+    stored = read_description(model)
+    if stored.embedding_column is None:
+        if embedding is not None:
+            raise InputError("This run was trained on texts, so it cannot take --embedding.")
+        return open_corpus(data, text or stored.text_columns, label, id, progress)
+    if text:
+        raise InputError(
+            "This run was trained on vectors, so it cannot take --text. Embed the texts as those "
+            "were, and name their column with --embedding."
+        )
+    vectors = Embedding(embedding or stored.embedding_column, stored.dimension)
+    return open_corpus(data, [], label, id, progress, vectors)
 
 
 def output_folder(out: str, data: Sequence[str]) -> Location:

@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
-from star_dist.config import Settings
+from star_dist.config import UNSCALED, Settings
 from star_dist.errors import InputError
 from star_dist.storage import Location, read_record
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MODEL_FILE = "model.json"
 ELSEWHERE = "Give another --out, or delete that folder."
 
@@ -26,10 +26,15 @@ class DataRecord(BaseModel):
     skipped: int  # Rows with no text
     unlabelled: int  # Rows with a text and no coarse label
     coarse: dict[str, int]  # Sorted by label
+    copies: int = 0  # Rows that repeat an earlier row's text and label, and so do not train
 
     @property
     def texts(self) -> int:
         return self.rows - self.skipped
+
+    @property
+    def trained(self) -> int:
+        return self.texts - self.copies
 
     def require_same(self, other: "DataRecord", folder: Location) -> None:
         """Refuse to go on in `folder`, which was made from this data, with `other`."""
@@ -40,13 +45,40 @@ class DataRecord(BaseModel):
             )
 
 
-class RunRecord(BaseModel):
-    """run.json. It repeats the settings because users edit config.yaml to make recipes."""
+class Record(BaseModel):
+    """What run.json and search.json share."""
 
     format_version: int = FORMAT_VERSION
-    finished: bool = False
     settings: Settings
     data: DataRecord
+    predates_scale: bool = False
+    """It was started in format 1, by a command that could not choose the section `scale`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, content: dict[str, Any]) -> dict[str, Any]:
+        if content.get("format_version") != 1:
+            return content
+        settings = {**content["settings"], "scale": UNSCALED}
+        return {**content, "format_version": 2, "settings": settings, "predates_scale": True}
+
+    def require_settings(self, settings: Settings, folder: Location) -> None:
+        """Refuse to go on in `folder` with `settings`, if they make another experiment."""
+        if self.predates_scale:
+            settings = settings.model_copy(update={"scale": self.settings.scale})
+        changed = self.settings.differences(settings.resolved(self.data.trained))
+        if settings.neighbors.k is None and len(changed) > 1:  # An automatic k only follows K.
+            changed = [change for change in changed if not change.startswith("neighbors.k ")]
+        if changed:
+            raise InputError(
+                f"{folder} holds a run with other settings: {'; '.join(changed)}. {ELSEWHERE}"
+            )
+
+
+class RunRecord(Record):
+    """run.json. It repeats the settings because users edit config.yaml to make recipes."""
+
+    finished: bool = False
     encoder_revision: str | None = None  # The hub's commit, or a hash of a folder's weights
     versions: dict[str, str] = {}  # Of the packages that started the run
 
@@ -133,17 +165,8 @@ class RunFolder:
         if record is None:
             self.require_unused()
             return None
-        self.require_settings(record.settings, settings, record.data.texts)
+        record.require_settings(settings, self.root)
         return record
-
-    def require_settings(self, stored: Settings, settings: Settings, texts: int) -> None:
-        changed = stored.differences(settings.resolved(texts))
-        if settings.neighbors.k is None and len(changed) > 1:  # An automatic k only follows K.
-            changed = [change for change in changed if not change.startswith("neighbors.k ")]
-        if changed:
-            raise InputError(
-                f"{self.root} holds a run with other settings: {'; '.join(changed)}. {ELSEWHERE}"
-            )
 
     def require_unused(self) -> None:
         if self.root.is_file() or any(not f.name.startswith(".") for f in self.root.files()):

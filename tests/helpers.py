@@ -19,6 +19,7 @@ CPU = torch.device("cpu")
 DEMO = resources.files("star_dist") / "demo/messages.csv"
 RELEASED = Path(__file__).parent / "released"
 SMALL = {"categories__count": 6, "training__epochs": 4, "training__batch_size": 16}
+IN_ROUNDS = {"scale__exact_rows": 0, "scale__round_rows": 125, "scale__keys": 32}
 WORDS = ["card", "parcel", "app", "account", "my", "the", "invoice", "password"]
 
 

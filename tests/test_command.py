@@ -58,6 +58,7 @@ def test_ctrl_c_leaves_no_process_and_the_same_command_resumes(tmp_path, tiny_en
     arguments = ["fit", DEMO, "--out", "run", "--categories", "12", "--recipe", "finetune"]
     arguments += ["--workers", "2", "--set", f"encoder.name={tiny_encoder}"]
     arguments += ["--set", "training.epochs=16", "--set", "training.batch_size=32"]
+    arguments += ["--set", "scale.exact_rows=0"]
     with subprocess.Popen(
         [COMMAND, *map(str, arguments)],
         cwd=tmp_path,

@@ -13,12 +13,14 @@ from star_dist.encoders.adapter import Adapter
 from star_dist.memory import positives as positives_module
 from star_dist.memory.positives import find_positives, rank_weights
 from star_dist.memory.queue import QueueShard
+from star_dist.memory.sampled import SampledQueueShard
 from star_dist.memory.search import TorchSearch
 from star_dist.storage import Location
 from star_dist.training.batches import Batch, epoch_batches
 from star_dist.training.checkpoints import Checkpoints
 from star_dist.training.learner import Learner
-from star_dist.training.loop import Callbacks, Training, load_step
+from star_dist.training.loading import load_step
+from star_dist.training.loop import Callbacks, Training
 from star_dist.training.objective import Objective
 from star_dist.training.sample import gather_sample
 from tests.helpers import CPU, Steps, blobs, configured, naive_star_loss, shard_of
@@ -54,7 +56,7 @@ def run_steps(shard, learner, queue, batches):
     positives = find_positives(queue, TorchSearch(CPU), K)
     steps = []
     for batch in batches:
-        step = load_step(shard, batch, positives, CPU)
+        step = load_step(shard, batch, np.arange(len(positives)), positives, CPU)
         losses = learner.backward(step, queue, rank_weights(10, K).double())
         gradients = {name: weight.grad.clone() for name, weight in learner.weights.items()}
         learner.update(step, queue, rate=1.0)
@@ -84,6 +86,22 @@ class Snapshot(Callbacks):
                 shutil.copytree(self.folder / "saving", self.folder / name)
 
 
+def mean_gradients(rank, world_size, draws):
+    """Of the sampled loss, or with one draw of the exact one, on each rank's first 3 rows."""
+    shard, learner, queue = build(rank, world_size)
+    positives = find_positives(queue, TorchSearch(CPU), K)
+    batch = Batch(np.arange(3), 3, 3 * world_size)
+    step = load_step(shard, batch, np.arange(len(positives)), positives, CPU)
+    if draws > 1:
+        queue = SampledQueueShard(queue.keys, queue.start, 12, 6)
+    torch.manual_seed(rank)
+    gradients = []
+    for _ in range(draws):
+        learner.backward(step, queue, rank_weights(10, K).double())
+        gradients.append({name: weight.grad.clone() for name, weight in learner.weights.items()})
+    return {name: sum(one[name] for one in gradients) / draws for name in learner.weights}
+
+
 def rank_main(rank, world_size, folder):
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=world_size)
@@ -111,6 +129,8 @@ def rank_main(rank, world_size, folder):
     resumed, steps = fresh_training(rank, world_size), Steps()
     resumed.run(Checkpoints(Location.parse(folder / "same-ranks")), steps)
     result.update(resumed=resumed.learner.state(), resumed_steps=steps.done)
+    result.update(exact=mean_gradients(rank, world_size, 1))
+    result.update(sampled=mean_gradients(rank, world_size, 100))
     torch.save(result, folder / f"{rank}.pt")
     dist.destroy_process_group()
 
@@ -179,6 +199,11 @@ def test_the_first_gradient_is_that_of_the_naive_mean_loss(steps, single):
     (star + coarse).mean().backward()
     expected = {name: weight.grad for name, weight in learner.weights.items()}
     torch.testing.assert_close(steps[0][-1]["gradients"], expected, rtol=1e-5, atol=1e-6)
+
+
+def test_every_sampled_gradient_is_near_the_exact_one_on_average(ranks):
+    for name, exact in ranks[0]["exact"].items():
+        assert (ranks[0]["sampled"][name] - exact).norm() <= 0.2 * exact.norm(), name
 
 
 def test_queue_writes_match_one_process_and_touch_only_the_batch(steps, single):

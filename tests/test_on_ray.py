@@ -20,7 +20,8 @@ from star_dist.categories.shards import Manifest, Shards
 from star_dist.cluster.datasets import read_corpus
 from star_dist.cluster.faiss_service import FaissSearch, start_shard
 from star_dist.cluster.placement import Placement
-from star_dist.cluster.prepare import slot_runs, summarise, write_parts
+from star_dist.cluster.prepare import slot_runs, write_parts
+from star_dist.cluster.scan import summarise
 from star_dist.cluster.session import session
 from star_dist.config import EncoderSettings, load_recipe
 from star_dist.corpus.prepared import Prepared
@@ -63,7 +64,7 @@ def test_ray_accepts_the_plan_for_embedding_on_gpus(tmp_path):
     plan = write_parts(ray.data.range(1), 1024, prepared, EncoderSettings(), placement)
     assert isinstance(plan, ray.data.Dataset)
     # There, a batch may join blocks that are not neighbours.
-    runs = slot_runs(pa.table({"slot": [-1, 0, 1, 8, 9, -1, 4]}))
+    runs = slot_runs(pa.table({"slot": [0, 1, 8, 9, 4]}))
     assert [run["slot"].to_pylist() for run in runs] == [[0, 1], [8, 9], [4]]
 
 
@@ -213,11 +214,40 @@ def test_a_finished_run_is_never_overwritten(run, data):
     assert contents() == before
 
 
+def test_own_vectors_with_copies_train_in_rounds_and_every_row_is_assigned(tmp_path):
+    vectors, labels, fine = blobs(4000, noise=0.1)
+    source = np.random.default_rng(0).permutation([*range(4000), *[7] * 900, *range(100)])
+    table = pa.table({"vec": list(vectors), "coarse": labels, "fine": fine}).take(source)
+    table = table.append_column("ticket", [np.arange(5000) + 10])
+    data, run = str(tmp_path / "data.parquet"), tmp_path / "run"
+    pq.write_table(pa.concat_tables([table, table.take([None])]), data)
+    settings = configured(
+        categories__count=6,
+        columns__embedding="vec",
+        columns__id="ticket",
+        runtime__workers=2,
+        scale__exact_rows=0,
+        training__batch_size=128,
+        training__epochs=2,
+    )
+    result = api.fit([data], str(run), settings, Progress())
+
+    assert (result.record.data.copies, result.record.data.skipped) == (1000, 1)
+    assert all(epoch["recall"] > 0.9 for epoch in result.history)
+    assert api.evaluate(str(run), [data], [], "fine", "centroid", Progress())["acc"] > 99
+    saved = pq.read_table(run / "assignments")
+    assert saved["row"].to_pylist() == list(range(5001))
+    assert [c["size"] for c in result.categories] == np.bincount(saved["category"][:-1]).tolist()
+    api.predict_sharded(str(run), [data], str(tmp_path / "out"), [], "ticket", 1, Progress())
+    assert pq.read_table(tmp_path / "out").drop("similarity").equals(saved.drop("similarity"))
+
+
 @pytest.mark.parametrize(
     ("last_line", "changes", "message"),
     [
         ("x,c", {}, "has 3 coarse labels.*--categories 3 or more"),
         ("x,a", {"runtime__workers": 100_000}, "Cannot place 100000 workers"),
+        ("x,a", {"runtime__memory_gb": 0.1}, "cannot fit"),
         ("x,a,ragged", {}, "line 20002: the row has 3 fields"),
     ],
 )
@@ -229,13 +259,15 @@ def test_refusals_on_ray_leave_no_run_folder(tmp_path, tiny_encoder, last_line, 
     assert not (tmp_path / "run").exists()
 
 
-def test_divergence_on_a_worker_reaches_the_user(tmp_path, tiny_encoder):
+def test_divergence_on_a_worker_reaches_the_user(tmp_path):
+    data, run = tmp_path / "data.parquet", tmp_path / "run"
+    pq.write_table(pa.table({"vec": list(blobs(480)[0])}), data)
     settings = configured(
         categories__count=4,
         columns__coarse=None,
-        encoder__name=str(tiny_encoder),
+        columns__embedding="vec",
         training__learning_rate=1e30,
     )
     with pytest.raises(DivergedError, match="epoch 1"):
-        api.fit([str(DEMO)], str(tmp_path), settings, Progress())
-    assert not (tmp_path / "model").exists()
+        api.fit([str(data)], str(run), settings, Progress())
+    assert not (run / "model").exists()

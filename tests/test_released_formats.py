@@ -48,6 +48,18 @@ def test_the_config_is_still_the_runs_own(run):
     assert record.finished
 
 
+def test_format_1_goes_on_as_it_began_whatever_the_defaults_are_now(tmp_path):
+    run = RunFolder(Location.parse(shutil.copytree(RELEASED / "v1/adapter", tmp_path / "run")))
+    stored = load_recipe(str(run.root / "config.yaml"))
+    assert (stored.scale.exact_rows, stored.scale.distinct) == (None, False)
+    same_command = stored.model_copy(update={"scale": load_recipe("fast").scale})
+    for _ in range(2):  # Saving it writes the current format.
+        record = run.check_settings(same_command)
+        assert record.settings == stored
+        run.save_record(record)
+    assert load_recipe(str(run.root / "config.yaml")) == stored
+
+
 @released("run", "run.json")
 def test_the_checkpoint_resumes(run, tmp_path):
     settings = load_recipe(str(run / "config.yaml"))

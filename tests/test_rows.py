@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from star_dist.corpus.copies import NO_KEY, grouped, with_hashes
 from star_dist.corpus.shard import Spool, slot_range
 from star_dist.corpus.shuffle import shuffled_slots
 from star_dist.corpus.summary import Summary
@@ -24,6 +25,27 @@ def test_the_shuffle_mixes_a_sorted_corpus_and_follows_the_seed():
     on_first_rank = (slots < 5000).reshape(10, 1000).mean(axis=1)
     assert np.abs(on_first_rank - 0.5).max() < 0.06
     assert (slots != shuffled_slots(np.arange(10_000), 10_000, 1)).mean() > 0.99
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from([None, "a", "b", "ab"]), st.integers(-1, 1)), min_size=2),
+    st.integers(0, 2**32 - 1),
+)
+def test_each_text_and_label_keeps_its_first_row_and_no_row_is_lost(rows, seed):
+    texts, labels = zip(*rows, strict=True)
+    table = pa.table(
+        {"text": pa.array(texts, pa.string()), "label": labels, "row": range(len(rows))}
+    )
+    halves = table.slice(len(rows) // 2), table.slice(0, len(rows) // 2)
+    table, is_first = grouped(pa.concat_tables(with_hashes(half, seed) for half in halves))
+    order = table["row"].to_pylist()
+    assert sorted(order) == list(range(len(rows)))
+    firsts = {(r["text"], r["label"]): r["row"] for r in table.filter(is_first).to_pylist()}
+    assert firsts == {row: rows.index(row) for row in rows if row[0]}
+    assert is_first.sum() == len(firsts)
+    for place, key in enumerate(table["key"].to_pylist()):
+        assert (key == NO_KEY) == (texts[order[place]] is None)
+        assert key == NO_KEY or is_first[place] or rows[order[place]] == rows[order[place - 1]]
 
 
 def batches(lengths, rows, size, rank=0, world_size=1, epoch=0):

@@ -7,13 +7,15 @@ from star_dist.categories.scores import supervised_scores
 from star_dist.errors import DivergedError, InputError
 from star_dist.memory.positives import rank_weights
 from star_dist.memory.queue import QueueShard
+from star_dist.memory.sampled import SampledQueueShard
 from star_dist.storage import Location
 from star_dist.training import scoring
 from star_dist.training.batches import Batch
 from star_dist.training.checkpoints import Checkpoints
 from star_dist.training.finish import find_catalog
 from star_dist.training.learner import rate_factor
-from star_dist.training.loop import Callbacks, load_step
+from star_dist.training.loading import load_step
+from star_dist.training.loop import Callbacks
 from tests.helpers import CPU, Steps, blobs, on_texts, on_vectors, unit
 
 
@@ -139,12 +141,12 @@ def test_awkward_corpora_train(checkpoints, case):
     assert set(catalog.coarse) == {"abcd"[label] if label >= 0 else None for label in labels}
 
 
-def test_a_step_never_reads_a_tensor_on_the_host(tiny_encoder):
+@pytest.mark.parametrize("sampled", [False, True])
+def test_a_step_never_reads_a_tensor_on_the_host(tiny_encoder, sampled):
     training = on_texts(tiny_encoder)
     learner, operations = training.learner, set()
-    queue = QueueShard(
-        training.encoder.embed(training.shard.inputs, training.shard.lengths), 0, 0.1
-    )
+    keys = training.encoder.embed(training.shard.inputs, training.shard.lengths)
+    queue = SampledQueueShard(keys.half(), 0, 8, 2) if sampled else QueueShard(keys, 0, 0.1)
     positives, weights = np.random.default_rng(0).integers(50, size=(50, 4)), rank_weights(2, 3)
 
     class Record(TorchDispatchMode):
@@ -153,7 +155,7 @@ def test_a_step_never_reads_a_tensor_on_the_host(tiny_encoder):
             return function(*args, **(kwargs or {}))
 
     with Record():
-        step = load_step(training.shard, Batch(np.arange(8), 7, 7), positives, CPU)
+        step = load_step(training.shard, Batch(np.arange(8), 7, 7), np.arange(50), positives, CPU)
         learner.backward(step, queue, weights)
         learner.update(step, queue, 1.0)
     assert {"_fused_adamw_", "_foreach_lerp_"} <= operations

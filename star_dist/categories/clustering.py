@@ -9,6 +9,7 @@ from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import euclidean_distances, pairwise_distances_argmin
 from sklearn.preprocessing import normalize
+from threadpoolctl import ThreadpoolController
 
 from star_dist.config import CategorySettings
 from star_dist.corpus.shard import NO_LABEL
@@ -17,6 +18,8 @@ from star_dist.corpus.shard import NO_LABEL
 MIN_INERTIA = 1e-5
 # A label with many clusters grows by a tenth at a time, or the cost would be quadratic in K.
 GROWTH_DIVISOR = 10
+
+_thread_pools = functools.cache(ThreadpoolController)
 
 
 class Centroids(NamedTuple):
@@ -39,7 +42,10 @@ def find_centroids(
     assert settings.count is not None
     labels = _fill_labels(embeddings, labels)
     if settings.clustering == "per_coarse" and labels[0] != NO_LABEL:
-        clusters = _split_labels(embeddings, labels, settings.count, settings.restarts, seed)
+        with _thread_pools().limit(
+            limits=1
+        ):  # These many small fits are slower on several threads.
+            clusters = _split_labels(embeddings, labels, settings.count, settings.restarts, seed)
     else:
         clusters = k_means(embeddings, settings.count, settings.restarts, seed).clusters
 

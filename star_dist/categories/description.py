@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from star_dist.run_folder import MODEL_FILE
 from star_dist.storage import Location, read_record
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 HEAD_FILE = "head.safetensors"
 
 
@@ -23,6 +23,9 @@ class Description(BaseModel):
     max_tokens: int
     adapter_width: int | None
     categories: list[CategoryRecord]
+    # Set if the model takes the user's own vectors. It then has no backbone.
+    embedding_column: str | None = None
+    dimension: int | None = None
 
 
 def read_description(model: Location) -> Description:

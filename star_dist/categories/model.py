@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +17,7 @@ from star_dist.categories.description import (
     read_description,
 )
 from star_dist.config import EncoderSettings, Settings
+from star_dist.corpus.vectors import vector_inputs
 from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.base import Encoder
 from star_dist.errors import InputError
@@ -33,7 +34,7 @@ def save_model(
     """Save a trained backbone, or an adapter with the `untrained` backbone that it sits on."""
     tensors = {"centroids": torch.from_numpy(catalog.centroids)}
     if isinstance(encoder, Adapter):
-        untrained.copy_to(folder / "backbone")
+        untrained.copy_to(folder / "backbone")  # Under the user's own vectors there is none.
         tensors.update({f"adapter.{n}": t.cpu() for n, t in encoder.state_dict().items()})
     else:
         with (folder / "backbone").uploading() as local:
@@ -47,48 +48,62 @@ def save_model(
             CategoryRecord(id=number, name=name, coarse=catalog.coarse[number])
             for number, name in enumerate(catalog.names)
         ],
+        embedding_column=settings.columns.embedding,
+        dimension=encoder.dimension if settings.columns.embedding else None,
     )
     (folder / MODEL_FILE).write_json(description.model_dump())  # Last: it marks the model as whole.
 
 
 @dataclass(frozen=True)
 class Model:
-    backbone: "Backbone"
+    """Takes texts, or if it has no backbone, vectors as the reader gives them."""
+
+    backbone: "Backbone | None"
     adapter: Adapter | None
     catalog: Catalog
 
     @classmethod
     def load(cls, folder: Location) -> Self:
-        # Workers that train an adapter save a model without paying for this import.
-        from star_dist.encoders.backbone import Backbone
-
         description = read_description(folder)
         try:
             tensors = safetensors.torch.load((folder / HEAD_FILE).read_bytes())
         except (OSError, safetensors.SafetensorError) as error:
             raise InputError(f"The model in {folder} is damaged: {error}") from None
         device = "cuda" if torch.cuda.is_available() else "cpu"
-        with (folder / "backbone").downloaded() as local:
-            settings = EncoderSettings(max_tokens=description.max_tokens)
-            backbone = Backbone.load(local, settings).to(device)
+        backbone = None
+        if description.embedding_column is None:
+            # Workers that train an adapter save a model without paying for this import.
+            from star_dist.encoders.backbone import Backbone
+
+            with (folder / "backbone").downloaded() as local:
+                settings = EncoderSettings(max_tokens=description.max_tokens)
+                backbone = Backbone.load(local, settings).to(device)
         centroids = tensors.pop("centroids").numpy()
         adapter = None
         if description.adapter_width:
-            adapter = Adapter(backbone.dimension, description.adapter_width).to(device)
+            adapter = Adapter(centroids.shape[1], description.adapter_width).to(device)
             adapter.load_state_dict({n.removeprefix("adapter."): t for n, t in tensors.items()})
         names = [category.name for category in description.categories]
         coarse = [category.coarse for category in description.categories]
         return cls(backbone, adapter, Catalog(centroids, names, coarse))
 
-    def embed(self, texts: Sequence[str]) -> np.ndarray:
+    @property
+    def column(self) -> str:
+        """Which of the reader's columns it takes."""
+        return "text" if self.backbone else "vector"
+
+    def embed(self, texts: Sequence[Any]) -> np.ndarray:
         """Unit vectors in fp32: [texts, D]."""
-        embeddings = self.backbone.embed_texts(texts).cpu().numpy()
+        if self.backbone:
+            embeddings = self.backbone.embed_texts(texts).cpu().numpy()
+        else:
+            embeddings = vector_inputs(texts)[0]
         if self.adapter is None:
             return embeddings
         lengths = np.full(len(texts), embeddings.shape[1])
         return self.adapter.embed(embeddings, lengths).cpu().numpy()
 
-    def predict(self, texts: Sequence[str | None]) -> pa.Table:
+    def predict(self, texts: Sequence[Any]) -> pa.Table:
         """One row for each text, null where there is none."""
         absent = np.array([text is None for text in texts], dtype=bool)
         assigned = self.catalog.assign(self.embed([text for text in texts if text is not None]))

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 from star_dist.cluster.assignments import write_assignments
 from star_dist.cluster.job import Event, Job
 from star_dist.cluster.nodes import require_shared
-from star_dist.cluster.placement import Placement, current_cluster, place
-from star_dist.cluster.prepare import Scan, prepare, scan
+from star_dist.cluster.placement import Placement, current_cluster, place, worker_memory
+from star_dist.cluster.prepare import prepare
 from star_dist.cluster.reservations import new_owner
+from star_dist.cluster.scan import Scan, scan, shuffle
 from star_dist.cluster.tracking import Tracker, tracking
 from star_dist.cluster.train import train
 from star_dist.config import Settings
@@ -17,6 +18,7 @@ from star_dist.corpus.prepared import Prepared
 from star_dist.corpus.reader import Corpus
 from star_dist.environment import package_versions
 from star_dist.errors import InputError
+from star_dist.footprint import EncoderShape, Footprint
 from star_dist.progress import Progress
 from star_dist.run_folder import DataRecord, RunFolder, RunRecord
 from star_dist.storage import Location
@@ -39,35 +41,51 @@ def fit_on_ray(
     """Start or resume the run. Nothing is written until every check has passed.
 
     `claim` is a file in the run folder. `backbone` is the untrained model, or None if the run has
-    no more need of it.
+    no need of it.
     """
-    placement = place(settings.runtime, current_cluster())
+    cluster, record, prepared = current_cluster(), run.record(), Prepared(run.prepared)
+    placement = place(settings.runtime, cluster)
     scanned, data = read(corpus, settings, claim, placement, progress)
-    if (settings.neighbors.k or 0) > settings.neighbor_count(data.texts):
-        progress.notice(f"neighbors.k is lowered to {settings.neighbor_count(data.texts):,}.")
-    settings = settings.resolved(data.texts).updated({"runtime.workers": placement.workers})
     revision = backbone.revision() if backbone else None
-    if record := run.record():
+    if record:
         record.data.require_same(data, run.root)
         if record.finished:
             progress.notice("This run has already finished.")
             return record
         require_same_encoder(settings.encoder.name, record.encoder_revision, revision, run)
-    else:
+        settings = settings.model_copy(update={"scale": record.settings.scale})
+        data = record.data
+    shuffled, footprint = None, None
+    if not prepared.manifest.is_file():
+        shuffled = shuffle(scanned, settings)
+        data = data.model_copy(update={"copies": data.texts - shuffled.slots})
+    longest = scanned.summary.longest
+    del scanned  # Frees the object store.
+
+    placement = placement._replace(workers=min(placement.workers, data.trained))
+    if (settings.neighbors.k or 0) > settings.neighbor_count(data.trained):
+        progress.notice(f"neighbors.k is lowered to {settings.neighbor_count(data.trained):,}.")
+    settings = settings.resolved(data.trained).updated({"runtime.workers": placement.workers})
+    shape = backbone.shape() if backbone else corpus.dimension and EncoderShape(corpus.dimension)
+    if shape:
+        footprint = Footprint(settings, shape, data.trained, longest)
+        memory = worker_memory(placement, settings.runtime, cluster)
+        footprint.require_host(placement.workers, placement.gpu, *memory)
+    if record is None:
         versions = package_versions()
         record = RunRecord(
             settings=settings, data=data, encoder_revision=revision, versions=versions
         )
         run.save_record(record)
 
-    prepared = Prepared(run.prepared)
     with tracking(settings.runtime.tracker, run, progress) as tracker:
-        if backbone is not None:
-            prepare(scanned, prepared, backbone, settings, placement, progress)
-        del scanned  # Frees the object store.
+        if shuffled:
+            prepare(shuffled, prepared, backbone, settings.encoder, placement, progress)
+        del shuffled
         if saved := Checkpoints(run.checkpoints).epochs():
             progress.notice(f"Resuming after epoch {saved[-1]}.")
-        job = Job(settings, prepared, data.texts, list(data.coarse), run, placement)
+        labels = list(data.coarse)
+        job = Job(settings, prepared, data.trained, labels, run, placement, footprint=footprint)
         record = finish(job, record, tracker, progress)
     run.prepared.delete()
     return record

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 from star_dist.cluster.placement import Placement
 from star_dist.config import Settings
 from star_dist.corpus.prepared import Prepared
+from star_dist.footprint import Footprint
 from star_dist.run_folder import RunFolder
 
 
@@ -13,12 +14,14 @@ from star_dist.run_folder import RunFolder
 class Job:
     settings: Settings
     prepared: Prepared
-    texts: int
+    texts: int  # That train: one for each slot
     labels: list[str]
     run: RunFolder
     placement: Placement
     is_trial: bool = False
     """A trial leaves its checkpoints and reports its scores. It saves no model."""
+    footprint: Footprint | None = None
+    """For a worker to check against its GPU, which the driver cannot see."""
 
 
 class Event(NamedTuple):

@@ -25,6 +25,7 @@ class Nodes(NamedTuple):
     gpus: float
     number: int = 1
     memory: float = math.inf
+    store: float = 0  # The memory set aside for Ray's objects, which training leaves nearly empty
 
 
 class Placement(NamedTuple):
@@ -54,8 +55,8 @@ class Cluster(NamedTuple):
 
 def current_cluster() -> Cluster:
     def shape(resources: Mapping[str, float], number: int = 1) -> Nodes:
-        memory = resources.get("memory", math.inf)
-        return Nodes(resources.get("CPU", 0), resources.get("GPU", 0), number, memory)
+        memory = resources.get("memory", math.inf), resources.get("object_store_memory", 0)
+        return Nodes(resources.get("CPU", 0), resources.get("GPU", 0), number, *memory)
 
     config = state.get_cluster_config()
     alive = {node["NodeID"]: shape(node["Resources"]) for node in ray.nodes() if node["Alive"]}
@@ -125,6 +126,18 @@ def place_many(
     sized_by = cluster.free if groups is cluster.running else groups
     cpus = next((cpus for cpus in choices if trials(sized_by, cpus) >= count), choices[-1])
     return alone._replace(cpus=cpus), count
+
+
+def worker_memory(
+    placement: Placement, runtime: RuntimeSettings, cluster: Cluster
+) -> tuple[float, float]:
+    """The bytes that a worker has if the workers are spread out, and that it would have alone."""
+    if runtime.memory_gb:
+        return runtime.memory_gb * 1e9, runtime.memory_gb * 1e9
+    groups = cluster.running if placement.fits(cluster.running) else cluster.possible
+    usable = [nodes for nodes in groups if _capacity([nodes], placement.cpus, placement.gpu)]
+    most = max(nodes.memory + nodes.store for nodes in usable)
+    return most / math.ceil(placement.workers / sum(nodes.number for nodes in usable)), most
 
 
 def widen(trial: Placement, runtime: RuntimeSettings, cluster: Cluster) -> Placement:

@@ -16,7 +16,7 @@ from star_dist.categories.shards import Manifest, Shards
 from star_dist.cluster.datasets import from_reads, read_corpus
 from star_dist.cluster.nodes import require_shared, require_visible
 from star_dist.cluster.placement import Placement, current_cluster, place_many
-from star_dist.cluster.prepare import summarise
+from star_dist.cluster.scan import summarise
 from star_dist.config import RuntimeSettings
 from star_dist.corpus.reader import Corpus
 from star_dist.corpus.writer import write_parquet
@@ -107,7 +107,8 @@ def _parts(corpus: Corpus, firsts: range, wanted: set[int]) -> Iterator[pa.Table
             held = pa.concat_tables([held, table]) if len(held) else table
         part, held = held.slice(0, size), held.slice(size)
         if first in wanted:
-            columns = {name: pa.concat_arrays(part[name].chunks) for name in ("text", "id")}
+            names = ("vector" if corpus.vector else "text", "id")
+            columns = {name: pa.concat_arrays(part[name].chunks) for name in names}
             lists = {n: pa.LargeListArray.from_arrays([0, size], c) for n, c in columns.items()}
             yield pa.table({"first": [first], **lists})
 
@@ -145,7 +146,7 @@ class _Predictor:
 
     def __call__(self, part: pa.Table) -> pa.Table:
         require_visible(self._shards.manifest)
-        first, texts = part["first"][0].as_py(), part["text"][0].values
+        first, texts = part["first"][0].as_py(), part[self._model.column][0].values
         predictions = pa.concat_tables(
             self._model.predict(texts[start : start + TEXTS_PER_CALL].to_pylist())
             for start in range(0, len(texts), TEXTS_PER_CALL)

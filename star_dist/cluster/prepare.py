@@ -1,101 +1,65 @@
-"""The corpus in Ray Data: read and tally it, then shuffle, encode and write it once."""
+"""The shuffled corpus, given its slots, encoded and written once."""
 
 import functools
 import itertools
-import pickle
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import ray.data
 from pyarrow import compute as pc
 
+from star_dist.allocator import keep_freed_memory
 from star_dist.categories.catalog import unassigned, with_sources
-from star_dist.cluster.datasets import read_corpus
 from star_dist.cluster.nodes import require_visible
 from star_dist.cluster.placement import Placement
-from star_dist.config import EncoderSettings, Settings
+from star_dist.cluster.scan import Shuffled, parts_of
+from star_dist.config import EncoderSettings
+from star_dist.corpus.copies import NO_KEY, grouped
 from star_dist.corpus.prepared import Prepared
-from star_dist.corpus.reader import Corpus
-from star_dist.corpus.shard import NO_LABEL
-from star_dist.corpus.shuffle import shuffled_slots
-from star_dist.corpus.summary import Summary
+from star_dist.corpus.vectors import vector_inputs
 from star_dist.corpus.writer import write_parquet
 from star_dist.progress import Progress
 
 if TYPE_CHECKING:
     from star_dist.encoders.backbone import Backbone
 
-NO_SLOT = -1
-PARTS = 256
-MIN_PART_ROWS, MAX_PART_ROWS = 1024, 32_768
-
-
-class Scan(NamedTuple):
-    dataset: ray.data.Dataset
-    summary: Summary
-
-
-def scan(corpus: Corpus) -> Scan:
-    """Read every file into the object store. The driver receives only the tallies."""
-    dataset = read_corpus(corpus).materialize()
-    return Scan(dataset, summarise(dataset))
-
-
-def summarise(dataset: ray.data.Dataset) -> Summary:
-    summary = Summary()
-    for row in dataset.map_batches(_tally, batch_format="pyarrow").iter_rows():
-        summary.add(pickle.loads(row["summary"]))
-    return summary
-
-
-def _tally(table: pa.Table) -> pa.Table:
-    return pa.table({"summary": [pickle.dumps(Summary.of(table))]})
-
 
 def prepare(
-    scanned: Scan,
+    shuffled: Shuffled,
     prepared: Prepared,
-    backbone: "Backbone",
-    settings: Settings,
+    backbone: "Backbone | None",
+    settings: EncoderSettings,
     placement: Placement,
     progress: Progress,
 ) -> None:
-    """Write the scanned rows in slot order, with the encoder's inputs."""
-    progress.stage("Embedding the texts" if settings.encoder.train == "adapter" else "Tokenising")
+    """Write the rows in slot order, with the encoder's inputs. Vectors need no `backbone`."""
     prepared.folder.delete()
-    with prepared.backbone.uploading() as folder:
-        backbone.save(folder)
-    dataset, summary = scanned
-    files = range(max(summary.rows) + 1)
-    texts = summary.texts.total()
-    numbered = dataset.map_batches(
-        _number,
-        batch_format="pyarrow",
-        fn_kwargs={
-            "row_starts": np.cumsum([0, *(summary.rows[file] for file in files)]),
-            "text_starts": np.cumsum([0, *(summary.texts[file] for file in files)]),
-            "labels": sorted(summary.labels),
-            "seed": settings.seed,
-        },
+    prepared.marker.write_bytes(b"")
+    slotted = shuffled.dataset.map_batches(
+        _slotted, batch_format="pyarrow", fn_args=(shuffled.boundaries, shuffled.starts, prepared)
     )
-    # Fixed boundaries give the encoder the same batches every time, and so the same rounding.
-    # The rows are materialised because the encoder's actors may take every CPU.
-    part_rows = min(max(texts // PARTS, MIN_PART_ROWS), MAX_PART_ROWS)
-    shuffled = numbered.sort("slot", boundaries=list(range(0, texts, part_rows))).materialize()
-    written = write_parts(shuffled, part_rows, prepared, settings.encoder, placement)
+    if backbone is None:
+        progress.stage("Storing the vectors")
+        written = slotted.map_batches(_write_vectors, batch_format="pyarrow", fn_args=(prepared,))
+    else:
+        progress.stage("Embedding the texts" if settings.train == "adapter" else "Tokenising")
+        with prepared.backbone.uploading() as folder:
+            backbone.save(folder)
+        slotted = slotted.materialize()  # The encoder's actors may take every CPU.
+        written = write_parts(slotted, shuffled.part_rows, prepared, settings, placement)
     parts, done = [], 0
     for batch in written.iter_batches(batch_size=None, batch_format="pyarrow"):
         for part in batch.to_pylist():
             parts.append((part["first"], part["rows"]))
             done += part["rows"]
-            progress.advance(done, texts)
+            progress.advance(done, shuffled.slots)
     prepared.manifest.write_json(sorted(parts))
 
 
 def write_parts(
-    shuffled: ray.data.Dataset,
+    slotted: ray.data.Dataset,
     part_rows: int,
     prepared: Prepared,
     settings: EncoderSettings,
@@ -103,7 +67,7 @@ def write_parts(
 ) -> ray.data.Dataset:
     """A lazy dataset that encodes and writes the rows, and gives each part's place."""
     gpu = placement.gpu and settings.train == "adapter"
-    return shuffled.map_batches(
+    return slotted.map_batches(
         _PartWriter,
         batch_size=part_rows if gpu else None,  # On GPUs, Ray refuses to take whole blocks.
         batch_format="pyarrow",
@@ -116,30 +80,44 @@ def write_parts(
 
 def slot_runs(table: pa.Table) -> Iterator[pa.Table]:
     """The runs of consecutive slots in a batch, which Ray may have joined from distant blocks."""
-    table = table.filter(pc.field("slot") != NO_SLOT)
-    starts = np.flatnonzero(np.diff(table["slot"].to_numpy(), prepend=NO_SLOT - 1) != 1)
+    starts = np.flatnonzero(np.diff(table["slot"].to_numpy(), prepend=-2) != 1)
     for start, stop in itertools.pairwise([*starts, len(table)]):
         yield table.slice(start, stop - start)
 
 
-def _number(
-    table: pa.Table, row_starts: np.ndarray, text_starts: np.ndarray, labels: list[str], seed: int
+def _slotted(
+    table: pa.Table, boundaries: np.ndarray, starts: np.ndarray, prepared: Prepared
 ) -> pa.Table:
-    """Give each row its position in the input, its queue slot and its label's index."""
-    file, has_text = table["file"].to_numpy(), table["text"].is_valid().to_numpy()
-    positions = text_starts[file] + table["file_text"].to_numpy()
-    slots = np.full(len(table), NO_SLOT)
-    slots[has_text] = shuffled_slots(positions[has_text], int(text_starts[-1]), seed)
-    indices = pc.index_in(table["label"], pa.array(labels, table["label"].type))
-    return pa.table(
-        {
-            "slot": slots,
-            "row": row_starts[file] + table["file_row"].to_numpy(),
-            "id": table["id"],
-            "text": table["text"],
-            "label": indices.fill_null(NO_LABEL),
-        }
-    )
+    """The rows of a block that train, with their slots. The others are set aside."""
+    require_visible(prepared.marker)
+    skipped = table.filter(pc.field("key") == NO_KEY)
+    if len(skipped):
+        file = prepared.skipped / f"rows-{pc.min(skipped['row']).as_py()}.parquet"
+        write_parquet(file, [with_sources(unassigned(len(skipped)), skipped)])
+    table, is_first = grouped(table.filter(pc.field("key") != NO_KEY))
+    parts = np.unique(parts_of(table, boundaries))
+    slots = np.concatenate([np.arange(0), *(np.arange(*starts[p : p + 2]) for p in parts)])
+    if len(slots) != is_first.sum():
+        raise RuntimeError("Ray split a sorted block, so its rows cannot be numbered.")
+    table = table.drop(["key", "check"]).append_column("slot", [slots[np.cumsum(is_first) - 1]])
+    if not is_first.all():
+        prepared.write_copies(table.select(["slot", "row", "id"]).filter(~is_first))
+    return table.filter(is_first)
+
+
+def _write_vectors(table: pa.Table, prepared: Prepared) -> Iterator[pa.Table]:
+    for run in slot_runs(table):
+        yield _write_part(prepared, run.drop("vector"), *vector_inputs(run["vector"].to_pylist()))
+
+
+def _write_part(
+    prepared: Prepared, table: pa.Table, inputs: np.ndarray, lengths: np.ndarray
+) -> pa.Table:
+    vectors = pa.FixedSizeListArray.from_arrays(pa.array(inputs.ravel()), inputs.shape[1])
+    table = table.append_column("inputs", vectors).append_column("length", pa.array(lengths))
+    first = table["slot"][0].as_py()
+    write_parquet(prepared.part(first), [table])
+    return pa.table({"first": [first], "rows": [len(table)]})
 
 
 class _PartWriter:
@@ -159,22 +137,13 @@ class _PartWriter:
         from star_dist.encoders.backbone import Backbone
 
         torch.set_num_threads(self._placement.threads)
+        keep_freed_memory()
         with self._prepared.backbone.downloaded() as folder:
             backbone = Backbone.load(folder, self._settings)
         return backbone.cuda() if self._frozen and self._placement.gpu else backbone
 
     def __call__(self, table: pa.Table) -> Iterator[pa.Table]:
-        require_visible(self._prepared.backbone / "config.json")
-        skipped = table.filter(pc.field("slot") == NO_SLOT)
-        if len(skipped):
-            file = self._prepared.skipped / f"rows-{pc.min(skipped['row']).as_py()}.parquet"
-            write_parquet(file, [with_sources(unassigned(len(skipped)), skipped)])
-        yield from map(self._write_part, slot_runs(table))
-
-    def _write_part(self, table: pa.Table) -> pa.Table:
-        inputs, lengths = self._backbone.inputs(table["text"].to_pylist(), self._frozen)
-        vectors = pa.FixedSizeListArray.from_arrays(pa.array(inputs.ravel()), inputs.shape[1])
-        table = table.append_column("inputs", vectors).append_column("length", pa.array(lengths))
-        first = table["slot"][0].as_py()
-        write_parquet(self._prepared.part(first), [table])
-        return pa.table({"first": [first], "rows": [len(table)]})
+        require_visible(self._prepared.marker)
+        for run in slot_runs(table):
+            inputs, lengths = self._backbone.inputs(run["text"].to_pylist(), self._frozen)
+            yield _write_part(self._prepared, run, inputs, lengths)

@@ -2,14 +2,16 @@
 
 import time
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from star_dist.cluster.fit import check_labels, finish, read, require_same_encoder
 from star_dist.cluster.job import Job
-from star_dist.cluster.placement import current_cluster, place, place_many, widen
-from star_dist.cluster.prepare import Scan, prepare
+from star_dist.cluster.placement import current_cluster, place, place_many, widen, worker_memory
+from star_dist.cluster.prepare import prepare
 from star_dist.cluster.reservations import new_owner
+from star_dist.cluster.scan import Shuffled, shuffle
 from star_dist.cluster.tracking import Tracker, tracking
 from star_dist.cluster.train import SECONDS_TO_SETTLE
 from star_dist.cluster.trial import Workshop
@@ -17,9 +19,11 @@ from star_dist.cluster.tuner import run_trials
 from star_dist.config import Settings
 from star_dist.corpus.prepared import stratified_quotas
 from star_dist.corpus.reader import Corpus
+from star_dist.corpus.vectors import vector_inputs
 from star_dist.encoders.backbone import Backbone
 from star_dist.environment import package_versions
 from star_dist.errors import InputError, StarDistError
+from star_dist.footprint import EncoderShape, Footprint
 from star_dist.progress import Progress
 from star_dist.run_folder import DataRecord, RunFolder
 from star_dist.storage import Location
@@ -32,6 +36,11 @@ from star_dist.tuning.study import export_study
 from star_dist.tuning.supervisor import Supervisor
 
 
+class Encoders(NamedTuple):
+    revisions: dict[str, str | None]  # Of every encoder that a trial might use, by name
+    shape: EncoderShape  # Of the first trial's
+
+
 @dataclass(frozen=True)
 class Search:
     corpus: Corpus
@@ -42,36 +51,53 @@ class Search:
     run: RunFolder
     progress: Progress
 
-    def encoder_revisions(self) -> dict[str, str]:
+    def encoders(self) -> Encoders:
         """Load every encoder that a trial might use, so that a wrong name is refused at once."""
-        encodings = (self.plan.space or Space({})).encodings(self.settings)
-        encoders = {settings.encoder.name: settings.encoder for settings in encodings}
-        return {name: Backbone.load(name, own).revision() for name, own in encoders.items()}
+        if self.corpus.dimension:
+            return Encoders({self.settings.encoder.name: None}, EncoderShape(self.corpus.dimension))
+        revisions: dict[str, str | None] = {}
+        shapes = []
+        for settings in (self.plan.space or Space({})).encodings(self.settings):
+            if settings.encoder.name not in revisions:
+                backbone = Backbone.load(settings.encoder.name, settings.encoder)
+                revisions[settings.encoder.name] = backbone.revision()
+                shapes.append(backbone.shape())
+        return Encoders(revisions, shapes[0])
 
     def run_on_ray(
-        self, record: SearchRecord | None, revisions: dict[str, str], claim: Location
+        self, record: SearchRecord | None, encoders: Encoders, claim: Location
     ) -> SearchRecord:
         """Start or continue the search. Nothing is written until every check has passed."""
         runtime, options = self.settings.runtime, self.options
         cluster = current_cluster()  # Later, what we have just let go of would look taken.
         wide = place(runtime, cluster)
         scanned, data = read(self.corpus, self.settings, claim, wide, self.progress)
-        record = record or self._new_record(data, revisions)
+        shuffled = shuffle(scanned, record.settings if record else self.settings)
+        data = data.model_copy(update={"copies": data.texts - shuffled.slots})
+        longest = scanned.summary.longest
+        del scanned  # Frees the object store.
+        record = record or self._new_record(data, encoders.revisions)
         record.data.require_same(data, self.run.root)
         ledger = Ledger(self.run, record)
         if ledger.is_finished(options):
             self.progress.notice("This search has already finished. Raise --trials to go on.")
             ledger.tidy(options)
             return record
-        for name, revision in revisions.items():
+        for name, revision in encoders.revisions.items():
             require_same_encoder(name, record.encoder_revisions[name], revision, self.run)
+        if wide.workers > record.rows:
+            raise InputError(
+                f"{record.rows} distinct texts are too few for {wide.workers} workers."
+            )
+        footprint = Footprint(record.settings, encoders.shape, data.trained, longest)
+        footprint.require_host(wide.workers, wide.gpu, *worker_memory(wide, runtime, cluster))
         waiting = ledger.reopened()
         ledger.save()
 
         workshop = Workshop(record, self.run, runtime, cluster, wide, new_owner())
         with tracking(runtime.tracker, self.run, self.progress) as tracker:
-            self._prepare(scanned, workshop)
-            del scanned  # Frees the object store.
+            self._prepare(shuffled, workshop)
+            del shuffled
             new = max(0, options.trials - len(record.trials))
             supervisor = Supervisor(ledger, tracker, self.progress, options.seconds)
             try:
@@ -88,13 +114,13 @@ class Search:
         ledger.tidy(options)
         return record
 
-    def _new_record(self, data: DataRecord, revisions: dict[str, str]) -> SearchRecord:
-        settings, rows = self.settings.resolved(data.texts), self.plan.rows_of(data)
-        k = settings.rescaled(data.texts, rows).neighbor_count(rows)
+    def _new_record(self, data: DataRecord, revisions: dict[str, str | None]) -> SearchRecord:
+        settings, rows = self.settings.resolved(data.trained), self.plan.rows_of(data)
+        k = settings.rescaled(data.trained, rows).neighbor_count(rows)
         space = self.plan.space or Space.default(k, rows)
         for count in (settings.category_count, *space.extremes("categories.count")):
             check_labels(data, settings.updated({"categories.count": count}))
-            if count > rows:
+            if count > min(self.plan.sample or data.texts, data.texts):
                 raise InputError(f"Cannot find {count:,} categories in {rows:,} texts.")
         if not self.labelled and space.root.keys() & {"categories.count", *ENCODING_SETTINGS}:
             self.progress.notice(
@@ -110,7 +136,7 @@ class Search:
             versions=package_versions(),
         )
 
-    def _prepare(self, scanned: Scan, workshop: Workshop) -> None:
+    def _prepare(self, shuffled: Shuffled, workshop: Workshop) -> None:
         record, data = workshop.record, workshop.record.data
         placement = workshop.placement
         if placement.gpu:  # A pool that starts with one GPU, and grows to all the trials'.
@@ -121,15 +147,15 @@ class Search:
             prepared, encoder = workshop.prepared(encoding_of(settings)), settings.encoder
             lacks_rows = not prepared.manifest.is_file()
             if lacks_rows or (self.labelled and not prepared.labelled.is_file()):
-                backbone = Backbone.load(encoder.name, encoder)
+                backbone = None if self.corpus.vector else Backbone.load(encoder.name, encoder)
                 if lacks_rows:
-                    prepare(scanned, prepared, backbone, settings, placement, self.progress)
+                    prepare(shuffled, prepared, backbone, encoder, placement, self.progress)
                 if self.labelled:
-                    inputs = backbone.inputs(self.labelled.texts, encoder.train == "adapter")
+                    rows, frozen = self.labelled.texts, encoder.train == "adapter"
+                    inputs = backbone.inputs(rows, frozen) if backbone else vector_inputs(rows)
                     Labelled(*inputs, np.array(self.labelled.fine)).save(prepared.labelled)
-            if record.rows < data.texts and not prepared.sample.manifest.is_file():
-                counts = [data.unlabelled, *data.coarse.values()]
-                prepared.write_sample(stratified_quotas(counts, record.rows))
+            if record.rows < data.trained and not prepared.sample.manifest.is_file():
+                prepared.write_sample(stratified_quotas(shuffled.counts, record.rows))
 
     def _run(
         self,
@@ -163,7 +189,7 @@ class Search:
     def _publish(self, winner: Trial, ledger: Ledger, workshop: Workshop, tracker: Tracker) -> None:
         if ledger.is_published(winner):
             return
-        placement, is_refit = workshop.placement, ledger.record.rows < ledger.record.data.texts
+        placement, is_refit = workshop.placement, ledger.record.rows < ledger.record.data.trained
         if is_refit and placement.gpu:
             time.sleep(SECONDS_TO_SETTLE)
             placement = widen(placement, workshop.runtime, current_cluster())
@@ -174,5 +200,5 @@ class Search:
             self.progress.notice(f"Refitting trial {winner.number} on every text, with k = {k}.")
         prepared = workshop.prepared(encoding_of(record.settings))
         labels = list(record.data.coarse)
-        job = Job(record.settings, prepared, record.data.texts, labels, self.run, placement)
+        job = Job(record.settings, prepared, record.data.trained, labels, self.run, placement)
         finish(job, record, tracker, self.progress)

@@ -144,6 +144,8 @@ def _embedded_environment(private_home: str) -> dict[str, str]:
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Ray's name for "listen on loopback".
+        # Or each stage of a command would start its processes, and import everything, again.
+        "RAY_idle_worker_killing_time_threshold_ms": "60000",
         "GLOO_SOCKET_IFNAME": LOOPBACK_INTERFACE,
         "NCCL_SOCKET_IFNAME": LOOPBACK_INTERFACE,
     }

@@ -47,7 +47,7 @@ class Workshop:
         prepared = self.prepared(encoding_of(settings))
         return Job(
             settings,
-            replace(prepared, is_sample=record.rows < record.data.texts),
+            replace(prepared, is_sample=record.rows < record.data.trained),
             record.rows,
             list(record.data.coarse),
             RunFolder(self.run.trials / trial.name),

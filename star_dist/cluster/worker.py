@@ -6,10 +6,12 @@ from collections.abc import Callable
 
 import ray.train.torch
 import torch
+from threadpoolctl import threadpool_limits
 
+from star_dist.allocator import keep_freed_memory
 from star_dist.categories.model import save_model
 from star_dist.cluster.datasets import read_parts
-from star_dist.cluster.faiss_service import FaissSearch, start_shard
+from star_dist.cluster.faiss_service import FaissSearch, caller, start_shard
 from star_dist.cluster.job import Event, Job
 from star_dist.cluster.nodes import require_visible
 from star_dist.config import Settings
@@ -19,8 +21,17 @@ from star_dist.corpus.writer import write_parquet
 from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.base import Encoder
 from star_dist.memory import collectives
+from star_dist.memory.approximate import ApproximateSearch
+from star_dist.neighbors.faiss_index import FaissShard
+from star_dist.neighbors.list_shard import ListShard
+from star_dist.neighbors.search import NeighborSearch
 from star_dist.training.checkpoints import Checkpoints
-from star_dist.training.finish import assignment_tables, describe_categories, find_catalog
+from star_dist.training.finish import (
+    assignment_tables,
+    describe_categories,
+    find_catalog,
+    predict_shard,
+)
 from star_dist.training.history import Metrics
 from star_dist.training.loop import Callbacks, Training, seed_torch
 from star_dist.training.scoring import Labelled
@@ -52,18 +63,29 @@ def work(job: Job, post: Callable[[Event], None]) -> None:
     settings, run, prepared, reporter = job.settings, job.run, job.prepared, _Reporter(job, post)
     rank, device = collectives.rank(), ray.train.torch.get_device()
     torch.set_num_threads(job.placement.threads)
+    threadpool_limits(1, "blas")  # NumPy's threads would spin on the CPUs that FAISS then needs.
+    keep_freed_memory()
     require_visible(prepared.manifest)
     if rank == 0:
         run.assigned.delete()  # An earlier attempt may have had more ranks.
 
+    if device.type == "cuda" and job.footprint and not settings.runtime.memory_gb:
+        job.footprint.require_device(job.placement.workers, torch.cuda.mem_get_info(device)[1])
+
     name = f"star-dist-faiss-{uuid.uuid4().hex}"
-    faiss_shard = start_shard(name, job.placement.threads, device.index)
+    is_approximate = settings.is_large(job.texts) and settings.scale.recall < 1
+    kind = ListShard if is_approximate else FaissShard
+    faiss_shard = start_shard(name, job.placement.threads, device.index, kind)
     # Ray Train's own split would drop the remainder of the rows, and deal the rest anew each time.
     slots = slot_range(job.texts, rank, collectives.world_size())
     parts = read_parts(prepared.parts_holding(slots))
     spool = Spool(parts.iter_batches(batch_size=None, batch_format="pyarrow"), slots, job.texts)
     encoder = _untrained_encoder(settings, prepared, spool.shard)
-    search = FaissSearch(faiss_shard, collectives.all_gather_objects(name))
+    names = collectives.all_gather_objects(name)
+    search: NeighborSearch = FaissSearch(faiss_shard, names)
+    if is_approximate:
+        positives = settings.neighbor_count(job.texts) + 1
+        search = ApproximateSearch(caller(names), positives, settings.scale.recall)
     is_scored = job.is_trial and rank == 0 and prepared.labelled.is_file()
     labelled = Labelled.load(prepared.labelled) if is_scored else None
 
@@ -78,9 +100,10 @@ def work(job: Job, post: Callable[[Event], None]) -> None:
     if job.is_trial:
         reporter.send(Event("scores", training.scorer.scores(embeddings, catalog.centroids)))
         return
-    predictions = catalog.assign(embeddings.cpu().numpy())
-    write_parquet(run.assigned / f"rank-{rank}.parquet", assignment_tables(spool, predictions))
-    categories = describe_categories(catalog, spool, predictions)
+    predictions = predict_shard(catalog, embeddings, spool.shard)
+    assignments = assignment_tables(spool, prepared.copies(slots), predictions)
+    write_parquet(run.assigned / f"rank-{rank}.parquet", assignments)
+    categories = describe_categories(catalog, spool, prepared.copies(slots), predictions)
     if rank == 0:
         with run.replacing_model() as folder:
             save_model(folder, encoder, catalog, settings, prepared.backbone)

@@ -6,7 +6,7 @@ import itertools
 import json
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 import pyarrow as pa
 from pyarrow import parquet as pq
@@ -19,9 +19,23 @@ MAX_TEXT_CHARACTERS = 1_000_000
 # The limit is on texts. Another column of a CSV file may hold something larger.
 MAX_CSV_FIELD = 64 * MAX_TEXT_CHARACTERS
 
-Wanted = Callable[[str], bool]
+
+class Wanted(NamedTuple):
+    """Which columns to read, by `column_key`."""
+
+    keys: set[str]
+    vector: str | None = None  # The one that holds lists
+
+    def __call__(self, name: str) -> bool:
+        return column_key(name) in self.keys
+
+
 Batch = tuple[list[str], pa.Table]
 """Every column name met so far, and the wanted columns of the next rows."""
+
+
+def column_key(name: str) -> str:
+    return name.strip().casefold()
 
 
 def read_file(file: DataFile, wanted: Wanted) -> Iterator[Batch]:
@@ -126,6 +140,10 @@ def _read_json_lines(file: DataFile, wanted: Wanted) -> Iterator[Batch]:
                 return
             records = [(number, _parse_record(file, number, line)) for number, line in chunk]
             names.update((key, None) for _, record in records for key in record)
+            for name in (name for name in names if column_key(name) == wanted.vector):
+                for _, record in records:
+                    if isinstance(record.get(name), list):  # Make it the text that CSV would hold.
+                        record[name] = ",".join(str(x or "nan") for x in record[name])
             columns = {
                 name: pa.array(
                     [_json_text(file, n, name, r) for n, r in records], pa.large_string()

@@ -1,12 +1,14 @@
 """The shuffled, encoded corpus that a resumed run reuses and a search's trials share."""
 
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
+from pyarrow import compute as pc
 from pyarrow import parquet as pq
 
 from star_dist.corpus.shard import NO_LABEL
@@ -18,6 +20,11 @@ from star_dist.storage import Location
 class Prepared:
     folder: Location
     is_sample: bool = False
+
+    @property
+    def marker(self) -> Location:
+        """Written first, for the nodes to check that they see this folder."""
+        return self.folder / "started"
 
     @property
     def backbone(self) -> Location:
@@ -49,6 +56,21 @@ class Prepared:
     def parts_holding(self, slots: range) -> list[Location]:
         parts = json.loads(self.manifest.read_bytes())
         return [self.part(a) for a, rows in parts if a < slots.stop and a + rows > slots.start]
+
+    def write_copies(self, table: pa.Table) -> None:
+        """Keep the `slot`, `row` and `id` of rows that repeat another, in slot order."""
+        first, last = table["slot"][0].as_py(), table["slot"][-1].as_py()
+        write_parquet(self.folder / "copies" / f"{first}-{last}.parquet", [table])
+
+    def copies(self, slots: range) -> Iterator[pa.RecordBatch]:
+        """The rows that repeat those of `slots`."""
+        is_own = (pc.field("slot") >= slots.start) & (pc.field("slot") < slots.stop)
+        for file in (self.folder / "copies").files():
+            ends = re.fullmatch(r"(\d+)-(\d+)\.parquet", file.name)
+            if ends and int(ends[1]) < slots.stop and int(ends[2]) >= slots.start:
+                with file.filesystem.open_input_file(file.path) as source:
+                    for batch in pq.ParquetFile(source).iter_batches():
+                        yield from pa.table(batch).filter(is_own).to_batches()
 
     def write_sample(self, quotas: Sequence[int]) -> None:
         """Copy the first rows of each label into slots of their own. The slots are shuffled.

@@ -1,6 +1,7 @@
 """What a corpus holds, tallied batch by batch in any order."""
 
 import hashlib
+import itertools
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -14,6 +15,7 @@ class Summary:
     rows: Counter[int] = field(default_factory=Counter)  # By file
     texts: Counter[int] = field(default_factory=Counter)  # Rows that have a text, by file
     labels: Counter[str] = field(default_factory=Counter)  # Of the rows that have a text
+    longest: int = 0  # Characters in a text
     digest: int = 0
 
     @classmethod
@@ -21,13 +23,16 @@ class Summary:
         """Take the reader's columns, with `file` and `file_row` for where each row is."""
         summary = cls()
         columns = (table[name].to_pylist() for name in ("file", "file_row", "text", "label", "id"))
-        for row in zip(*columns, strict=True):
+        vectors = table["vector"].to_pylist() if "vector" in table.column_names else []
+        for row, vector in itertools.zip_longest(zip(*columns, strict=True), vectors):
             file, _, text, label, _ = row
             summary.rows[file] += 1
             summary.texts[file] += text is not None
             if text is not None and label is not None:
                 summary.labels[label] += 1
             hashed = hashlib.blake2b(ascii(row).encode(), digest_size=DIGEST_BYTES)
+            hashed.update(vector or b"")
+            summary.longest = max(summary.longest, len(text or ""))
             summary.digest += int.from_bytes(hashed.digest())
         return summary
 
@@ -35,6 +40,7 @@ class Summary:
         self.rows.update(other.rows)
         self.texts.update(other.texts)
         self.labels.update(other.labels)
+        self.longest = max(self.longest, other.longest)
         self.digest += other.digest
 
     @property

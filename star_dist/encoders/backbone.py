@@ -19,6 +19,7 @@ from star_dist.encoders.augmentation import TokenReplacement
 from star_dist.encoders.base import Encoder
 from star_dist.encoders.pooling import Pooling
 from star_dist.errors import InputError
+from star_dist.footprint import EncoderShape
 
 # Given a 2-D mask, transformers asks the device whether it is all ones, and the host waits for
 # the answer. These architectures use the mask only in attention, so they can take it ready-made.
@@ -96,6 +97,16 @@ class Backbone(Encoder):
         for tensor in self.state_dict().values():
             digest.update(tensor.cpu().contiguous().numpy())
         return f"sha256:{digest.hexdigest()}"
+
+    def shape(self) -> EncoderShape:
+        config = self.model.config
+        return EncoderShape(
+            self.dimension,
+            weights=sum(weight.numel() for weight in self.parameters()),
+            word_weights=self.model.get_input_embeddings().weight.numel(),
+            units=getattr(config, "num_hidden_layers", 1) * config.hidden_size,
+            max_tokens=self.max_tokens,
+        )
 
     def save(self, folder: Path) -> None:
         try:

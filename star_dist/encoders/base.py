@@ -17,18 +17,25 @@ class Encoder(nn.Module):
     dimension: int
 
     @torch.no_grad()
-    def embed(self, inputs: np.ndarray, lengths: np.ndarray) -> Tensor:
-        """Unit embeddings of any number of rows, without noise, in their order: [rows, D]."""
+    def embed(
+        self,
+        inputs: np.ndarray,
+        lengths: np.ndarray,
+        rows: np.ndarray | None = None,
+        dtype: torch.dtype = torch.float32,
+    ) -> Tensor:
+        """Unit embeddings of `rows`, or of all, without noise and in their order: [rows, D]."""
+        rows = np.arange(len(inputs)) if rows is None else rows
         device = next(self.parameters()).device
         was_training = self.training
         self.eval()
-        embeddings = torch.empty(len(inputs), self.dimension, device=device)
-        order = np.argsort(lengths, kind="stable")
+        embeddings = torch.empty(len(rows), self.dimension, device=device, dtype=dtype)
+        order = np.argsort(lengths[rows], kind="stable")
         size = EMBED_BATCH_ROWS[device.type]
         for first in range(0, len(order), size):
-            rows = order[first : first + size]
-            output = self(*take_inputs(inputs, lengths, rows, device))
-            embeddings[to_device(rows, device)] = F.normalize(output.float(), dim=1)
+            places = order[first : first + size]
+            output = self(*take_inputs(inputs, lengths, rows[places], device))
+            embeddings[to_device(places, device)] = F.normalize(output.float(), dim=1).to(dtype)
         self.train(was_training)
         return embeddings
 

@@ -20,6 +20,9 @@ class MomentumEncoder:
         self.weights = {n: p for n, p in self._encoder.named_parameters() if p.requires_grad}
         self._encoder.requires_grad_(False)
 
+    def compile(self) -> None:
+        self._encoder.compile(dynamic=True)
+
     @torch.no_grad()
     def keys(self, inputs: Tensor, lengths: Tensor) -> Tensor:
         return F.normalize(self._encoder(inputs, lengths).to(self._online[0].dtype), dim=1)

@@ -38,9 +38,9 @@ class GaussianHeads(nn.Module):
         self.linear = nn.Linear(dimension, 2 * gaussian_dimension)
 
     def forward(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
-        """[rows, D] → μ and v, each [rows, G]."""
+        """[..., D] → μ and v, each [..., G]."""
         output = self.linear(F.relu(embeddings)).to(self.linear.weight.dtype)
-        mean, raw = output.chunk(2, dim=1)
+        mean, raw = output.chunk(2, dim=-1)
         return mean, F.elu(raw) + (1 + VARIANCE_FLOOR)
 
 
@@ -59,6 +59,16 @@ def key_factors(mean: Tensor, variance: Tensor) -> Factors:
 def divergence(queries: Factors, keys: Factors) -> Tensor:
     """d for every pair: [queries, keys]."""
     return queries.matrix @ keys.matrix.T + keys.offset + queries.offset[:, None]
+
+
+def paired_divergence(queries: tuple[Tensor, Tensor], keys: tuple[Tensor, Tensor]) -> Tensor:
+    """d between each query and a few keys of its own, from μ and v: [queries, G], [queries, P, G].
+
+    Nothing is shared between queries here, so factoring would save nothing.
+    """
+    (mean, variance), (key_mean, key_variance) = (x[:, None] for x in queries), keys
+    gap = (key_mean - mean).square()
+    return ((gap + variance) / key_variance + (gap + key_variance) / variance - 2).sum(dim=2) / 4
 
 
 def _terms(mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:

@@ -22,6 +22,7 @@ from star_dist.losses.divergence import (
     GaussianHeads,
     divergence,
     key_factors,
+    paired_divergence,
     query_factors,
 )
 
@@ -30,7 +31,17 @@ class Queries(NamedTuple):
     """What every part of the queue needs from a batch of queries."""
 
     scaled: Tensor  # q/τ: [queries, D]
+    gaussians: tuple[Tensor, Tensor] | None
     factors: Factors | None
+
+
+class KeySample(NamedTuple):
+    """Keys that stand for one part of the queue."""
+
+    shared: Tensor  # For every query: [S, D]
+    own: Tensor  # Each query's positives: [queries, P, D]
+    log_counts: Tensor  # How many keys each of those stands for in a denominator: [queries, S + P]
+    weights: Tensor  # Of each of `own` in the positives' sum: [queries, 1]
 
 
 class Terms(NamedTuple):
@@ -65,8 +76,9 @@ class StarLoss(nn.Module):
 
     def prepare(self, queries: Tensor) -> Queries:
         """Take unit queries, [queries, D]."""
-        factors = query_factors(*self.heads(queries)) if self.heads else None
-        return Queries(queries / self.settings.temperature, factors)
+        gaussians = self.heads(queries) if self.heads else None
+        factors = query_factors(*gaussians) if gaussians else None
+        return Queries(queries / self.settings.temperature, gaussians, factors)
 
     def score(self, queries: Queries, keys: Tensor, positives: Tensor, weights: Tensor) -> Tensor:
         """Score one part of the queue.
@@ -93,6 +105,24 @@ class StarLoss(nn.Module):
         scale = -1 / self.settings.temperature
         denominators = [torch.addcmul(s, d, self.log_base).logsumexp(1), (d * scale).logsumexp(1)]
         numerators = [weighted(s), weighted(d) * scale]
+        return torch.stack([torch.stack(denominators), torch.stack(numerators)])
+
+    def score_sample(self, queries: Queries, sample: KeySample) -> Tensor:
+        """An estimate of `score`, at a cost that does not depend on the size of the part."""
+        own_s = (queries.scaled[:, None] @ sample.own.mT)[:, 0].to(self.excess.dtype)
+        s = torch.cat([(queries.scaled @ sample.shared.T).to(own_s.dtype), own_s], dim=1)
+        s = s + sample.log_counts
+        attraction = (own_s * sample.weights).sum(dim=1)
+        if self.heads is None or queries.gaussians is None or queries.factors is None:
+            return torch.stack([s.logsumexp(dim=1), attraction])[:, None]
+        own_d = paired_divergence(queries.gaussians, self.heads(sample.own))
+        shared_d = divergence(queries.factors, key_factors(*self.heads(sample.shared)))
+        d, scale = torch.cat([shared_d, own_d], dim=1), -1 / self.settings.temperature
+        denominators = [
+            torch.addcmul(s, d, self.log_base).logsumexp(dim=1),
+            sample.log_counts.add(d, alpha=scale).logsumexp(dim=1),
+        ]
+        numerators = [attraction, (own_d * sample.weights).sum(dim=1) * scale]
         return torch.stack([torch.stack(denominators), torch.stack(numerators)])
 
     @staticmethod

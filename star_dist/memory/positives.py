@@ -19,6 +19,8 @@ def find_positives(queue: QueueShard, search: NeighborSearch, k: int) -> np.ndar
     Every rank must call this. The whole queue must hold more than k keys.
     """
     keys = queue.keys.cpu().numpy()
+    if queue.keys.is_cuda:
+        torch.cuda.empty_cache()  # FAISS shares the device, and cannot use what torch has cached.
     search.index(keys, queue.start)
     collectives.barrier()  # No shard is searched before it is indexed.
     positives = np.empty((len(keys), k + 1), dtype=np.int32)
@@ -27,7 +29,8 @@ def find_positives(queue: QueueShard, search: NeighborSearch, k: int) -> np.ndar
         block = slice(first, first + QUERIES_PER_SEARCH)
         found = search.nearest(keys[block], k + 1)
         positives[block] = _self_first(found, queue.start + first + np.arange(len(found)))
-    collectives.barrier()  # No shard is replaced while another rank still searches it.
+    collectives.barrier()  # No shard is released while another rank still searches it.
+    search.release()
     return positives
 
 
@@ -38,9 +41,9 @@ def _self_first(found: np.ndarray, slots: np.ndarray) -> np.ndarray:
     return np.column_stack([slots, found[~dropped].reshape(len(found), found.shape[1] - 1)])
 
 
-def alpha_at(alphas: Sequence[float], epoch: int, epochs: int) -> float:
-    """α for an epoch counted from 0. Each value takes an equal part of the run."""
-    return alphas[epoch * len(alphas) // epochs]
+def alpha_at(alphas: Sequence[float], number: int, rounds: int) -> float:
+    """α for a round counted from 0. Each value takes an equal part of the run's rounds."""
+    return alphas[number * len(alphas) // rounds]
 
 
 def rank_weights(alpha: float, k: int) -> Tensor:

@@ -18,10 +18,10 @@ class QueueShard:
 
     def write(self, rows: Tensor, keys: Tensor) -> None:
         """Replace the keys of distinct rows, given by their position in this shard."""
-        self.keys.index_copy_(0, rows, keys)
+        self.keys.index_copy_(0, rows, keys.to(self.keys.dtype))
 
     def loss(self, star: StarLoss, queries: Tensor, positives: Tensor, weights: Tensor) -> Terms:
-        """The exact loss of this rank's queries against every rank's keys.
+        """The loss of this rank's queries against every rank's keys.
 
         The queries travel and the keys stay, so traffic does not depend on the queue's length.
         Every rank must call this with as many queries, and then run the backward pass.
@@ -40,11 +40,12 @@ class QueueShard:
     def _score(self, star: StarLoss, queries: Tensor, positives: Tensor, weights: Tensor) -> Tensor:
         """Score this shard a tile at a time, holding one tile's activations at most."""
         prepared = star.prepare(queries)
-        bytes_per_key = star.floats_per_key(len(queries)) * self.keys.element_size()
+        bytes_per_key = star.floats_per_key(len(queries)) * queries.element_size()
         tile = max(1, int(self.memory_mb * 2**20 // bytes_per_key))
 
         def score(first: int) -> Tensor:
-            return star.score(prepared, self.keys[first : first + tile], positives - first, weights)
+            keys = self.keys[first : first + tile].to(queries.dtype)
+            return star.score(prepared, keys, positives - first, weights)
 
         # The backward pass starts with the last tile, so that one need not be recomputed.
         *earlier, last = range(0, len(self.keys), tile)

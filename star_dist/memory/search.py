@@ -13,13 +13,15 @@ class TorchSearch:
     Unlike the FAISS service it needs every rank to take part in every search.
     """
 
+    recall: float | None = None
+
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self.keys = torch.empty(0)
         self.start = 0
 
     def index(self, keys: np.ndarray, start: int) -> None:
-        self.keys = torch.from_numpy(keys).to(self.device)
+        self.keys = self._tensor(keys)
         self.start = start
 
     def nearest(self, queries: np.ndarray, k: int) -> np.ndarray:
@@ -27,7 +29,14 @@ class TorchSearch:
         mine = [answers[collectives.rank()] for answers in collectives.all_gather_objects(answers)]
         return merge_matches(mine, k)
 
+    def release(self) -> None:
+        self.keys = torch.empty(0)
+
+    def _tensor(self, vectors: np.ndarray) -> torch.Tensor:
+        tensor = torch.from_numpy(vectors).to(self.device)
+        return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+
     def _search(self, queries: np.ndarray, k: int) -> Matches:
-        similarities = torch.from_numpy(queries).to(self.device) @ self.keys.T
+        similarities = self._tensor(queries) @ self.keys.T
         best = similarities.topk(min(k, len(self.keys)), dim=1)
         return Matches(best.values.cpu().numpy(), best.indices.cpu().numpy() + self.start)

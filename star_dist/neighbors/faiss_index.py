@@ -1,5 +1,7 @@
 """An exact FAISS index over one shard of the queue."""
 
+from typing import Any
+
 import numpy as np
 
 from star_dist.neighbors.search import Matches
@@ -8,17 +10,21 @@ MAX_GPU_NEIGHBORS = 2048
 GPU_SCRATCH_BYTES = 256 * 2**20  # FAISS would reserve 1.5 GiB of a GPU that is also training.
 
 
+def start_faiss(threads: int, gpu: bool) -> Any:
+    """The first visible GPU's resources, if `gpu` is set and this FAISS build can use it."""
+    import faiss
+
+    faiss.omp_set_num_threads(threads)
+    if not (gpu and faiss.get_num_gpus()):
+        return None
+    resources = faiss.StandardGpuResources()
+    resources.setTempMemory(GPU_SCRATCH_BYTES)
+    return resources
+
+
 class FaissShard:
-    """Searches on the first visible GPU if `gpu` is set and this FAISS build can use it."""
-
     def __init__(self, threads: int, gpu: bool) -> None:
-        import faiss
-
-        faiss.omp_set_num_threads(threads)
-        self._gpu = None
-        if gpu and faiss.get_num_gpus() > 0:
-            self._gpu = faiss.StandardGpuResources()
-            self._gpu.setTempMemory(GPU_SCRATCH_BYTES)
+        self._gpu = start_faiss(threads, gpu)
 
     def index(self, keys: np.ndarray, start: int) -> None:
         import faiss
@@ -39,3 +45,6 @@ class FaissShard:
             index = faiss.index_gpu_to_cpu(index)
         similarities, positions = index.search(queries, k)
         return Matches(similarities, positions + self._start)
+
+    def release(self) -> None:
+        self._index = None

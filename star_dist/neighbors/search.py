@@ -9,11 +9,17 @@ import numpy as np
 class NeighborSearch(Protocol):
     """One rank's handle on a search over every rank's keys."""
 
+    recall: float | None
+    """The share of the true neighbours that the latest index finds, or None if it is exact."""
+
     def index(self, keys: np.ndarray, start: int) -> None:
         """Replace this rank's keys: unit vectors [rows, D], in the slots from `start`."""
 
     def nearest(self, queries: np.ndarray, k: int) -> np.ndarray:
         """The slots of the k keys of highest cosine over all ranks, best first: [queries, k]."""
+
+    def release(self) -> None:
+        """Free this rank's index, whose memory training may need."""
 
 
 class Matches(NamedTuple):

@@ -1,30 +1,31 @@
 """From a trained encoder to a run's results: centroids, assignments, examples and the model."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from torch import Tensor
 
 from star_dist.categories.catalog import Catalog, with_sources
 from star_dist.categories.clustering import find_centroids
-from star_dist.config import Settings
+from star_dist.config import SAMPLE_ROWS_PER_CATEGORY, Settings
 from star_dist.corpus.shard import Shard, Spool
 from star_dist.memory import collectives
+from star_dist.training.embeddings import Embeddings
 from star_dist.training.sample import gather_sample
 
-SAMPLE_ROWS_PER_CATEGORY = 20
+ROWS_PER_BLOCK = 16_384
 EXAMPLES = 5
 EXAMPLE_CANDIDATES = 50  # The most typical rows may be copies of one text.
 EXAMPLE_CHARACTERS = 500
 
 
 def find_catalog(
-    embeddings: Tensor, shard: Shard, labels: Sequence[str], settings: Settings
+    embeddings: Embeddings, shard: Shard, labels: Sequence[str], settings: Settings
 ) -> Catalog:
     """Cluster a sample on rank 0, and give every rank the result."""
-    size = max(settings.categories.sample_rows, SAMPLE_ROWS_PER_CATEGORY * settings.category_count)
+    size = settings.clustered_rows
     catalog = None
     if sample := gather_sample(embeddings, shard, size, per_label=SAMPLE_ROWS_PER_CATEGORY):
         centroids = find_centroids(*sample, settings.categories, settings.seed)
@@ -32,15 +33,25 @@ def find_catalog(
     return collectives.from_first(catalog)
 
 
-def assignment_tables(spool: Spool, predictions: pa.Table) -> Iterator[pa.Table]:
+def predict_shard(catalog: Catalog, embeddings: Embeddings, shard: Shard) -> pa.Table:
+    """A prediction for each of this rank's slots."""
+    rows = np.arange(len(shard.slots))
+    blocks = np.split(rows, rows[ROWS_PER_BLOCK::ROWS_PER_BLOCK])
+    tables = (catalog.assign(embeddings[block].cpu().numpy()) for block in blocks)
+    return pa.concat_tables(tables).combine_chunks()
+
+
+def assignment_tables(
+    spool: Spool, copies: Iterable[pa.RecordBatch], predictions: pa.Table
+) -> Iterator[pa.Table]:
     """This rank's assignments, from its `predictions` in slot order."""
-    for sources in spool.sources():
+    for sources in itertools.chain(spool.sources(), copies):
         rows = sources["slot"].to_numpy() - spool.shard.slots.start
         yield with_sources(predictions.take(rows), sources)
 
 
 def describe_categories(
-    catalog: Catalog, spool: Spool, predictions: pa.Table
+    catalog: Catalog, spool: Spool, copies: Iterable[pa.RecordBatch], predictions: pa.Table
 ) -> list[dict[str, Any]]:
     """The content of categories.json on rank 0. Every rank must call this."""
     ids, similarities = predictions["category"].to_numpy(), predictions["similarity"].to_numpy()
@@ -49,12 +60,15 @@ def describe_categories(
     is_candidate = np.empty(len(ids), dtype=bool)
     place_in_category = np.arange(len(ids)) - (np.cumsum(sizes) - sizes)[ids[order]]
     is_candidate[order] = place_in_category < EXAMPLE_CANDIDATES
+    for sources in copies:
+        np.add.at(sizes, ids[sources["slot"].to_numpy() - spool.shard.slots.start], 1)
     candidates = []
     for sources in spool.sources():
         rows = sources["slot"].to_numpy() - spool.shard.slots.start
         texts = sources["text"].filter(pa.array(is_candidate[rows])).to_pylist()
         for row, text in zip(rows[is_candidate[rows]], texts, strict=True):
-            candidates.append((-similarities[row], text[:EXAMPLE_CHARACTERS], ids[row]))
+            if text:  # A row with a vector need not have one.
+                candidates.append((-similarities[row], text[:EXAMPLE_CHARACTERS], ids[row]))
 
     gathered = collectives.gather_on_first((sizes, candidates))
     if not gathered:

@@ -45,6 +45,9 @@ class Learner:
             )
         self.momentum = MomentumEncoder(objective.encoder, settings.encoder.momentum)
         self.optimizer = _adamw(self.weights, settings.training)
+        if settings.runtime.compile:
+            objective.compile_encoder()
+            self.momentum.compile()
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)

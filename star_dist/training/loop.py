@@ -1,9 +1,8 @@
 """The epochs of STAR-DOWN (sections 4.2 and 4.3), run in step by every rank."""
 
-import itertools
 import json
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -11,18 +10,22 @@ from torch import Tensor
 
 from star_dist.config import Settings
 from star_dist.corpus.shard import Shard
-from star_dist.encoders.base import Encoder, take_inputs, to_device
+from star_dist.encoders.base import Encoder
 from star_dist.errors import DivergedError
 from star_dist.memory import collectives
 from star_dist.memory.positives import alpha_at, find_positives, rank_weights
 from star_dist.memory.queue import QueueShard
+from star_dist.memory.sampled import SampledQueueShard
 from star_dist.neighbors.search import NeighborSearch
 from star_dist.training.batches import Batch, epoch_batches, steps_per_epoch
 from star_dist.training.checkpoints import Checkpoints
+from star_dist.training.embeddings import Embeddings, OnDemand
 from star_dist.training.history import Metrics, is_done, kept_epoch
 from star_dist.training.learner import Learner, rate_factor
+from star_dist.training.loading import load_steps
 from star_dist.training.midpoints import Midpoint, Midpoints
-from star_dist.training.objective import LOSS_NAMES, Objective, Step
+from star_dist.training.objective import LOSS_NAMES, Objective
+from star_dist.training.rounds import Round, epoch_rounds
 from star_dist.training.scoring import Labelled, Scorer
 
 # Reading the loss makes the host wait for the device, so it is checked only this often.
@@ -44,11 +47,12 @@ class Callbacks:
 class _Epoch:
     """This rank's part in the epoch under way."""
 
-    queue: QueueShard
-    positives: np.ndarray
     losses: Tensor  # Summed over the steps so far
-    steps_done: int
     started: float
+    steps_done: int = 0
+    recalls: list[float] = field(default_factory=list)  # Of each round's index, if approximate
+    keys: Tensor | None = None  # Of the round under way, as are the positives
+    positives: np.ndarray | None = None
 
 
 def seed_torch(*parts: int) -> None:
@@ -80,37 +84,39 @@ class Training:
         seed_torch(settings.seed, 1)
         self.learner = Learner(Objective(encoder, label_count, settings.loss), settings, device)
         self.steps = steps_per_epoch(shard.corpus_rows, settings.training.batch_size)
+        self.is_large = settings.is_large(shard.corpus_rows)
+        self.rounds = settings.round_count(shard.corpus_rows)
         self.history: list[Metrics] = []
         self.scorer = Scorer(settings, encoder, shard, labelled)
         self._is_first = collectives.rank() == 0
 
-    def run(self, checkpoints: Checkpoints, callbacks: Callbacks) -> Tensor:
+    def run(self, checkpoints: Checkpoints, callbacks: Callbacks) -> Embeddings:
         """Train from the latest checkpoint to the end.
 
         Returns the fp32 embeddings of this rank's rows under the final weights.
         """
         midpoints = Midpoints(checkpoints.folder, self.settings.runtime.checkpoint_minutes)
         saved = collectives.from_first(checkpoints.epochs() if self._is_first else None)
-        epoch = None
+        epoch, embeddings = None, None
         if midpoint := midpoints.latest(after_step=max(saved, default=0) * self.steps):
             epoch = self._continue_epoch(midpoint)
-        elif saved:
-            self._restore(checkpoints.load(saved[-1]))
-        queue = epoch.queue if epoch else self._fill_queue()
-        if not (saved or midpoint):
-            self.scorer.start(queue.keys)
+        else:
+            if saved:
+                self._restore(checkpoints.load(saved[-1]))
+            embeddings = self._embeddings(self.learner.bf16)
+            if not saved:
+                self.scorer.start(embeddings)
         if self.history and self._is_first:
             callbacks.on_epoch(self.history)
         del midpoint
 
         while not is_done(self.history, self.settings.training):
-            epoch = epoch or self._start_epoch(queue)
+            epoch = epoch or self._start_epoch(embeddings)
             metrics, started = self._train_epoch(epoch, midpoints, callbacks), epoch.started
-            # One pass serves both this epoch's score and the next epoch's queue.
-            epoch = None
-            del queue
-            queue = self._fill_queue()
-            scores = self.scorer.scores(queue.keys)
+            epoch = embeddings = None  # Frees the old queue before the new one is made.
+            # For a small corpus, one pass serves both this epoch's score and the next one's queue.
+            embeddings = self._embeddings(self.learner.bf16)
+            scores = self.scorer.scores(embeddings)
             seconds = time.perf_counter() - started
             speed = {"seconds": seconds, "rows_per_second": self.shard.corpus_rows / seconds}
             self.history.append(collectives.from_first({**metrics, **scores, **speed}))
@@ -122,81 +128,130 @@ class Training:
 
         if (kept := kept_epoch(self.history, self.settings.training)) < len(self.history):
             self.learner.restore(checkpoints.load(kept))
-        elif not self.learner.bf16:
-            return queue.keys
-        return self.encoder.embed(self.shard.inputs, self.shard.lengths)
+        elif embeddings is not None and not self.learner.bf16:
+            return embeddings
+        return self._embeddings(bf16=False)
 
-    def _fill_queue(self) -> QueueShard:
-        with self.learner.autocast():
-            keys = self.encoder.embed(self.shard.inputs, self.shard.lengths)
-        self._require_finite(collectives.sum_over_ranks(keys.sum()))
-        return QueueShard(keys, self.shard.slots.start, self.settings.runtime.loss_memory_mb)
+    def queue_of(self, keys: Tensor) -> QueueShard:
+        """This rank's shard of a round's queue, whose slots run through the ranks in turn."""
+        start = sum(collectives.all_gather_objects(len(keys))[: collectives.rank()])
+        scale = self.settings.scale
+        if self.is_large and scale.keys:
+            return SampledQueueShard(keys, start, scale.keys, scale.positives)
+        return QueueShard(keys, start, self.settings.runtime.loss_memory_mb)
 
-    def _start_epoch(self, queue: QueueShard) -> _Epoch:
-        started = time.perf_counter()
-        k = min(self.settings.neighbor_count(self.shard.corpus_rows), self.shard.corpus_rows - 1)
+    def _embeddings(self, bf16: bool) -> Embeddings:
+        """Those of a large corpus are never all held, so only a few are checked."""
+        on_demand = OnDemand(self.encoder, self.shard, bf16)
+        first = on_demand[np.arange(1 if self.is_large else len(self.shard.slots))]
+        self._require_finite(collectives.sum_over_ranks(first.sum()))
+        return on_demand if self.is_large else first
+
+    def _start_epoch(self, embeddings: Embeddings | None) -> _Epoch:
         losses = torch.zeros(len(LOSS_NAMES), dtype=torch.float64, device=self.device)
-        return _Epoch(queue, find_positives(queue, self.search, k), losses, 0, started)
+        keys = embeddings if isinstance(embeddings, Tensor) else None
+        return _Epoch(losses, time.perf_counter(), keys=keys)
 
     def _continue_epoch(self, midpoint: Midpoint) -> _Epoch:
         self._restore(midpoint.shared)
-        keys, losses = (
-            midpoint.own[name].to(self.device, copy=True) for name in ("keys", "losses")
-        )
+        own = midpoint.own
         return _Epoch(
-            QueueShard(keys, self.shard.slots.start, self.settings.runtime.loss_memory_mb),
-            midpoint.own["positives"].numpy(),
-            losses,
+            own["losses"].to(self.device, copy=True),
+            started=time.perf_counter() - own["seconds"].item(),
             steps_done=midpoint.step - len(self.history) * self.steps,
-            started=time.perf_counter() - midpoint.own["seconds"].item(),
+            recalls=own["recalls"].tolist() if "recalls" in own else [],
+            keys=own["keys"].to(self.device, copy=True),
+            positives=own["positives"].numpy(),
         )
 
     def _save_midpoint(self, midpoints: Midpoints, step: int, epoch: _Epoch) -> None:
-        self._require_finite(collectives.sum_over_ranks(epoch.losses + epoch.queue.keys.sum()))
+        assert epoch.keys is not None and epoch.positives is not None
+        total = epoch.losses + epoch.keys.sum(dtype=torch.float32)
+        self._require_finite(collectives.sum_over_ranks(total))
         own = {
-            "keys": epoch.queue.keys.cpu(),
+            "keys": epoch.keys.cpu(),
             "positives": torch.from_numpy(epoch.positives),
             "losses": epoch.losses.cpu(),
             "seconds": torch.tensor(time.perf_counter() - epoch.started),
         }
+        if epoch.recalls:
+            own["recalls"] = torch.tensor(epoch.recalls, dtype=torch.float64)
         midpoints.save(step, self._state() if self._is_first else {}, own)
 
     def _train_epoch(self, state: _Epoch, midpoints: Midpoints, callbacks: Callbacks) -> Metrics:
         settings, training, epoch = self.settings, self.settings.training, len(self.history)
-        rows, total_steps = self.shard.corpus_rows, self.steps * training.epochs
-        queue, positives, losses = state.queue, state.positives, state.losses
-        alpha = alpha_at(settings.neighbors.alphas, epoch, training.epochs)
-        weights = rank_weights(alpha, positives.shape[1] - 1).to(self.device)
-        batches = epoch_batches(
-            self.shard.lengths,
-            corpus_rows=rows,
-            batch_size=training.batch_size,
-            rank=collectives.rank(),
-            world_size=collectives.world_size(),
-            seed=settings.seed,
-            epoch=epoch,
+        rows = self.shard.corpus_rows
+        batches = list(
+            epoch_batches(
+                self.shard.lengths,
+                corpus_rows=rows,
+                batch_size=training.batch_size,
+                rank=collectives.rank(),
+                world_size=collectives.world_size(),
+                seed=settings.seed,
+                epoch=epoch,
+            )
         )
-        numbered = enumerate(batches, start=epoch * self.steps)
-        for number, batch in itertools.islice(numbered, state.steps_done, None):
-            seed_torch(settings.seed, 2, number, collectives.rank())
-            step = load_step(self.shard, batch, positives, self.device)
-            losses += self.learner.backward(step, queue, weights)
-            self.learner.update(step, queue, rate_factor(number, total_steps, training.warmup))
-            if (number + 1) % STEPS_PER_CHECK == 0:
-                self._require_finite(collectives.sum_over_ranks(losses))
-            looks = (number + 1) % STEPS_PER_LOOK_AT_THE_CLOCK[self.device.type] == 0
-            if looks and midpoints.is_due():
-                self._save_midpoint(midpoints, number + 1, state)
-            if self._is_first:
-                callbacks.on_step(number + 1, total_steps)
-        means = collectives.sum_over_ranks(losses) / rows
+        for number, part in enumerate(epoch_rounds(batches, self.rounds), epoch * self.rounds):
+            alpha = alpha_at(settings.neighbors.alphas, number, training.epochs * self.rounds)
+            if part.steps.stop >= state.steps_done:  # Or it ended before the midpoint.
+                self._train_round(state, part, batches, alpha, midpoints, callbacks)
+                state.keys = state.positives = None
+        means = collectives.sum_over_ranks(state.losses) / rows
         self._require_finite(means)
         return {
             "epoch": epoch + 1,
             **dict(zip(LOSS_NAMES, means.tolist(), strict=True)),
             "base": self.learner.objective.star.log_base.exp().item(),
             "alpha": alpha,
+            **({"recall": float(np.mean(state.recalls))} if state.recalls else {}),
         }
+
+    def _fill_round(self, state: _Epoch, part: Round) -> tuple[QueueShard, np.ndarray]:
+        """The round's queue and positives, made unless `state` has them."""
+        if state.keys is None:
+            state.keys = OnDemand(self.encoder, self.shard, self.learner.bf16, torch.half)[
+                part.rows
+            ]
+            self._require_finite(collectives.sum_over_ranks(state.keys.sum(dtype=torch.float32)))
+        queue = self.queue_of(state.keys)
+        if state.positives is None:
+            others = sum(collectives.all_gather_objects(len(part.rows))) - 1
+            k = min(self.settings.neighbor_count(self.shard.corpus_rows), others)
+            state.positives = find_positives(queue, self.search, k)
+            if self.search.recall is not None:
+                state.recalls.append(self.search.recall)
+        return queue, state.positives
+
+    def _train_round(
+        self,
+        state: _Epoch,
+        part: Round,
+        batches: list[Batch],
+        alpha: float,
+        midpoints: Midpoints,
+        callbacks: Callbacks,
+    ) -> None:
+        training = self.settings.training
+        queue, positives = self._fill_round(state, part)
+        weights = rank_weights(alpha, positives.shape[1] - 1).to(self.device)
+        left, total_steps = (
+            batches[state.steps_done : part.steps.stop],
+            self.steps * training.epochs,
+        )
+        for step in load_steps(self.shard, left, part.rows, positives, self.device):
+            number = len(self.history) * self.steps + state.steps_done
+            seed_torch(self.settings.seed, 2, number, collectives.rank())
+            state.losses += self.learner.backward(step, queue, weights)
+            self.learner.update(step, queue, rate_factor(number, total_steps, training.warmup))
+            state.steps_done += 1
+            if (number + 1) % STEPS_PER_CHECK == 0:
+                self._require_finite(collectives.sum_over_ranks(state.losses))
+            looks = (number + 1) % STEPS_PER_LOOK_AT_THE_CLOCK[self.device.type] == 0
+            if looks and midpoints.is_due():
+                self._save_midpoint(midpoints, number + 1, state)
+            if self._is_first:
+                callbacks.on_step(number + 1, total_steps)
 
     def _require_finite(self, values: Tensor) -> None:
         if values.isfinite().all():
@@ -220,13 +275,3 @@ class Training:
         self.learner.restore(state)
         self.history = json.loads(state["history"].numpy().tobytes())
         self.scorer.untrained_neighbors = state["untrained_neighbors"].numpy()
-
-
-def load_step(shard: Shard, batch: Batch, positives: np.ndarray, device: torch.device) -> Step:
-    return Step(
-        *take_inputs(shard.inputs, shard.lengths, batch.rows, device),
-        labels=to_device(shard.labels[batch.rows], device).long(),
-        positives=to_device(positives[batch.rows], device).long(),
-        rows=to_device(batch.rows[: batch.real], device),
-        global_real=batch.global_real,
-    )

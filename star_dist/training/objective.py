@@ -1,5 +1,6 @@
 """L_train of STAR's Eq. 5, as the one module that DDP wraps."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -22,7 +23,7 @@ class Step(NamedTuple):
     lengths: Tensor
     labels: Tensor
     positives: Tensor  # Slots: [rows, k + 1]
-    rows: Tensor  # The real rows' positions in the shard
+    rows: Tensor  # The real rows' positions in the queue's shard
     global_real: int
 
 
@@ -34,10 +35,15 @@ class Objective(nn.Module):
         self.star = StarLoss(encoder.dimension, settings)
         supervised = label_count > 1 and settings.coarse_weight > 0
         self.coarse = CoarseLoss(encoder.dimension, label_count) if supervised else None
+        self._encode: Callable[[Tensor, Tensor], Tensor] = encoder.forward
+
+    def compile_encoder(self) -> None:
+        """For steps alone, so that categories are assigned as a reloaded model assigns them."""
+        self._encode = torch.compile(self.encoder.forward, dynamic=True)
 
     def forward(self, step: Step, queue: QueueShard, weights: Tensor) -> Tensor:
         """The losses in `LOSS_NAMES`, each summed over this rank's real rows."""
-        embeddings = self.encoder(step.inputs, step.lengths).to(queue.keys.dtype)
+        embeddings = self._encode(step.inputs, step.lengths).to(self.star.excess.dtype)
         queries = F.normalize(embeddings, dim=1)
         contrast, divergence = queue.loss(self.star, queries, step.positives, weights)
         coarse = self.coarse(embeddings, step.labels) if self.coarse else torch.zeros_like(contrast)

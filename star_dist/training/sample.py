@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from torch import Tensor
 
 from star_dist.corpus.shard import Shard
 from star_dist.memory import collectives
+from star_dist.training.embeddings import Embeddings
 
 
 class Sample(NamedTuple):
@@ -14,7 +14,9 @@ class Sample(NamedTuple):
     labels: np.ndarray
 
 
-def gather_sample(embeddings: Tensor, shard: Shard, size: int, per_label: int = 0) -> Sample | None:
+def gather_sample(
+    embeddings: Embeddings, shard: Shard, size: int, per_label: int = 0
+) -> Sample | None:
     """About `size` rows on rank 0, and None elsewhere. Every rank must call this.
 
     Slots are already shuffled, so evenly spaced ones are a random sample, and the same one for any

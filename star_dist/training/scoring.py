@@ -4,7 +4,6 @@ import io
 from typing import NamedTuple, Self
 
 import numpy as np
-from torch import Tensor
 
 from star_dist.categories.clustering import find_centroids
 from star_dist.categories.scores import nearest_rows, neighbor_information, supervised_scores
@@ -13,6 +12,7 @@ from star_dist.corpus.shard import Shard
 from star_dist.encoders.base import Encoder
 from star_dist.memory import collectives
 from star_dist.storage import Location
+from star_dist.training.embeddings import Embeddings
 from star_dist.training.sample import Sample, gather_sample
 
 MIN_SCORE_ROWS = 4096
@@ -48,11 +48,13 @@ class Scorer:
         self._labelled = labelled
         self.untrained_neighbors = np.empty(0)
 
-    def start(self, untrained: Tensor) -> None:
+    def start(self, untrained: Embeddings) -> None:
         if sample := self._sample(untrained):
             self.untrained_neighbors = nearest_rows(*sample)
 
-    def scores(self, embeddings: Tensor, centroids: np.ndarray | None = None) -> dict[str, float]:
+    def scores(
+        self, embeddings: Embeddings, centroids: np.ndarray | None = None
+    ) -> dict[str, float]:
         """`score`, and `acc` if there are labelled rows. Missing `centroids` are found quickly."""
         scores = {}
         if sample := self._sample(embeddings):
@@ -69,6 +71,6 @@ class Scorer:
                 scores["acc"] = supervised_scores(fine.tolist(), found.argmax(axis=1))["acc"]
         return collectives.from_first(scores)
 
-    def _sample(self, embeddings: Tensor) -> Sample | None:
+    def _sample(self, embeddings: Embeddings) -> Sample | None:
         size = max(MIN_SCORE_ROWS, SCORE_ROWS_PER_CATEGORY * self._settings.category_count)
         return gather_sample(embeddings, self._shard, size)

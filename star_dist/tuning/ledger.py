@@ -68,7 +68,7 @@ class Ledger:
             self.run.checkpoints.delete()
         record.settings = record.settings.model_copy(update={"runtime": runtime})
         self.run.save_record(record)
-        if self.record.rows == record.data.texts:
+        if self.record.rows == record.data.trained:
             RunFolder(self.run.trials / winner.name).checkpoints.copy_to(self.run.checkpoints)
         return record
 

@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from pyarrow import compute as pc
 
@@ -41,7 +41,7 @@ class SearchOptions:
 
 
 class LabelledTexts(NamedTuple):
-    texts: list[str]
+    texts: list[Any]  # Or vectors, as the reader gives them
     fine: list[str]
 
     @classmethod
@@ -50,7 +50,7 @@ class LabelledTexts(NamedTuple):
         rows = cls([], [])
         for table in corpus.batches():
             usable = table.filter(pc.field("text").is_valid() & pc.field("label").is_valid())
-            rows.texts.extend(usable["text"].to_pylist())
+            rows.texts.extend(usable["vector" if corpus.vector else "text"].to_pylist())
             rows.fine.extend(usable["label"].to_pylist())
             if len(rows.texts) > MAX_LABELLED_ROWS:
                 raise InputError(

@@ -3,15 +3,13 @@
 import json
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from star_dist.config import Settings
 from star_dist.errors import InputError
-from star_dist.run_folder import ELSEWHERE, DataRecord, RunFolder, RunRecord
+from star_dist.run_folder import ELSEWHERE, FORMAT_VERSION, DataRecord, Record, RunFolder, RunRecord
 from star_dist.storage import read_record
 from star_dist.tuning.space import Space
-
-FORMAT_VERSION = 1
 
 Status = Literal["running", "stopped", "complete", "pruned", "diverged", "failed"]
 
@@ -54,19 +52,18 @@ class Plan(BaseModel):
 
     def rows_of(self, data: DataRecord) -> int:
         """How many texts each trial trains on."""
-        return min(self.sample or data.texts, data.texts)
+        return min(self.sample or data.trained, data.trained)
 
 
-class SearchRecord(BaseModel):
-    format_version: int = FORMAT_VERSION
-    settings: Settings  # For the whole corpus
-    data: DataRecord
+class SearchRecord(Record):
+    """Its settings are for the whole corpus."""
+
     plan: Plan
     space: Space
-    encoder_revisions: dict[str, str]  # By the encoder's name
+    encoder_revisions: dict[str, str | None]  # By the encoder's name
     versions: dict[str, str]
-    trials: list[Trial] = []
-    repeats: list[Trial] = []
+    trials: list[Trial] = Field(default_factory=list)
+    repeats: list[Trial] = Field(default_factory=list)
 
     @property
     def rows(self) -> int:
@@ -74,7 +71,7 @@ class SearchRecord(BaseModel):
 
     @property
     def defaults(self) -> Settings:
-        return self.settings.rescaled(self.data.texts, self.rows)
+        return self.settings.rescaled(self.data.trained, self.rows)
 
     def ranked(self) -> list[Trial]:
         """The complete trials from best to worst. Of equals, the earlier is better."""
@@ -94,10 +91,14 @@ class SearchRecord(BaseModel):
         if settings.neighbors.k == self.defaults.neighbors.k:  # Scaling twice would round it.
             settings = settings.updated({"neighbors.k": self.settings.neighbors.k})
         else:
-            settings = settings.rescaled(self.rows, self.data.texts)
+            settings = settings.rescaled(self.rows, self.data.trained)
         revision = self.encoder_revisions[settings.encoder.name]
         return RunRecord(
-            settings=settings, data=self.data, encoder_revision=revision, versions=self.versions
+            settings=settings,
+            data=self.data,
+            encoder_revision=revision,
+            versions=self.versions,
+            predates_scale=self.predates_scale,
         )
 
 
@@ -109,7 +110,7 @@ def check_search(run: RunFolder, settings: Settings, plan: Plan) -> SearchRecord
         run.require_unused()
         return None
     record = read_record(run.search, SearchRecord, FORMAT_VERSION)
-    run.require_settings(record.settings, settings, record.data.texts)
+    record.require_settings(settings, run.root)
     for name, value in plan:
         if value != getattr(record.plan, name):
             raise InputError(f"{run.root} holds a search with another --{name}. {ELSEWHERE}")

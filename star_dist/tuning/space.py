@@ -149,8 +149,10 @@ def _checked(key: str, entry: object, settings: Settings) -> Range | list[Any]:
 
     own = settings.flat().get(key)
     typed(own)  # Refuses an unknown key.
-    if key == "seed" or key.startswith(("columns.", "runtime.")):
+    if key in ("seed", "scale.distinct") or key.startswith(("columns.", "runtime.")):
         raise InputError(f"{key} is the same for every trial. Remove it from the search space.")
+    if settings.columns.embedding and key in ENCODING_SETTINGS:
+        raise InputError(f"--embedding uses no encoder. Remove {key} from the search space.")
     if isinstance(entry, list) and entry:
         return list({scalar(value): value for value in map(typed, entry)}.values())
     try:

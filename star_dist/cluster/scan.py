@@ -1,0 +1,117 @@
+"""The corpus in Ray Data: read, tallied and shuffled. The driver receives only counts."""
+
+import math
+import pickle
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import ray.data
+from pyarrow import compute as pc
+
+from star_dist.cluster.datasets import read_corpus
+from star_dist.config import Settings
+from star_dist.corpus.copies import KEY_RANGE, NO_KEY, grouped, with_hashes
+from star_dist.corpus.reader import Corpus
+from star_dist.corpus.shard import NO_LABEL
+from star_dist.corpus.shuffle import shuffled_slots
+from star_dist.corpus.summary import Summary
+
+PARTS = 256
+MIN_PART_ROWS, MAX_PART_ROWS = 4096, 32_768
+
+
+class Scan(NamedTuple):
+    dataset: ray.data.Dataset
+    summary: Summary
+
+
+class Shuffled(NamedTuple):
+    """The corpus in blocks, each of which holds one range of keys."""
+
+    dataset: ray.data.Dataset
+    boundaries: np.ndarray  # Each range's first key
+    starts: np.ndarray  # Each range's first slot, and then the number of slots
+    counts: list[int]  # Of the slots: the unlabelled, and then each label's
+    part_rows: int
+
+    @property
+    def slots(self) -> int:
+        return int(self.starts[-1])
+
+
+def scan(corpus: Corpus) -> Scan:
+    """Read every file into the object store."""
+    dataset = read_corpus(corpus).materialize()
+    return Scan(dataset, summarise(dataset))
+
+
+def summarise(dataset: ray.data.Dataset) -> Summary:
+    summary = Summary()
+    for row in dataset.map_batches(_tally, batch_format="pyarrow").iter_rows():
+        summary.add(pickle.loads(row["summary"]))
+    return summary
+
+
+def _tally(table: pa.Table) -> pa.Table:
+    return pa.table({"summary": [pickle.dumps(Summary.of(table))]})
+
+
+def shuffle(scanned: Scan, settings: Settings) -> Shuffled:
+    dataset, summary = scanned
+    files, texts, labels = range(max(summary.rows) + 1), summary.texts.total(), summary.labels
+    keyed = dataset.map_batches(
+        _keyed,
+        batch_format="pyarrow",
+        fn_kwargs={
+            "row_starts": np.cumsum([0, *(summary.rows[file] for file in files)]),
+            "text_starts": np.cumsum([0, *(summary.texts[file] for file in files)]),
+            "labels": sorted(labels),
+            "settings": settings,
+        },
+    )
+    # Fixed boundaries give the encoder the same batches every time, and so the same rounding.
+    part_rows = min(max(texts // PARTS, MIN_PART_ROWS), MAX_PART_ROWS)
+    parts = math.ceil(texts / part_rows)
+    boundaries = np.arange(parts) * ((KEY_RANGE if settings.scale.distinct else texts) // parts)
+    dataset = keyed.sort("key", boundaries=boundaries.tolist()).materialize()
+
+    sizes, counts = np.zeros(parts, np.int64), np.zeros(len(labels) + 1, np.int64)
+    tallies = dataset.map_batches(_count_slots, batch_format="pyarrow", fn_args=(boundaries,))
+    for tally in tallies.iter_batches(batch_size=None, batch_format="pyarrow"):
+        np.add.at(sizes, tally["part"].to_numpy(), tally["slots"].to_numpy())
+        np.add.at(counts, tally["label"].to_numpy() - NO_LABEL, tally["slots"].to_numpy())
+    return Shuffled(dataset, boundaries, np.cumsum([0, *sizes]), counts.tolist(), part_rows)
+
+
+def parts_of(table: pa.Table, boundaries: np.ndarray) -> np.ndarray:
+    """The range of keys that each row is in."""
+    return np.searchsorted(boundaries, table["key"].to_numpy(), side="right") - 1
+
+
+def _keyed(
+    table: pa.Table,
+    row_starts: np.ndarray,
+    text_starts: np.ndarray,
+    labels: list[str],
+    settings: Settings,
+) -> pa.Table:
+    """Give each row its position in the input, its label's index and its key."""
+    file = table["file"].to_numpy()
+    indices = pc.index_in(table["label"], pa.array(labels, table["label"].type))
+    rows = table.drop(["file", "file_row", "file_text", "label"])
+    rows = rows.append_column("row", [row_starts[file] + table["file_row"].to_numpy()])
+    rows = rows.append_column("label", indices.fill_null(NO_LABEL))
+    if settings.scale.distinct:
+        return with_hashes(rows, settings.seed)
+    has_text, keys = table["text"].is_valid().to_numpy(), np.full(len(table), NO_KEY)
+    positions = text_starts[file] + table["file_text"].to_numpy()
+    keys[has_text] = shuffled_slots(positions[has_text], int(text_starts[-1]), settings.seed)
+    return rows.append_column("key", [keys]).append_column("check", [keys])
+
+
+def _count_slots(table: pa.Table, boundaries: np.ndarray) -> pa.Table:
+    table, is_first = grouped(table.select(["key", "check", "row", "label"]))
+    firsts = table.append_column("part", [parts_of(table, boundaries)]).filter(is_first)
+    counted = firsts.group_by(["part", "label"]).aggregate([([], "count_all")])
+    return counted.rename_columns({"count_all": "slots"})

@@ -1,0 +1,92 @@
+"""About how much memory a worker needs, known before anything is encoded. See docs/scaling.md."""
+
+import bisect
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from star_dist.config import Settings
+from star_dist.errors import InputError
+
+GB = 1e9
+LIBRARY_BYTES = 0.6e9  # torch, Ray and scikit-learn in the worker, and FAISS in its actor
+ROW_BYTES = 120  # A row's length, label, place in the epoch, and prediction
+ACTIVATIONS_PER_UNIT = 17  # Kept for the backward pass, for each token, layer and hidden unit
+CHARACTERS_PER_TOKEN = 4
+MOST_WORKERS = 4096
+
+
+class EncoderShape(NamedTuple):
+    dimension: int
+    weights: int = 0
+    word_weights: int = 0  # Those of `weights` that are word embeddings
+    units: int = 0  # Layers × hidden size
+    max_tokens: int = 0
+
+
+@dataclass(frozen=True)
+class Footprint:
+    settings: Settings
+    shape: EncoderShape
+    rows: int  # That train
+    longest: int  # Characters in a text
+
+    def device_bytes(self, workers: int) -> float:
+        """What lies on the GPU if there is one: weights, a step, and the queue with its index."""
+        settings, shape, chosen = self.settings, self.shape, self.settings.encoder
+        batch = min(settings.training.batch_size, self.rows)
+        if chosen.train == "adapter":
+            frozen, trained = 0, 2 * shape.dimension * chosen.adapter_width
+            activations = 3 * (shape.dimension + chosen.adapter_width)
+        else:
+            frozen = 0 if chosen.train_word_embeddings else shape.word_weights
+            trained = shape.weights - frozen
+            tokens = min(self.longest // CHARACTERS_PER_TOKEN + 2, shape.max_tokens)
+            activations = tokens * shape.units * ACTIVATIONS_PER_UNIT
+        # A trained weight has a gradient, two moments and a momentum copy.
+        numbers = frozen + 5 * trained + math.ceil(batch / workers) * activations
+
+        keys, scale = self._keys(workers), settings.scale
+        per_key = 4 * (9 * batch + shape.dimension + 20 * settings.loss.gaussian_dimension)
+        loss = min(keys * per_key, settings.runtime.loss_memory_mb * 2**20)
+        if settings.is_large(self.rows) and scale.keys:
+            drawn = batch * math.ceil(scale.positives / workers)
+            loss = min(scale.keys / workers, keys) * per_key + drawn * (per_key - 4 * 9 * batch)
+        # The queue, its index, and the copy that passes between them.
+        key_bytes = 3 * shape.dimension * (2 if settings.is_large(self.rows) else 4)
+        return 4 * numbers + loss + keys * key_bytes
+
+    def host_bytes(self, workers: int, gpu: bool) -> float:
+        settings, dimension = self.settings, self.shape.dimension
+        positives = 4 * (settings.neighbor_count(self.rows) + 1) * self._keys(workers)
+        sample = 3 * 4 * dimension * min(self.rows, settings.clustered_rows)  # On rank 0
+        own = LIBRARY_BYTES + ROW_BYTES * self.rows / workers + positives + sample
+        return own + (4 * self.shape.weights if gpu else self.device_bytes(workers))
+
+    def require_host(self, workers: int, gpu: bool, share: float, node: float) -> None:
+        """Refuse if a worker needs more than its `share`. Alone on a node it would have `node`."""
+        _require(lambda count: self.host_bytes(count, gpu), workers, share, node, "memory")
+
+    def require_device(self, workers: int, device: float) -> None:
+        _require(self.device_bytes, workers, device, device, "GPU memory")
+
+    def _keys(self, workers: int) -> int:
+        return math.ceil(self.rows / self.settings.round_count(self.rows) / workers)
+
+
+def _require(
+    needs: Callable[[int], float], workers: int, share: float, most: float, kind: str
+) -> None:
+    if needs(workers) <= share:
+        return
+    enough = bisect.bisect_left(range(MOST_WORKERS), True, lo=1, key=lambda n: needs(n) <= most)
+    fix = f"It needs {enough:,} worker{'s' * (enough > 1)} with {most / GB:.1f} GB each"
+    if enough == MOST_WORKERS:
+        fix = f"No number of workers brings that below {needs(enough) / GB:.1f} GB"
+    raise InputError(
+        f"This run cannot fit: with --workers {workers}, a worker needs about "
+        f"{needs(workers) / GB:.1f} GB of {kind} and has {share / GB:.1f} GB. {fix}. Or lower "
+        "training.batch_size, encoder.max_tokens or scale.round_rows. If a worker has more than "
+        "that, say so with runtime.memory_gb."
+    )

@@ -1,0 +1,28 @@
+"""The embeddings of a rank's rows, for a corpus too large to hold them all."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from star_dist.corpus.shard import Shard
+from star_dist.encoders.base import Encoder
+
+
+@dataclass(frozen=True)
+class OnDemand:
+    """Indexed as a tensor is, it runs the encoder's current weights on just those rows."""
+
+    encoder: Encoder
+    shard: Shard
+    bf16: bool = False
+    dtype: torch.dtype = torch.float32
+
+    def __getitem__(self, rows: np.ndarray) -> Tensor:
+        device = next(self.encoder.parameters()).device
+        with torch.autocast(device.type, torch.bfloat16, enabled=self.bf16):
+            return self.encoder.embed(self.shard.inputs, self.shard.lengths, rows, self.dtype)
+
+
+Embeddings = Tensor | OnDemand
