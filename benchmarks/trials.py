@@ -3,7 +3,8 @@
     python benchmarks/trials.py DATA OUT --trials 16 [--share 0.25]
 
 DATA holds train.parquet and test.parquet. The first trial is the defaults, and the others are
-spread evenly over the space. They run the product's training loop on one thread, without Ray.
+spread evenly over the space. They run the product's training loop on one thread, without Ray,
+and with the exact loss.
 Repeating the command keeps finished trials, and several copies of it share the work.
 `--share` trains the same trials on a stratified sample, with k scaled to match.
 """
@@ -100,7 +101,8 @@ def main() -> None:
     whole = load_split(options.data, "train", options.out)
     split = load_split(options.data, "train", options.out, options.share)
     rows = len(whole.fine)
-    defaults = Settings().updated({"categories.count": len(set(whole.fine))}).resolved(rows)
+    chosen = {"categories.count": len(set(whole.fine)), "scale.exact_rows": None}
+    defaults = Settings().updated(chosen).resolved(rows)
     for number, settings in enumerate(drawn(defaults, rows, options.trials)):
         folder = options.out / f"share-{options.share:g}" / f"{number:03d}"
         folder.mkdir(parents=True, exist_ok=True)
