@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from benchmarks.trials import load_split
+from benchmarks.trials import load_split, local_shards
 from star_dist.config import Settings
 from star_dist.neighbors.faiss_index import FaissShard
 from star_dist.neighbors.list_shard import ListShard
@@ -24,11 +24,7 @@ PROBES, QUERIES, REPEATS = 13, 4096, 5
 
 
 def measure(keys: np.ndarray, centroids: np.ndarray, count: int, exact: np.ndarray) -> dict:
-    shards, k = [ListShard(threads=1, gpu=False) for _ in range(count)], exact.shape[1]
-
-    def call(method: str, arguments: dict) -> list:
-        return [getattr(shards[number], method)(*own) for number, own in arguments.items()]
-
+    call, k = local_shards(count), exact.shape[1]
     routes = Routes.plan(centroids, count)
     routes.file(call, 0, keys, 0)
     call("build", dict.fromkeys(range(count), (routes.centroids, 1, k)))

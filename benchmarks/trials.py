@@ -26,7 +26,11 @@ from threadpoolctl import threadpool_limits
 from star_dist.config import Settings
 from star_dist.corpus.shard import Shard
 from star_dist.encoders.adapter import Adapter
+from star_dist.memory.approximate import ApproximateSearch
 from star_dist.memory.search import TorchSearch
+from star_dist.neighbors.list_shard import ListShard
+from star_dist.neighbors.routing import Call
+from star_dist.neighbors.search import NeighborSearch
 from star_dist.storage import Location
 from star_dist.training.checkpoints import Checkpoints
 from star_dist.training.finish import find_catalog
@@ -75,16 +79,27 @@ def drawn(defaults: Settings, rows: int, count: int) -> list[Settings]:
     return trials
 
 
-def train(settings: Settings, split: Split, folder: Path) -> None:
+def local_shards(count: int) -> Call:
+    """Shards of the approximate index that take turns in this process, on one thread."""
+    shards = [ListShard(threads=1, gpu=False) for _ in range(count)]
+    return lambda method, asked: [getattr(shards[n], method)(*own) for n, own in asked.items()]
+
+
+def train(settings: Settings, split: Split, folder: Path) -> Training:
     chosen, shard = settings.encoder, split.shard()
     labels = [str(label) for label in range(split.coarse.max() + 1)]
     seed_torch(settings.seed, 0)
     encoder = Adapter(split.vectors.shape[1], chosen.adapter_width, chosen.adapter_dropout)
-    training = Training(settings, encoder, shard, len(labels), TorchSearch(CPU), CPU)
+    search: NeighborSearch = TorchSearch(CPU)
+    if settings.is_large(shard.corpus_rows):
+        positives = settings.neighbor_count(shard.corpus_rows) + 1
+        search = ApproximateSearch(local_shards(1), positives, settings.scale.recall)
+    training = Training(settings, encoder, shard, len(labels), search, CPU)
     checkpoints = Checkpoints(Location.parse(folder), keep=settings.training.epochs)
     embeddings = training.run(checkpoints, Callbacks())
     np.save(folder / "centroids.npy", find_catalog(embeddings, shard, labels, settings).centroids)
     (folder / "settings.json").write_text(json.dumps(settings.flat()))
+    return training
 
 
 def main() -> None:

@@ -108,7 +108,8 @@ def tune(
     with locked(run.root, progress) as claim:
         record = check_search(run, settings, plan)  # Another command may have just let go of it.
 
-        progress.stage("Loading the encoder")
+        if not corpus.vector:
+            progress.stage("Loading the encoder")
         from star_dist.cluster.search import Search
         from star_dist.cluster.session import session
 
@@ -217,11 +218,14 @@ def evaluate(
             output = model.catalog.assign(output)["category"].to_numpy()
         outputs.append(output)
     if not labels:
+        flag = "--embedding" if corpus.vector else "--text"
         raise InputError(
-            f"No row has both a text and a label in {fine!r}. Check --text and --fine."
+            f"No row has both a {model.column} and a label in {fine!r}. Check {flag} and --fine."
         )
     if left_out:
-        progress.notice(f"Rows left out for having no text or no fine label: {left_out:,}.")
+        progress.notice(
+            f"Rows left out for having no {model.column} or no fine label: {left_out:,}."
+        )
     categories = np.concatenate(outputs)
     if inference == "clustering":
         count = len(model.catalog.names)

@@ -220,7 +220,7 @@ def predict(
             rows, skipped = api.predict(run, data, out, text or [], id, progress, embedding)
     print(f"Wrote {rows:,} rows to {without_secrets(out)}.")
     if skipped:
-        print(f"Rows with no text, kept with a null category: {skipped:,}.")
+        print(f"Rows with no text or vector, kept with a null category: {skipped:,}.")
 
 
 @app.command()

@@ -185,7 +185,8 @@ class Settings(Section):
 
     def neighbor_count(self, rows: int) -> int:
         """k for a corpus of `rows` texts, where a row has at most rows − 1 neighbours."""
-        automatic = min(round(rows / self.category_count), MAX_AUTO_NEIGHBORS)
+        queued = min(rows, self.scale.round_rows or rows) if self.is_large(rows) else rows
+        automatic = min(round(queued / self.category_count), MAX_AUTO_NEIGHBORS)
         return max(1, min(self.neighbors.k or automatic, rows - 1))
 
     def is_large(self, rows: int) -> bool:

@@ -13,6 +13,7 @@ GB = 1e9
 LIBRARY_BYTES = 0.6e9  # torch, Ray and scikit-learn in the worker, and FAISS in its actor
 ROW_BYTES = 120  # A row's length, label, place in the epoch, and prediction
 ACTIVATIONS_PER_UNIT = 17  # Kept for the backward pass, for each token, layer and hidden unit
+BF16_ACTIVATION_BYTES = 2.5  # Autocast keeps the norms in fp32.
 CHARACTERS_PER_TOKEN = 4
 MOST_WORKERS = 4096
 
@@ -32,7 +33,7 @@ class Footprint:
     rows: int  # That train
     longest: int  # Characters in a text
 
-    def device_bytes(self, workers: int) -> float:
+    def device_bytes(self, workers: int, gpu: bool = True) -> float:
         """What lies on the GPU if there is one: weights, a step, and the queue with its index."""
         settings, shape, chosen = self.settings, self.shape, self.settings.encoder
         batch = min(settings.training.batch_size, self.rows)
@@ -45,7 +46,11 @@ class Footprint:
             tokens = min(self.longest // CHARACTERS_PER_TOKEN + 2, shape.max_tokens)
             activations = tokens * shape.units * ACTIVATIONS_PER_UNIT
         # A trained weight has a gradient, two moments and a momentum copy.
-        numbers = frozen + 5 * trained + math.ceil(batch / workers) * activations
+        weights = 4 * (frozen + 5 * trained)
+        is_bf16 = settings.training.precision == "bf16" or (
+            gpu and settings.training.precision == "auto"
+        )
+        step = math.ceil(batch / workers) * activations * (BF16_ACTIVATION_BYTES if is_bf16 else 4)
 
         keys, scale = self._keys(workers), settings.scale
         per_key = 4 * (9 * batch + shape.dimension + 20 * settings.loss.gaussian_dimension)
@@ -55,14 +60,14 @@ class Footprint:
             loss = min(scale.keys / workers, keys) * per_key + drawn * (per_key - 4 * 9 * batch)
         # The queue, its index, and the copy that passes between them.
         key_bytes = 3 * shape.dimension * (2 if settings.is_large(self.rows) else 4)
-        return 4 * numbers + loss + keys * key_bytes
+        return weights + step + loss + keys * key_bytes
 
     def host_bytes(self, workers: int, gpu: bool) -> float:
         settings, dimension = self.settings, self.shape.dimension
         positives = 4 * (settings.neighbor_count(self.rows) + 1) * self._keys(workers)
         sample = 3 * 4 * dimension * min(self.rows, settings.clustered_rows)  # On rank 0
         own = LIBRARY_BYTES + ROW_BYTES * self.rows / workers + positives + sample
-        return own + (4 * self.shape.weights if gpu else self.device_bytes(workers))
+        return own + (4 * self.shape.weights if gpu else self.device_bytes(workers, gpu))
 
     def require_host(self, workers: int, gpu: bool, share: float, node: float) -> None:
         """Refuse if a worker needs more than its `share`. Alone on a node it would have `node`."""
@@ -86,7 +91,7 @@ def _require(
         fix = f"No number of workers brings that below {needs(enough) / GB:.1f} GB"
     raise InputError(
         f"This run cannot fit: with --workers {workers}, a worker needs about "
-        f"{needs(workers) / GB:.1f} GB of {kind} and has {share / GB:.1f} GB. {fix}. Or lower "
-        "training.batch_size, encoder.max_tokens or scale.round_rows. If a worker has more than "
-        "that, say so with runtime.memory_gb."
+        f"{needs(workers) / GB:.1f} GB of {kind} and has {share / GB:.1f} GB. {fix}. "
+        "docs/scaling.md lists the settings that lower the need, and runtime.memory_gb sets "
+        "what a worker has."
     )

@@ -37,7 +37,7 @@ def test_a_refusal_says_when_more_workers_would_not_help():
 def test_a_gpu_is_checked_for_what_lies_on_it():
     wide = footprint(10_000, encoder__train="backbone", training__batch_size=4096)
     wide.require_host(1, True, 2 * GB, 2 * GB)
-    with pytest.raises(InputError, match=r"GB of GPU memory .* It needs 3 workers"):
+    with pytest.raises(InputError, match=r"GB of GPU memory .* It needs 2 workers"):
         wide.require_device(1, 24 * GB)
 
 

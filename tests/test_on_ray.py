@@ -220,7 +220,7 @@ def test_own_vectors_with_copies_train_in_rounds_and_every_row_is_assigned(tmp_p
     table = pa.table({"vec": list(vectors), "coarse": labels, "fine": fine}).take(source)
     table = table.append_column("ticket", [np.arange(5000) + 10])
     data, run = str(tmp_path / "data.parquet"), tmp_path / "run"
-    pq.write_table(pa.concat_tables([table, table.take([None])]), data)
+    pq.write_table(pa.concat_tables([table, table.take(pa.nulls(1, pa.int64()))]), data)
     settings = configured(
         categories__count=6,
         columns__embedding="vec",

@@ -63,12 +63,11 @@ def test_format_1_goes_on_as_it_began_whatever_the_defaults_are_now(tmp_path):
 @released("run", "run.json")
 def test_the_checkpoint_resumes(run, tmp_path):
     settings = load_recipe(str(run / "config.yaml"))
-    encoder = Backbone.load(run / "model/backbone", settings.encoder)
-    inputs, lengths = encoder.tokenize([f"card {letter}" for letter in "abcdefgh" * 6])
     if settings.encoder.train == "adapter":
-        inputs, lengths = encoder.embed(inputs, lengths).numpy(), None
-        encoder = Adapter(16, settings.encoder.adapter_width)
+        encoder, inputs, lengths = Adapter(16, settings.encoder.adapter_width), blobs(48)[0], None
     else:
+        encoder = Backbone.load(run / "model/backbone", settings.encoder)
+        inputs, lengths = encoder.tokenize([f"card {letter}" for letter in "abcdefgh" * 6])
         encoder.freeze_for_training(False)
     shard = shard_of(inputs, np.arange(48) % 4, lengths)
     longer = settings.updated({"training.epochs": 3})
@@ -83,7 +82,8 @@ def test_the_checkpoint_resumes(run, tmp_path):
 @released("folder", "step-*")
 def test_the_midpoint_resumes_inside_its_epoch(folder, tmp_path):
     shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
-    training, steps = on_vectors(*blobs(50)[:2], loss__gaussian_dimension=4), Steps()
+    scale = {} if folder.parent.name == "v1" else {"scale__exact_rows": 0}
+    training, steps = on_vectors(*blobs(50)[:2], loss__gaussian_dimension=4, **scale), Steps()
     training.run(Checkpoints(Location.parse(tmp_path)), steps)
     assert steps.done == list(range(3, 17))
     assert len(training.history) == 4

@@ -50,6 +50,18 @@ def test_near_keys_reach_the_denominator_however_rare_they_are():
     assert sampled.item() == pytest.approx(exact.item(), abs=0.1)
 
 
+def test_a_query_with_no_positive_on_this_shard_has_a_finite_loss_and_gradient():
+    star, queries, keys, positives, weights = problem(LossSettings(), dtype=torch.float32)
+    positives[0] += 100
+    loss = sum(SampledQueueShard(keys.half(), 0, 9, 16).loss(star, queries, positives, weights))
+    gradients = torch.autograd.grad(loss.sum(), [queries, *star.parameters()])
+    assert all(values.isfinite().all() for values in (loss, *gradients))
+
+
+def test_the_automatic_k_follows_a_smaller_round():
+    assert configured(categories__count=100, scale__round_rows=4000).neighbor_count(10**6) == 40
+
+
 def test_a_sampled_step_costs_the_same_for_any_queue():
     def flops(size):
         star, queries, keys, *rest = problem(LossSettings(), keys=size, dtype=torch.float32)

@@ -44,6 +44,7 @@ SAVED = {
     "fixed size": lambda f: as_parquet(f, [v or None for v in VECTORS], pa.list_(pa.float32(), 3)),
     "csv of lists": lambda folder: as_csv(folder, VECTORS),
     "csv of arrays": lambda folder: as_csv(folder, [v and np.array(v) for v in VECTORS]),
+    "csv of scalars": lambda f: as_csv(f, [v and list(np.float32(v)) for v in VECTORS]),
     "json lines": lambda folder: as_json_lines(folder, VECTORS),
 }
 
@@ -83,6 +84,8 @@ def test_a_bad_vector_is_named_by_its_row(tmp_path, save, last, message):
 def test_other_columns_and_other_models_vectors_are_refused(tmp_path):
     with pytest.raises(InputError, match="cannot be read as vectors"):
         read(as_csv(tmp_path, TEXTS))
+    with pytest.raises(InputError, match="tolist"):
+        read(as_csv(tmp_path, [np.ones(1536)] * 4))
     with pytest.raises(InputError, match="No row has a vector"):
         read(as_parquet(tmp_path, [None] * 4))
     with pytest.raises(InputError, match="has 3 numbers, not 16"):

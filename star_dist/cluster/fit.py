@@ -66,8 +66,8 @@ def fit_on_ray(
     if (settings.neighbors.k or 0) > settings.neighbor_count(data.trained):
         progress.notice(f"neighbors.k is lowered to {settings.neighbor_count(data.trained):,}.")
     settings = settings.resolved(data.trained).updated({"runtime.workers": placement.workers})
-    shape = backbone.shape() if backbone else corpus.dimension and EncoderShape(corpus.dimension)
-    if shape:
+    shape = backbone.shape() if backbone else prepared.shape()
+    if shape := EncoderShape(corpus.dimension) if corpus.dimension else shape:
         footprint = Footprint(settings, shape, data.trained, longest)
         memory = worker_memory(placement, settings.runtime, cluster)
         footprint.require_host(placement.workers, placement.gpu, *memory)

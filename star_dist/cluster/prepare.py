@@ -36,7 +36,7 @@ def prepare(
 ) -> None:
     """Write the rows in slot order, with the encoder's inputs. Vectors need no `backbone`."""
     prepared.folder.delete()
-    prepared.marker.write_bytes(b"")
+    prepared.marker.write_json(backbone.shape() if backbone else [])
     slotted = shuffled.dataset.map_batches(
         _slotted, batch_format="pyarrow", fn_args=(shuffled.boundaries, shuffled.starts, prepared)
     )

@@ -13,6 +13,7 @@ from pyarrow import parquet as pq
 
 from star_dist.corpus.shard import NO_LABEL
 from star_dist.corpus.writer import write_parquet
+from star_dist.footprint import EncoderShape
 from star_dist.storage import Location
 
 
@@ -23,8 +24,13 @@ class Prepared:
 
     @property
     def marker(self) -> Location:
-        """Written first, for the nodes to check that they see this folder."""
-        return self.folder / "started"
+        """Written first, for the nodes to check that they see this folder. It holds `shape`."""
+        return self.folder / "started.json"
+
+    def shape(self) -> EncoderShape | None:
+        """Of the encoder that made the rows, if one did. Format 1 did not record it."""
+        fields = json.loads(self.marker.read_bytes()) if self.marker.is_file() else []
+        return EncoderShape(*fields) if fields else None
 
     @property
     def backbone(self) -> Location:

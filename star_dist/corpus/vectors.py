@@ -63,8 +63,14 @@ def _lists(values: pa.ChunkedArray, where: str) -> pa.ChunkedArray:
         values = values.cast(values.type.storage_type)
     try:
         if not pa.types.is_nested(values.type):
-            # JSON puts commas between the numbers, and NumPy spaces.
-            text = pc.utf8_trim(values.cast(pa.large_string()), "[]{}() \t\r\n")
+            # JSON puts commas between the numbers. NumPy puts spaces, or its type around each.
+            text = pc.replace_substring_regex(values.cast(pa.large_string()), r"np\.\w+\(|\)", "")
+            text = pc.utf8_trim(text, "[]{}( \t\r\n")
+            if pc.any(pc.match_substring(text, " ... ")).as_py():
+                raise InputError(
+                    f"{where} has '...' in place of numbers, as NumPy prints a long array. Save "
+                    "the vectors as Parquet, or turn each into a list with .tolist() first."
+                )
             values = pc.split_pattern_regex(pc.if_else(pc.equal(text, ""), None, text), r"[,\s]+")
         return values.cast(pa.large_list(pa.float32()), safe=False)
     except pa.ArrowException as error:

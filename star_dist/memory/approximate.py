@@ -64,4 +64,4 @@ class ApproximateSearch:
         probes = FEWEST_PROBES
         while probes < lists and measure(slice(0, None, 2), probes) < self._target:
             probes += probes // 2
-        return probes, measure(slice(-1, None, -2), probes)
+        return probes, measure(slice(min(1, len(queries) - 1), None, 2), probes)

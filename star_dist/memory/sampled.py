@@ -43,7 +43,7 @@ class SampledQueueShard(QueueShard):
         weights = weights * (inside == positives)
         rising = weights.cumsum(dim=1)
         held = rising[:, -1:]
-        draws = weights * (drawn / held.clamp(min=torch.finfo(held.dtype).tiny))
+        draws = drawn * torch.where(held > 0, weights / held, 0)
 
         # Evenly spaced points with one random offset vary less than independent draws.
         points = torch.arange(1, drawn + 1, device=device) - torch.rand_like(held)

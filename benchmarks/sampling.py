@@ -1,0 +1,65 @@
+"""What sampling costs in accuracy, and what rounds gain.
+
+    python -m benchmarks.sampling DATA OUT --seed 0 [--sides exact sampled rounds one-queue]
+
+DATA holds train.parquet and test.parquet, and OUT keeps the embeddings and checkpoints. Each side
+is a whole `fast` training on one thread, without Ray. Prints a JSON line for each.
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+import numpy as np
+import torch
+from pyarrow import parquet as pq
+from threadpoolctl import threadpool_limits
+
+from benchmarks.synthetic import varied
+from benchmarks.trials import load_split, train
+from star_dist.allocator import keep_freed_memory
+from star_dist.categories.scores import supervised_scores
+from star_dist.config import Settings
+
+VARIED_ROWS = 100_000
+SHORT = {"training.epochs": 2, "categories.sample_rows": 15_000}
+SIDES = {
+    "exact": ("train", {"scale.exact_rows": None}),
+    "sampled": ("train", {"scale.exact_rows": 0}),
+    "rounds": ("varied", SHORT),
+    "one-queue": ("varied", {**SHORT, "scale.round_rows": VARIED_ROWS}),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--sides", nargs="+", choices=SIDES, default=list(SIDES))
+    options = parser.parse_args()
+    data, out = options.data, options.out
+    out.mkdir(parents=True, exist_ok=True)
+    torch.set_num_threads(1)
+    threadpool_limits(1)
+    keep_freed_memory()
+    if not (out / "varied.parquet").exists():
+        rows = varied(pq.read_table(data / "train.parquet"), VARIED_ROWS)
+        pq.write_table(rows, out / "varied.parquet")
+
+    test = load_split(data, "test", out)
+    for side in options.sides:
+        name, changes = SIDES[side]
+        split = load_split(data if name == "train" else out, name, out)
+        chosen = {"categories.count": len(set(split.fine)), "seed": options.seed, **changes}
+        folder = out / f"{side}-{options.seed}"
+        training = train(Settings().updated(chosen), split, folder)
+        embeddings = training.encoder.embed(test.vectors, test.shard().lengths).numpy()
+        found = (embeddings @ np.load(folder / "centroids.npy").T).argmax(axis=1)
+        acc = round(supervised_scores(test.fine, found)["acc"], 2)
+        recalls = [round(epoch["recall"], 3) for epoch in training.history if "recall" in epoch]
+        print(json.dumps({"run": folder.name, "acc": acc, "recall": recalls}), flush=True)
+
+
+if __name__ == "__main__":
+    main()
