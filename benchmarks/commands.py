@@ -50,7 +50,7 @@ def fit(corpus: Path, run: Path, categories: int, *flags: str) -> dict[str, Any]
     }
 
 
-def evaluate(run: Path, test: Path, inference: str = "centroid") -> dict[str, float]:
+def evaluate(run: Path | str, test: Path | str, inference: str = "centroid") -> dict[str, float]:
     command = [*COMMAND, "evaluate", run, test, "--inference", inference, "--json"]
     return {k: round(v, 2) for k, v in json.loads(subprocess.check_output(command)).items()}
 

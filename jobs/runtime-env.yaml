@@ -2,7 +2,7 @@
 # It ships the code. The nodes must already have star-dist's dependencies.
 working_dir: .
 # Ray uploads 100 MiB at most, and one run folder's weights can exceed that.
-excludes: [/.git, /.venv, /benchmarks, /docs, /tests, "*.safetensors", prepared/]
+excludes: [/.git, /.venv, /benchmarks, /docs, /tests, "*.safetensors", prepared/, embeddings/]
 env_vars:
   HF_HUB_DISABLE_TELEMETRY: "1"
   PYTHONUNBUFFERED: "1"

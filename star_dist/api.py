@@ -22,7 +22,9 @@ from star_dist.environment import lasting_output
 from star_dist.errors import InputError
 from star_dist.inputs import (
     FINE_FIX,
-    absolute_encoder,
+    check_labels,
+    checked_settings,
+    load_backbone,
     open_corpus,
     open_for_model,
     open_for_training,
@@ -46,13 +48,14 @@ class FitResult:
     record: RunRecord
     categories: list[dict[str, Any]]
     history: list[dict[str, Any]]
+    estimates: dict[str, Any]
 
 
 def fit(
     data: Sequence[str], out: str, settings: Settings, progress: Progress, verbose: bool = False
 ) -> FitResult:
     """Train on `data` into the run folder `out`, or resume the same run there."""
-    settings = settings.updated({"encoder.name": absolute_encoder(settings.encoder.name)})
+    settings = checked_settings(settings)
     run = RunFolder(output_folder(out, data))
     corpus = open_for_training(data, settings, progress)
     require_tracker(settings)
@@ -65,9 +68,7 @@ def fit(
         is_encoded = record and (record.finished or Prepared(run.prepared).manifest.is_file())
         if not (corpus.vector or is_encoded):
             progress.stage("Loading the encoder")
-            from star_dist.encoders.backbone import Backbone
-
-            backbone = Backbone.load(settings.encoder.name, settings.encoder)
+            backbone = load_backbone(settings)
         progress.stage("Starting Ray")
         from star_dist.cluster.fit import fit_on_ray
         from star_dist.cluster.session import session
@@ -88,7 +89,7 @@ def tune(
     from star_dist.tuning.record import Plan, check_search
     from star_dist.tuning.space import Space
 
-    settings = settings.updated({"encoder.name": absolute_encoder(settings.encoder.name)})
+    settings = checked_settings(settings)
     run = RunFolder(output_folder(out, [*data, *options.labelled]))
     corpus = open_for_training(data, settings, progress)
     require_tracker(settings)
@@ -121,8 +122,35 @@ def tune(
         return _result(cast(RunRecord, run.record()), run), record
 
 
+def recut(run: str, out: str, count: int | str, progress: Progress) -> FitResult:
+    """Make a new run from the encoder and the embeddings of `run`, with `count` categories."""
+    source, target = RunFolder(Location.parse(run)), RunFolder(lasting_output(out))
+    if f"{target.root}/".startswith(f"{source.root}/"):
+        raise InputError(f"recut leaves {source.root} as it is. Give a folder outside it as --out.")
+    model, record = source.finished_model(), source.record()
+    if not (record and record.finished and source.embeddings.files()):
+        raise InputError(
+            f"{source.root} has no embeddings to cut. Only a whole, finished run has them, and "
+            "only with runtime.keep_embeddings on. Fit again with a new --out."
+        )
+    settings = record.settings.updated({"categories.count": count})
+    check_labels(record.data, settings)
+    if not settings.estimates_count and settings.category_count > record.data.texts:
+        raise InputError(f"Cannot find {count:,} categories in {record.data.texts:,} texts.")
+    changes = {"settings": settings, "finished": False, "recut_of": model_id(model)}
+    record = record.model_copy(update=changes)
+    target.check_recut(record)
+    with locked(target.root, progress):
+        target.check_recut(record)  # Another command may have just let go of it.
+        from star_dist.recut import write_recut
+
+        write_recut(source, target, record, progress)
+    return _result(record, target)
+
+
 def _result(record: RunRecord, run: RunFolder) -> FitResult:
-    return FitResult(record, json.loads(run.categories.read_bytes()), run.read_metrics())
+    categories = json.loads(run.categories.read_bytes())
+    return FitResult(record, categories, run.read_metrics(), run.read_estimates())
 
 
 def predict(

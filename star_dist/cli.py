@@ -9,7 +9,7 @@ from importlib import metadata, resources
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from star_dist import flags
 from star_dist.errors import StarDistError
@@ -52,8 +52,8 @@ def _options(
 def demo(out: flags.RunOut, verbose: flags.Verbose = False) -> None:
     """Train on 480 built-in support messages, and show what was found."""
     from star_dist import api, display
-    from star_dist.config import load_recipe
     from star_dist.progress import Progress
+    from star_dist.recipes import load_recipe
 
     settings = load_recipe("fast").updated(DEMO_SETTINGS)
     with resources.as_file(resources.files("star_dist") / "demo/messages.csv") as sample:
@@ -179,6 +179,21 @@ def tune(
 
 
 @app.command()
+def recut(
+    run: flags.Run,
+    out: Annotated[str, Option(metavar="RUN", help="The new run folder.")],
+    categories: Annotated[str, Option(metavar="K|auto", help="How many categories it gets.")],
+) -> None:
+    """Cut a finished run into another number of categories, without training."""
+    from star_dist import api, display
+    from star_dist.progress import Progress
+
+    with Progress() as progress:
+        result = api.recut(run, out, flags.category_count(categories), progress)
+    print(*display.summary_lines(result, out, with_score=False), sep="\n")
+
+
+@app.command()
 def predict(
     run: flags.Run,
     data: flags.Data,
@@ -242,6 +257,24 @@ def evaluate(
     with Progress() as progress:
         scores = api.evaluate(run, data, text or [], fine, inference.value, progress, embedding)
     print(json.dumps(scores) if as_json else display.score_line(scores))
+
+
+@app.command()
+def datasets(
+    name: Annotated[
+        str, Argument(metavar="NAME", help="hwu64, clinc, wos, agnews or stackoverflow.")
+    ],
+    out: Annotated[str, Option(metavar="DIR", help="The folder for the Parquet files.")],
+    copies: Annotated[
+        str | None,
+        Option("--from", metavar="DIR", help="Convert the published files in this folder."),
+    ] = None,
+) -> None:
+    """Download a public benchmark, and write it as Parquet."""
+    from star_dist.corpus.public import write_benchmark
+
+    for line in write_benchmark(name.lower(), out, copies):
+        print(line)
 
 
 @contextmanager

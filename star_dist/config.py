@@ -1,17 +1,16 @@
-"""Typed settings, and their merging from a recipe, flags and ``--set``."""
+"""Every setting, with its type and default, and the values that follow from the corpus."""
 
 import difflib
+import functools
 import json
 import math
 from collections.abc import Iterable, Mapping
-from importlib import resources
 from typing import Annotated, Any, Literal, Self
 
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from star_dist.errors import InputError
-from star_dist.storage import Location
 
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
@@ -21,21 +20,13 @@ PoolingMode = Literal["mean", "cls", "max", "last"]
 Tracker = Literal["mlflow", "wandb", "tensorboard"]
 
 MAX_AUTO_NEIGHBORS = 250
+MOST_AUTO_TOKENS = {"adapter": 512, "backbone": 256}
 MIN_STEPS_PER_ROUND = 8
 SAMPLE_ROWS_PER_CATEGORY = 20
+OPTIONS = "loss.options"
 
 UNSCALED = {"exact_rows": None, "distinct": False}
 """The section `scale` of what was stored in format 1, which had none."""
-FORMAT_1_SECTIONS = {
-    "seed",
-    "columns",
-    "encoder",
-    "loss",
-    "neighbors",
-    "training",
-    "categories",
-    "runtime",
-}
 
 
 class Section(BaseModel):
@@ -65,8 +56,8 @@ class EncoderSettings(Section):
     """Train a small network on the frozen model's embeddings, or the model itself."""
     pooling: PoolingMode | None = None
     """None takes the model's own sentence-transformers pooling, or else the mean."""
-    max_tokens: Annotated[int, Field(ge=3)] = 128
-    """Longer texts are cut. The model's own limit applies if it is lower."""
+    max_tokens: Annotated[int, Field(ge=3)] | None = None
+    """Longer texts are cut, at the model's own limit if that is lower. None suits the corpus."""
     momentum: Share = 0.99
     """m in θ_k ← m·θ_k + (1−m)·θ."""
     adapter_width: Count = 1024
@@ -87,17 +78,37 @@ class LossSettings(Section):
     coarse_weight: NonNegative = 1.0
     """The weight of the coarse cross-entropy."""
     gaussian_dimension: Count = 128
+    plugin: Annotated[str, Field(pattern=r"^[\w.]+:\w+$")] | None = None
+    """A class, as module:name, that takes the place of STAR's loss."""
+    options: dict[str, bool | int | float | str | None] = {}
+    """The plugin's own settings."""
 
 
 class NeighborSettings(Section):
+    method: Literal["down", "dna", "ppnet"] = "down"
+    """Where the keys and the positives come from."""
+    same_coarse: bool = False
+    """Leave out DOWN's neighbours that have another coarse label."""
     k: Count | None = None
     """None takes rows ÷ categories, at most 250."""
     alphas: Annotated[tuple[Positive, ...], Field(min_length=1)] = (150.0, 10.0, 5.0, 2.0)
     """The values of α, each used for an equal part of the epochs."""
 
 
+class PretrainingSettings(Section):
+    """It has training's batch size, learning rate and the like."""
+
+    epochs: Annotated[int, Field(ge=0)] = 0
+    patience: Count = 20
+    """Stop after this many epochs without a better coarse accuracy on the held-out rows."""
+    masked_share: Share = 0.25
+    """The share of tokens that masked language modelling predicts, when the backbone trains."""
+
+
 class TrainingSettings(Section):
-    epochs: Count = 10
+    epochs: Annotated[int, Field(ge=0)] = 10
+    schedule_epochs: Count | None = None
+    """The rates rise and fall as they would in a run of this many epochs, if that is more."""
     batch_size: Count = 256
     """Rows in a step, over all workers."""
     learning_rate: Positive = 2e-3
@@ -109,13 +120,14 @@ class TrainingSettings(Section):
     weight_decay: NonNegative = 0.01
     clip_norm: Positive = 1.0
     patience: Count | None = None
-    """Stop after this many epochs without a better label-free score, and keep the best epoch."""
+    """Stop after this many epochs without a better `stop_on`, and keep the best epoch."""
+    stop_on: Literal["score", "silhouette"] = "score"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """Of training alone: categories are always assigned in fp32."""
 
 
 class CategorySettings(Section):
-    count: Count | None = None
+    count: Count | Literal["auto"] | None = None
     """K. It has no default."""
     clustering: Literal["per_coarse", "flat"] = "per_coarse"
     """Split K among the coarse labels, or run the paper's one k-means over all rows."""
@@ -158,6 +170,8 @@ class RuntimeSettings(Section):
     max_failures: Annotated[int, Field(ge=0)] = 3
     """Restarts in a row with no new checkpoint. The loss of a node does not count."""
     tracker: Tracker | None = None
+    keep_embeddings: bool = True
+    """Leave what `recut` needs in the run folder."""
 
 
 class Settings(Section):
@@ -169,25 +183,41 @@ class Settings(Section):
     loss: LossSettings = LossSettings()
     neighbors: NeighborSettings = NeighborSettings()
     training: TrainingSettings = TrainingSettings()
+    pretraining: PretrainingSettings = PretrainingSettings()
     categories: CategorySettings = CategorySettings()
     scale: ScaleSettings = ScaleSettings()
     runtime: RuntimeSettings = RuntimeSettings()
 
     @property
+    def estimates_count(self) -> bool:
+        return self.categories.count == "auto"
+
+    @property
     def category_count(self) -> int:
-        if self.categories.count is None:
+        if not isinstance(self.categories.count, int):
             raise InputError("Say how many categories to find, with --categories K.")
         return self.categories.count
+
+    @property
+    def masks_tokens(self) -> bool:
+        """Whether pre-training includes masked language modelling."""
+        has_tokens = self.encoder.train == "backbone"
+        return has_tokens and self.pretraining.epochs > 0 and self.pretraining.masked_share > 0
 
     @property
     def clustered_rows(self) -> int:
         return max(self.categories.sample_rows, SAMPLE_ROWS_PER_CATEGORY * self.category_count)
 
+    def left_to_the_corpus(self) -> list[str]:
+        """The unset settings whose values take more than a count of rows to find."""
+        keys = ["encoder.max_tokens", *(["neighbors.k"] if self.estimates_count else [])]
+        return [key for key in keys if self.flat()[key] is None]
+
     def neighbor_count(self, rows: int) -> int:
         """k for a corpus of `rows` texts, where a row has at most rows − 1 neighbours."""
         queued = min(rows, self.scale.round_rows or rows) if self.is_large(rows) else rows
-        automatic = min(round(queued / self.category_count), MAX_AUTO_NEIGHBORS)
-        return max(1, min(self.neighbors.k or automatic, rows - 1))
+        k = self.neighbors.k or min(round(queued / self.category_count), MAX_AUTO_NEIGHBORS)
+        return max(1, min(k, rows - 1))
 
     def is_large(self, rows: int) -> bool:
         """Whether a corpus of `rows` texts trains in rounds, with sampling."""
@@ -203,6 +233,8 @@ class Settings(Section):
 
     def resolved(self, rows: int) -> Self:
         """A copy with k fixed for a corpus of `rows` texts, as a run stores it."""
+        if self.estimates_count and self.neighbors.k is None:  # Only the workers can tell.
+            return self
         return self.updated({"neighbors.k": self.neighbor_count(rows)})
 
     def rescaled(self, rows: int, new_rows: int) -> Self:
@@ -215,32 +247,35 @@ class Settings(Section):
 
     def differences(self, other: "Settings") -> list[str]:
         """How `other`, which is "here", would be another experiment than this one "there"."""
-        wanted = other.flat()
+        old, new = self.flat(), other.flat()
         return [
-            f"{key} is {json.dumps(old)} there and {json.dumps(wanted[key])} here"
-            for key, old in self.flat().items()
-            if old != wanted[key] and not key.startswith("runtime.")
+            f"{key} is {json.dumps(old.get(key))} there and {json.dumps(new.get(key))} here"
+            for key in old | new
+            if old.get(key) != new.get(key) and not key.startswith("runtime.")
         ]
 
     def flat(self) -> dict[str, Any]:
         """Every setting by its dotted name."""
-        return _flatten(self.model_dump(mode="json"))
+        return flatten(self.model_dump(mode="json"))
 
     def updated(self, changes: Mapping[str, Any]) -> Self:
         """A validated copy, with settings replaced by dotted name."""
         values = self.flat()
         for key in changes:
-            if key not in values:
+            if key not in values and key.rpartition(".")[0] != OPTIONS:  # The plugin checks those.
                 raise InputError(_unknown_setting(key, values))
+        if changes.get("loss.plugin", self.loss.plugin) != self.loss.plugin:
+            values = {key: v for key, v in values.items() if not key.startswith(OPTIONS)}
         nested: dict[str, Any] = {}
         for key, value in {**values, **changes}.items():
-            section, _, name = key.rpartition(".")
-            (nested.setdefault(section, {}) if section else nested)[name] = value
+            *sections, name = key.split(".")
+            functools.reduce(lambda at, s: at.setdefault(s, {}), sections, nested)[name] = value
         try:
             return self.model_validate(nested)
         except ValidationError as error:
             problem = error.errors()[0]
-            key = ".".join(part for part in problem["loc"] if isinstance(part, str))
+            path = ".".join(map(str, problem["loc"]))  # It may go on, into a list or a union.
+            key = next(key for key in {**values, **changes} if f"{path}.".startswith(f"{key}."))
             raise InputError(
                 f"The setting {key} cannot be {problem['input']!r}. {problem['msg']}."
             ) from None
@@ -249,53 +284,11 @@ class Settings(Section):
         return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
 
 
-def load_recipe(recipe: str) -> Settings:
-    """The settings of a shipped recipe, or of a YAML file laid over the defaults."""
-    shipped = {
-        entry.name.removesuffix(".yaml"): entry
-        for entry in (resources.files("star_dist") / "recipes").iterdir()
-    }
-    if recipe in shipped:
-        return parse_settings(shipped[recipe].read_bytes(), recipe)
-    file = Location.parse(recipe)
-    if not file.is_file():
-        names = ", ".join(sorted(shipped))
-        raise InputError(f"There is no recipe {recipe!r}. Give one of {names}, or a YAML file.")
-    return parse_settings(file.read_bytes(), recipe)
-
-
-def parse_settings(content: bytes, source: str) -> Settings:
-    values = parse_yaml(content, source) or {}
-    if not isinstance(values, dict):
-        raise InputError(f"{source} must hold settings, such as 'training: {{epochs: 5}}'.")
-    if values.keys() == FORMAT_1_SECTIONS:  # An old config.yaml, which must still repeat its run.
-        values["scale"] = UNSCALED
-    return Settings().updated(_flatten(values))
-
-
-def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
-    """Turn ``key=value`` strings into changes for `Settings.updated`. Values are YAML."""
-    changes = {}
-    for assignment in assignments:
-        key, equals, value = assignment.partition("=")
-        if not equals:
-            raise InputError(f"--set takes key=value, as in training.epochs=5, not {assignment!r}.")
-        changes[key.strip()] = parse_yaml(value, f"--set {assignment}")
-    return changes
-
-
-def parse_yaml(content: bytes | str, source: str) -> Any:
-    try:
-        return yaml.safe_load(content)
-    except yaml.YAMLError as error:
-        raise InputError(f"{source} is not valid YAML: {error}") from None
-
-
-def _flatten(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+def flatten(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     flat = {}
     for key, value in values.items():
         if isinstance(value, dict):
-            flat.update(_flatten(value, f"{prefix}{key}."))
+            flat.update(flatten(value, f"{prefix}{key}."))
         else:
             flat[f"{prefix}{key}"] = value
     return flat
@@ -303,7 +296,8 @@ def _flatten(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
 
 def _unknown_setting(key: str, known: Iterable[str]) -> str:
     names = list(known)
-    close = [name for name in names if name.endswith(f".{key}") or name.startswith(f"{key}.")]
+    close = [name for name in names if name.endswith(f".{key}")][:1]
+    close += [name for name in names if name.startswith(f"{key}.")]
     close = close or difflib.get_close_matches(key, names, n=1)
     hint = f"Did you mean {' or '.join(close)}?" if close else f"Choose from {', '.join(names)}."
     return f"There is no setting {key!r}. {hint}"

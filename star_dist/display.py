@@ -2,10 +2,11 @@
 
 import itertools
 import math
+import shlex
 import textwrap
 from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from star_dist.api import FitResult
 from star_dist.storage import without_secrets
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 LINE_WIDTH = 100
 DEMO_EXAMPLES = 3
+ALTERNATIVES = 7
 
 
 def summary_lines(result: FitResult, out: str, with_score: bool = True) -> Iterator[str]:
@@ -26,7 +28,9 @@ def summary_lines(result: FitResult, out: str, with_score: bool = True) -> Itera
     yield f"Found {len(sizes):,} categories{under} in {data.texts:,} texts."
     if childless := data.coarse.keys() - parents:
         yield f"Coarse labels that are the majority of no category: {len(childless):,}."
-    if len(sizes) < settings.category_count:
+    if settings.estimates_count:
+        yield from _estimate_lines(result.estimates["trained"], without_secrets(out))
+    elif len(sizes) < settings.category_count:
         yield f"Too few of the texts are distinct to make {settings.category_count:,} categories."
     yield f"Category sizes run from {min(sizes):,} to {max(sizes):,}."
     if data.copies:
@@ -36,10 +40,25 @@ def summary_lines(result: FitResult, out: str, with_score: bool = True) -> Itera
         yield f"Rows with no {content}, kept with a null category: {data.skipped:,}."
     if data.coarse and data.unlabelled:
         yield f"Rows with no coarse label, assigned like the rest: {data.unlabelled:,}."
-    kept = result.history[kept_epoch(result.history, settings.training) - 1]
-    score = f", with a label-free score of {kept['score']:.3f}" if with_score else ""
-    yield f"The model is from epoch {kept['epoch']} of {len(result.history)}{score}."
+    if data.texts_cut:
+        yield (
+            f"The token limit cuts {data.texts_cut:.1%} of the texts, and on average "
+            f"{data.share_cut:.1%} of a text is not read. encoder.max_tokens sets it."
+        )
+    if result.history:
+        kept = result.history[kept_epoch(result.history, settings.training) - 1]
+        score = f", with a label-free score of {kept['score']:.3f}" if with_score else ""
+        yield f"The model is from epoch {kept['epoch']} of {len(result.history)}{score}."
     yield f"The run is in {without_secrets(out)}. Start with its categories.json."
+
+
+def _estimate_lines(estimate: dict[str, Any], out: str) -> Iterator[str]:
+    """The chosen K, among evenly spaced ones of those that were tried."""
+    scores = {entry["count"]: entry["score"] for entry in estimate["considered"]}
+    shown = {estimate["chosen"], *list(scores)[:: math.ceil(len(scores) / ALTERNATIVES)]}
+    yield "That number is an estimate. Some that were considered, each with its score:"
+    yield "  " + "  ".join(f"{count:,} ({scores[count]:.3f})" for count in sorted(shown))
+    yield f"To try another: star-dist recut {shlex.quote(out)} --categories K --out NEW_RUN"
 
 
 def search_lines(search: "SearchRecord") -> Iterator[str]:

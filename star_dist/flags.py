@@ -31,11 +31,10 @@ Id = Annotated[
 ]
 Verbose = Annotated[bool, Option("--verbose", help="Show Ray's logs.")]
 Categories = Annotated[
-    int | None, Option(metavar="K", min=1, help="How many categories to find, in all.")
+    str | None,
+    Option(metavar="K|auto", help="How many categories to find in all, or auto to estimate it."),
 ]
-Recipe = Annotated[
-    str, Option(metavar="NAME|FILE", help="fast, finetune, or a YAML file of settings.")
-]
+Recipe = Annotated[str, Option(metavar="NAME|FILE", help="fast, finetune, paper, or a YAML file.")]
 Seed = Annotated[int | None, Option(metavar="S", help="The random seed. [default: 0]")]
 Assignments = Annotated[
     list[str] | None,
@@ -67,9 +66,17 @@ Track = Annotated[
 ]
 
 
+def category_count(given: str) -> int | str:
+    if given == "auto":
+        return given
+    if not given.strip().isdecimal() or not int(given):
+        raise typer.BadParameter(f"--categories takes a number from 1, or auto, not {given!r}.")
+    return int(given)
+
+
 def chosen_settings(
     recipe: str,
-    categories: int | None,
+    categories: str | None,
     workers: int | None,
     seed: int | None,
     assignments: list[str] | None,
@@ -81,12 +88,12 @@ def chosen_settings(
     embedding: str | None,
 ) -> "Settings":
     """The recipe, with the flags laid over it and --set over those."""
-    from star_dist.config import load_recipe, parse_assignments
+    from star_dist.recipes import load_recipe, parse_assignments
 
     if no_coarse and coarse is not None:
         raise typer.BadParameter("give either --coarse or --no-coarse.")
     flags = {
-        "categories.count": categories,
+        "categories.count": None if categories is None else category_count(categories),
         "runtime.workers": workers,
         "seed": seed,
         "columns.text": text,

@@ -45,6 +45,9 @@ class Footprint:
             trained = shape.weights - frozen
             tokens = min(self.longest // CHARACTERS_PER_TOKEN + 2, shape.max_tokens)
             activations = tokens * shape.units * ACTIVATIONS_PER_UNIT
+            if settings.masks_tokens:  # A second pass, and logits with their softmax and gradient.
+                logits = settings.pretraining.masked_share * shape.word_weights / shape.dimension
+                activations = 2 * activations + math.ceil(3 * tokens * logits)
         # A trained weight has a gradient, two moments and a momentum copy.
         weights = 4 * (frozen + 5 * trained)
         is_bf16 = settings.training.precision == "bf16" or (

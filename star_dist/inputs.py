@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from importlib import util
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from star_dist.categories.catalog import PREDICTION_SCHEMA
 from star_dist.categories.description import read_description
@@ -11,7 +12,11 @@ from star_dist.corpus.reader import Column, Corpus, Embedding
 from star_dist.environment import lasting_output
 from star_dist.errors import InputError
 from star_dist.progress import Progress
+from star_dist.run_folder import DataRecord
 from star_dist.storage import Location
+
+if TYPE_CHECKING:
+    from star_dist.encoders.backbone import Backbone
 
 COARSE_FIX = "Name the coarse label's column with --coarse, or train without one with --no-coarse."
 FINE_FIX = "Name the fine label's column with --fine."
@@ -46,7 +51,7 @@ def open_for_training(data: Sequence[str], settings: Settings, progress: Progres
             "Use --recipe fast, or leave out --embedding."
         )
     corpus = open_corpus(data, columns.text, coarse, columns.id, progress, embedding)
-    _require_texts(corpus, settings.category_count)
+    _require_texts(corpus, 1 if settings.estimates_count else settings.category_count)
     return corpus
 
 
@@ -92,6 +97,46 @@ def require_tracker(settings: Settings) -> None:
     tracker = settings.runtime.tracker
     if tracker in ("mlflow", "wandb") and not util.find_spec(tracker):
         raise InputError(f"--track {tracker} needs its package. Run: pip install {tracker}")
+
+
+def check_labels(data: DataRecord, settings: Settings) -> None:
+    column, count = settings.columns.coarse, settings.categories.count
+    if column is not None and not data.coarse:
+        raise InputError(
+            f"The column {column!r} is empty in every row that has a text. Name another with "
+            "--coarse, or train without labels with --no-coarse."
+        )
+    if settings.pretraining.epochs and len(data.coarse) < 2:
+        raise InputError(
+            "Pre-training needs at least two coarse labels. Leave it out with "
+            "--set pretraining.epochs=0."
+        )
+    if isinstance(count, int) and count < len(data.coarse):
+        raise InputError(
+            f"Cannot find {count:,} categories: the column {column!r} has {len(data.coarse):,} "
+            f"coarse labels, and each needs one. Give --categories {len(data.coarse)} or more."
+        )
+
+
+def checked_settings(settings: Settings) -> Settings:
+    """As a run stores them: a folder by its whole path, and a plugin with all its options."""
+    settings = settings.updated({"encoder.name": absolute_encoder(settings.encoder.name)})
+    if settings.loss.plugin or settings.loss.options:
+        from star_dist.losses.plugin import try_out, with_options
+
+        settings = with_options(settings)
+        try_out(settings.loss)
+    return settings
+
+
+def load_backbone(settings: Settings) -> "Backbone":
+    from star_dist.encoders.backbone import Backbone
+    from star_dist.encoders.masked import require_masking
+
+    backbone = Backbone.load(settings.encoder.name, settings.encoder)
+    if settings.masks_tokens:
+        require_masking(backbone, settings.encoder.name)
+    return backbone
 
 
 def _require_texts(corpus: Corpus, categories: int) -> None:

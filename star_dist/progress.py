@@ -66,8 +66,9 @@ class Progress:
 
     def epoch(self, metrics: dict[str, Any], epochs: int) -> None:
         recall = f"recall {metrics['recall']:.2f}  " if "recall" in metrics else ""
+        base = f"B {metrics['base']:.2f}  " if "base" in metrics else ""
         self.notice(
             f"Epoch {metrics['epoch']}/{epochs}  loss {metrics['loss']:.3f}  "
-            f"score {metrics['score']:.3f}  B {metrics['base']:.2f}  {recall}"
+            f"score {metrics['score']:.3f}  {base}{recall}"
             f"{metrics['rows_per_second']:,.0f} rows/s  {self._left}"
         )

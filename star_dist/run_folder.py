@@ -12,7 +12,8 @@ from star_dist.config import UNSCALED, Settings
 from star_dist.errors import InputError
 from star_dist.storage import Location, read_record
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+FORMAT_2_TOKENS = 128  # The default token limit, up to that format
 MODEL_FILE = "model.json"
 ELSEWHERE = "Give another --out, or delete that folder."
 
@@ -27,6 +28,8 @@ class DataRecord(BaseModel):
     unlabelled: int  # Rows with a text and no coarse label
     coarse: dict[str, int]  # Sorted by label
     copies: int = 0  # Rows that repeat an earlier row's text and label, and so do not train
+    texts_cut: float | None = None  # The share of a sample that is longer than the token limit
+    share_cut: float | None = None  # The mean share of a text's tokens that lie past it
 
     @property
     def texts(self) -> int:
@@ -53,20 +56,32 @@ class Record(BaseModel):
     data: DataRecord
     predates_scale: bool = False
     """It was started in format 1, by a command that could not choose the section `scale`."""
+    automatic: list[str] = []
+    """The settings that its command left to the corpus, and that `resolved` cannot derive."""
 
     @model_validator(mode="before")
     @classmethod
-    def _from_format_1(cls, content: dict[str, Any]) -> dict[str, Any]:
-        if content.get("format_version") != 1:
-            return content
-        settings = {**content["settings"], "scale": UNSCALED}
-        return {**content, "format_version": 2, "settings": settings, "predates_scale": True}
+    def _from_older(cls, content: dict[str, Any]) -> dict[str, Any]:
+        """The other settings that they lack have defaults that keep their behaviour."""
+        is_older = content.get("format_version") in (1, 2)
+        if is_older and content["settings"]["encoder"]["max_tokens"] == FORMAT_2_TOKENS:
+            content = {**content, "automatic": ["encoder.max_tokens"]}
+        if content.get("format_version") == 1:
+            settings = {**content["settings"], "scale": UNSCALED}
+            content = {**content, "settings": settings, "predates_scale": True}
+        return {**content, "format_version": FORMAT_VERSION}
+
+    def continued(self, settings: Settings) -> Settings:
+        """`settings`, with what they leave to the corpus as this run chose it."""
+        stored = self.settings
+        if self.predates_scale:
+            settings = settings.model_copy(update={"scale": stored.scale})
+        left = (key for key in settings.left_to_the_corpus() if key in self.automatic)
+        return settings.updated({key: stored.flat()[key] for key in left})
 
     def require_settings(self, settings: Settings, folder: Location) -> None:
         """Refuse to go on in `folder` with `settings`, if they make another experiment."""
-        if self.predates_scale:
-            settings = settings.model_copy(update={"scale": self.settings.scale})
-        changed = self.settings.differences(settings.resolved(self.data.trained))
+        changed = self.settings.differences(self.continued(settings).resolved(self.data.trained))
         if settings.neighbors.k is None and len(changed) > 1:  # An automatic k only follows K.
             changed = [change for change in changed if not change.startswith("neighbors.k ")]
         if changed:
@@ -81,6 +96,7 @@ class RunRecord(Record):
     finished: bool = False
     encoder_revision: str | None = None  # The hub's commit, or a hash of a folder's weights
     versions: dict[str, str] = {}  # Of the packages that started the run
+    recut_of: str | None = None  # The id of the model whose encoder it shares
 
     def provenance(self) -> Provenance:
         """What a tracker records beside the settings."""
@@ -138,6 +154,19 @@ class RunFolder:
         return self.root / "metrics.jsonl"
 
     @property
+    def pretraining(self) -> Location:
+        return self.root / "pretraining.jsonl"
+
+    @property
+    def estimates(self) -> Location:
+        """The numbers of categories that `auto` considered."""
+        return self.root / "estimates.json"
+
+    @property
+    def embeddings(self) -> Location:
+        return self.root / "embeddings"
+
+    @property
     def checkpoints(self) -> Location:
         return self.root / "checkpoints"
 
@@ -168,6 +197,14 @@ class RunFolder:
         record.require_settings(settings, self.root)
         return record
 
+    def check_recut(self, wanted: RunRecord) -> None:
+        """Refuse unless the folder is unused, or holds this same recut unfinished."""
+        record = self.record()
+        if record is None:
+            self.require_unused()
+        elif record != wanted:
+            raise InputError(f"{self.root} already holds a run. {ELSEWHERE}")
+
     def require_unused(self) -> None:
         if self.root.is_file() or any(not f.name.startswith(".") for f in self.root.files()):
             raise InputError(f"{self.root} exists and is not a run. Give a new folder as --out.")
@@ -176,8 +213,12 @@ class RunFolder:
         self.record_file.write_json(record.model_dump(mode="json"))
         (self.root / "config.yaml").write_bytes(record.settings.to_yaml().encode())
 
-    def save_metrics(self, history: list[dict[str, Any]]) -> None:
-        self.metrics.write_bytes("".join(json.dumps(epoch) + "\n" for epoch in history).encode())
+    def save_metrics(self, history: list[dict[str, Any]], file: Location | None = None) -> None:
+        lines = "".join(json.dumps(epoch) + "\n" for epoch in history)
+        (file or self.metrics).write_bytes(lines.encode())
+
+    def read_estimates(self) -> dict[str, Any]:
+        return json.loads(self.estimates.read_bytes()) if self.estimates.is_file() else {}
 
     def read_metrics(self) -> list[dict[str, Any]]:
         return [json.loads(line) for line in self.metrics.read_bytes().splitlines()]
@@ -205,6 +246,7 @@ class RunFolder:
             raise InputError(f"{self.model} is missing. Restore it, or fit again with a new --out.")
         if record or self.search.is_file():
             command = "tune" if self.search.is_file() else "fit"
+            command = "recut" if record and record.recut_of else command
             raise InputError(
                 f"{self.root} has no model yet. Repeat its {command} command to finish it."
             )

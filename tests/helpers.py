@@ -14,12 +14,14 @@ from star_dist.corpus.shard import Shard, slot_range
 from star_dist.encoders.adapter import Adapter
 from star_dist.memory.search import TorchSearch
 from star_dist.training.loop import Callbacks, Training, seed_torch
+from star_dist.training.pretraining import Pretraining
 
 CPU = torch.device("cpu")
 DEMO = resources.files("star_dist") / "demo/messages.csv"
 RELEASED = Path(__file__).parent / "released"
 SMALL = {"categories__count": 6, "training__epochs": 4, "training__batch_size": 16}
 IN_ROUNDS = {"scale__exact_rows": 0, "scale__round_rows": 125, "scale__keys": 32}
+MARGIN_LOSS = "star_dist.losses.example:MarginLoss"
 WORDS = ["card", "parcel", "app", "account", "my", "the", "invoice", "password"]
 
 
@@ -49,6 +51,19 @@ def save_tiny_encoder(folder, model_type="bert", **config):
     torch.manual_seed(0)
     transformers.AutoModel.from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
+    return folder
+
+
+def save_masked_model(folder, model_type="bert"):
+    """A tiny model as it is `published` with a head, and what preparing keeps of it in `head`."""
+    import transformers
+
+    from star_dist.encoders.masked import save_with_head
+
+    published = save_tiny_encoder(folder / "published", model_type)
+    config = transformers.AutoConfig.from_pretrained(published)
+    transformers.AutoModelForMaskedLM.from_config(config).save_pretrained(published)
+    save_with_head(str(published), folder / "head")
     return folder
 
 
@@ -88,6 +103,20 @@ def on_texts(folder, **changes):
     tokens, lengths = backbone.tokenize([row["text"] for row in demo_rows()[:50]])
     shard = shard_of(tokens, np.arange(50) % 3, lengths)
     return Training(settings, backbone, shard, 3, TorchSearch(CPU), CPU)
+
+
+def pretraining_on_texts(folder, rank=0, world_size=1, **changes):
+    from star_dist.encoders.backbone import Backbone
+    from star_dist.encoders.masked import MaskedLanguageModel
+
+    chosen = {"pretraining__epochs": 4, "training__precision": "fp32"}
+    settings = configured(**{**SMALL, **chosen, **changes})
+    backbone = Backbone.load(folder / "published", settings.encoder)
+    backbone.freeze_for_training(train_word_embeddings=True)
+    tokens, lengths = backbone.tokenize([row["text"] for row in demo_rows()[:50]])
+    shard = shard_of(tokens, np.arange(50) // 13, lengths, rank, world_size)
+    masked = MaskedLanguageModel(backbone, folder / "head", settings.pretraining.masked_share)
+    return Pretraining(settings, backbone, masked, shard, 4, CPU)
 
 
 class Steps(Callbacks):

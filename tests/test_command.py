@@ -58,7 +58,8 @@ def test_ctrl_c_leaves_no_process_and_the_same_command_resumes(tmp_path, tiny_en
     arguments = ["fit", DEMO, "--out", "run", "--categories", "12", "--recipe", "finetune"]
     arguments += ["--workers", "2", "--set", f"encoder.name={tiny_encoder}"]
     arguments += ["--set", "training.epochs=16", "--set", "training.batch_size=32"]
-    arguments += ["--set", "scale.exact_rows=0"]
+    arguments += ["--set", "scale.exact_rows=0", "--set", "pretraining.epochs=1"]
+    arguments += ["--set", "neighbors.method=dna"]
     with subprocess.Popen(
         [COMMAND, *map(str, arguments)],
         cwd=tmp_path,
@@ -102,6 +103,8 @@ def test_ctrl_c_leaves_no_process_and_the_same_command_resumes(tmp_path, tiny_en
     assert "Resuming after epoch" in resumed.stderr
     assert "Tokenising" not in resumed.stderr
     assert metrics.read_text().startswith(before)
+    assert json.loads((tmp_path / "run/pretraining.jsonl").read_text())["masked_loss"] > 0
+    assert "The token limit cuts" in resumed.stdout  # The tiny encoder spells words out.
     assert [json.loads(line)["epoch"] for line in metrics.open()] == list(range(1, 17))
 
     star_dist("predict", "run", DEMO, "--out", "out.parquet", cwd=tmp_path)

@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from star_dist.config import Settings, load_recipe, parse_assignments
+from star_dist.config import Settings
+from star_dist.recipes import load_recipe, parse_assignments
 from tests.helpers import configured
 
 
@@ -37,3 +38,8 @@ def test_k_follows_the_corpus(k, rows, expected):
 def test_the_manual_lists_exactly_the_settings_there_are():
     page = (Path(__file__).parents[1] / "docs/settings.md").read_text()
     assert set(re.findall(r"^\| `([\w.]+)` \|", page, re.MULTILINE)) == set(Settings().flat())
+
+
+def test_a_data_sets_paper_recipe_adds_only_k_and_the_token_limit():
+    changes = {"encoder.max_tokens": 200, "neighbors.k": 250}
+    assert load_recipe("paper-wos") == load_recipe("paper").updated(changes)

@@ -15,7 +15,7 @@ from pyarrow import parquet as pq
 
 from star_dist.categories.description import model_id
 from star_dist.storage import Location
-from tests.helpers import DEMO
+from tests.helpers import DEMO, MARGIN_LOSS
 from tests.servers import BIN, ray_head, ray_node, s3_server, submit
 
 pytestmark = pytest.mark.ray
@@ -43,11 +43,14 @@ def head():
 def jobs(head, tiny_encoder, tmp_path_factory):
     """Both run at once, as jobs on one cluster do."""
     folder = tmp_path_factory.mktemp("jobs")
-    (folder / "space.yaml").write_text("training.learning_rate: [1.0e+30]\nneighbors.k: [20]")
+    (folder / "space.yaml").write_text(
+        "training.learning_rate: [1.0e+30]\nneighbors.k: [20]\nloss.options.margin: [0.2]"
+    )
     shared = [DATA, "--categories", 12, "--set", f"encoder.name={tiny_encoder}"]
     shared += ["--set", "training.epochs=3", "--set", "runtime.cpus_per_worker=1"]
     search = ["--trials", 3, "--space", folder / "space.yaml", "--sample", 120, "--seeds", 1]
     search += ["--labelled", DEMO, "--track", "mlflow", "--set", "neighbors.k=60"]
+    search += ["--set", f"loss.plugin={MARGIN_LOSS}"]
     train = submit(head, "train", *shared, "--out", "s3://bucket/run", "--track", "tensorboard")
     tune = submit(head, "tune", *shared, *search, "--out", folder / "search")
     yield train, tune, folder / "search"
@@ -67,7 +70,13 @@ def read_table(folder):
 
 def test_the_train_job_leaves_a_whole_run_on_s3(run):
     names = {"assignments", "categories.json", "checkpoints", "config.yaml", "metrics.jsonl"}
-    assert {f.name for f in run.children()} == {*names, "model", "run.json", "tensorboard"}
+    assert {f.name for f in run.children()} == {
+        *names,
+        "embeddings",
+        "model",
+        "run.json",
+        "tensorboard",
+    }
     assert read_table(run / "assignments")["row"].to_pylist() == list(range(481))
     assert any("tfevents" in file.name for file in (run / "tensorboard").files())
     record = json.loads((run / "run.json").read_bytes())
@@ -94,6 +103,7 @@ def test_the_tune_job_records_a_diverged_trial_and_refits_the_winner(jobs, monke
         ("15", "complete"),
         ("20", "diverged"),
     ]
+    assert [trial["loss.options.margin"] for trial in trials] == ["0.1", "0.2"]
     assert 1 < float(trials[0]["score"]) <= 100  # ACC
     assert yaml.safe_load((folder / "config.yaml").read_text())["neighbors"]["k"] == 60
     assert pq.read_table(folder / "assignments").num_rows == 481

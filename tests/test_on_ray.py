@@ -23,11 +23,13 @@ from star_dist.cluster.placement import Placement
 from star_dist.cluster.prepare import slot_runs, write_parts
 from star_dist.cluster.scan import summarise
 from star_dist.cluster.session import session
-from star_dist.config import EncoderSettings, load_recipe
+from star_dist.config import EncoderSettings
 from star_dist.corpus.prepared import Prepared
 from star_dist.errors import DivergedError, InputError
 from star_dist.inputs import open_corpus
 from star_dist.progress import Progress
+from star_dist.recipes import load_recipe
+from star_dist.run_folder import RunFolder
 from star_dist.storage import Location
 from tests.helpers import DEMO, blobs, configured, demo_rows
 from tests.servers import wait_until
@@ -147,6 +149,19 @@ def test_a_moved_model_predicts_the_saved_assignments(run, data, tmp_path):
         assert {category_of[text] for text in category["examples"]} == {category["id"]}
 
 
+def test_a_recut_is_a_whole_run_and_cutting_it_back_gives_the_first(run, data, tmp_path):
+    finer, back, out = tmp_path / "finer", tmp_path / "back", tmp_path / "out.parquet"
+    assert len(api.recut(str(run), str(finer), 20, Progress()).categories) == 20
+    api.predict(str(finer), data, str(out), [], "ticket", Progress())
+    saved = pq.read_table(finer / "assignments")
+    assert pq.read_table(out).drop("similarity").equals(saved.drop(["row", "similarity"]))
+
+    api.recut(str(finer), str(back), 13, Progress())
+    for name in ("model/head.safetensors", "model/model.json", "categories.json", "config.yaml"):
+        assert (back / name).read_bytes() == (run / name).read_bytes()
+    assert pq.read_table(back / "assignments").equals(pq.read_table(run / "assignments"))
+
+
 def test_a_rerun_of_a_sharded_prediction_writes_only_what_is_missing(run, data, tmp_path):
     """One predictor then takes every CPU, and must still be fed."""
     summary = summarise(read_corpus(open_corpus(data, ["text"], None, "ticket", Progress())))
@@ -222,7 +237,7 @@ def test_own_vectors_with_copies_train_in_rounds_and_every_row_is_assigned(tmp_p
     data, run = str(tmp_path / "data.parquet"), tmp_path / "run"
     pq.write_table(pa.concat_tables([table, table.take(pa.nulls(1, pa.int64()))]), data)
     settings = configured(
-        categories__count=6,
+        categories__count="auto",
         columns__embedding="vec",
         columns__id="ticket",
         runtime__workers=2,
@@ -233,6 +248,9 @@ def test_own_vectors_with_copies_train_in_rounds_and_every_row_is_assigned(tmp_p
     result = api.fit([data], str(run), settings, Progress())
 
     assert (result.record.data.copies, result.record.data.skipped) == (1000, 1)
+    assert (len(result.categories), result.record.settings.neighbors.k) == (6, 250)
+    assert RunFolder(Location.parse(run)).check_settings(settings).finished
+    assert api.recut(str(run), str(tmp_path / "cut"), 6, Progress()).categories == result.categories
     assert all(epoch["recall"] > 0.9 for epoch in result.history)
     assert api.evaluate(str(run), [data], [], "fine", "centroid", Progress())["acc"] > 99
     saved = pq.read_table(run / "assignments")

@@ -10,11 +10,12 @@ from pyarrow import parquet as pq
 from star_dist import api
 from star_dist.categories.description import model_id
 from star_dist.categories.shards import Shards
-from star_dist.config import load_recipe
 from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.backbone import Backbone
+from star_dist.errors import InputError
 from star_dist.memory.search import TorchSearch
 from star_dist.progress import Progress
+from star_dist.recipes import load_recipe
 from star_dist.run_folder import RunFolder
 from star_dist.storage import Location
 from star_dist.training.checkpoints import Checkpoints
@@ -61,6 +62,27 @@ def test_format_1_goes_on_as_it_began_whatever_the_defaults_are_now(tmp_path):
 
 
 @released("run", "run.json")
+def test_a_command_with_no_token_limit_goes_on_only_with_a_run_that_was_given_none(run, tmp_path):
+    folder = RunFolder(Location.parse(shutil.copytree(run, tmp_path / "run")))
+    same_command = load_recipe(str(run / "config.yaml")).updated({"encoder.max_tokens": None})
+    assert folder.check_settings(same_command).finished
+
+    content = json.loads((run / "run.json").read_text())
+    content["settings"]["encoder"]["max_tokens"] = 16
+    content.pop("automatic", None)
+    folder.record_file.write_json(content)
+    with pytest.raises(InputError, match="max_tokens is 16 there and null here"):
+        folder.check_settings(same_command)
+
+
+@released("run", "embeddings")
+def test_the_embeddings_can_be_recut(run, tmp_path):
+    result = api.recut(str(run), str(tmp_path / "new"), 7, Progress())
+    assert len(result.categories) == 7
+    assert sum(category["size"] for category in result.categories) == result.record.data.texts
+
+
+@released("run", "run.json")
 def test_the_checkpoint_resumes(run, tmp_path):
     settings = load_recipe(str(run / "config.yaml"))
     if settings.encoder.train == "adapter":
@@ -70,7 +92,7 @@ def test_the_checkpoint_resumes(run, tmp_path):
         inputs, lengths = encoder.tokenize([f"card {letter}" for letter in "abcdefgh" * 6])
         encoder.freeze_for_training(False)
     shard = shard_of(inputs, np.arange(48) % 4, lengths)
-    longer = settings.updated({"training.epochs": 3})
+    longer = settings.updated({"training.epochs": 3, "categories.count": 6})
     training = Training(longer, encoder, shard, 4, TorchSearch(CPU), CPU)
     shutil.copytree(run / "checkpoints", tmp_path, dirs_exist_ok=True)
     training.run(Checkpoints(Location.parse(tmp_path)), Callbacks())

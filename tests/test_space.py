@@ -51,6 +51,9 @@ def test_values_take_the_type_of_their_setting(load):
         ("loss.gamma: {low: 0, high: 1, log: true}", "low above 0"),
         ("loss.gamma: {low: 2, high: 1}", "low ≤ high"),
         ("runtime.workers: [1, 2]", "the same for every trial"),
+        ("encoder.max_tokens: [null, 64]", "not null"),
+        ("pretraining.epochs: [1, 2]", "the same for every trial"),
+        ("categories.count: [4, auto]", "needs a number of categories"),
         ("encoder.max_tokens: {low: 8, high: 64}", "not a range"),
         ("encoder.max_tokens: [8, 9, 10, 11, 12, 13, 14, 15, 17]", "more than 8 ways"),
     ],
@@ -58,6 +61,10 @@ def test_values_take_the_type_of_their_setting(load):
 def test_a_faulty_space_is_explained(load, text, message):
     with pytest.raises(InputError, match=message):
         load(text)
+
+
+def test_an_automatic_token_limit_does_not_count_as_an_encoding_of_its_own(load):
+    assert load("encoder.max_tokens: [8, 9, 10, 11, 12, 13, 14, 128]").root
 
 
 def test_a_space_can_be_widened_to_hold_the_defaults():

@@ -13,9 +13,9 @@ from star_dist.training import scoring
 from star_dist.training.batches import Batch
 from star_dist.training.checkpoints import Checkpoints
 from star_dist.training.finish import find_catalog
-from star_dist.training.learner import rate_factor
 from star_dist.training.loading import load_step
 from star_dist.training.loop import Callbacks
+from star_dist.training.optimizer import rate_factor
 from tests.helpers import CPU, Steps, blobs, on_texts, on_vectors, unit
 
 

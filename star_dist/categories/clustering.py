@@ -39,8 +39,8 @@ def find_centroids(
 
     There are fewer than K only if there are fewer distinct embeddings.
     """
-    assert settings.count is not None
-    labels = _fill_labels(embeddings, labels)
+    assert isinstance(settings.count, int)
+    labels = fill_labels(embeddings, labels)
     if settings.clustering == "per_coarse" and labels[0] != NO_LABEL:
         with _thread_pools().limit(
             limits=1
@@ -72,7 +72,7 @@ def k_means(embeddings: np.ndarray, count: int, restarts: int, seed: int) -> Par
     return Partition(first_equal[fitted.labels_], fitted.inertia_)
 
 
-def _fill_labels(embeddings: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def fill_labels(embeddings: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Give each unlabelled row the label of its nearest labelled row, if there is any."""
     missing = labels == NO_LABEL
     if missing.all() or not missing.any():

@@ -42,16 +42,36 @@ def save_model(
     (folder / HEAD_FILE).write_bytes(safetensors.torch.save(tensors))
     description = Description(
         text_columns=list(settings.columns.text),
-        max_tokens=settings.encoder.max_tokens,
+        max_tokens=settings.encoder.max_tokens or 0,  # Vectors have none.
         adapter_width=encoder.width if isinstance(encoder, Adapter) else None,
-        categories=[
-            CategoryRecord(id=number, name=name, coarse=catalog.coarse[number])
-            for number, name in enumerate(catalog.names)
-        ],
+        categories=_records(catalog),
         embedding_column=settings.columns.embedding,
         dimension=encoder.dimension if settings.columns.embedding else None,
     )
     (folder / MODEL_FILE).write_json(description.model_dump())  # Last: it marks the model as whole.
+
+
+def save_with_catalog(source: Location, folder: Location, catalog: Catalog) -> None:
+    """Copy the model in `source`, with other categories."""
+    (source / "backbone").copy_to(folder / "backbone")
+    tensors = {**_read_head(source), "centroids": torch.from_numpy(catalog.centroids)}
+    (folder / HEAD_FILE).write_bytes(safetensors.torch.save(tensors))
+    description = read_description(source).model_copy(update={"categories": _records(catalog)})
+    (folder / MODEL_FILE).write_json(description.model_dump())
+
+
+def _records(catalog: Catalog) -> list[CategoryRecord]:
+    return [
+        CategoryRecord(id=number, name=name, coarse=catalog.coarse[number])
+        for number, name in enumerate(catalog.names)
+    ]
+
+
+def _read_head(folder: Location) -> dict[str, torch.Tensor]:
+    try:
+        return safetensors.torch.load((folder / HEAD_FILE).read_bytes())
+    except (OSError, safetensors.SafetensorError) as error:
+        raise InputError(f"The model in {folder} is damaged: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -64,11 +84,7 @@ class Model:
 
     @classmethod
     def load(cls, folder: Location) -> Self:
-        description = read_description(folder)
-        try:
-            tensors = safetensors.torch.load((folder / HEAD_FILE).read_bytes())
-        except (OSError, safetensors.SafetensorError) as error:
-            raise InputError(f"The model in {folder} is damaged: {error}") from None
+        description, tensors = read_description(folder), _read_head(folder)
         device = "cuda" if torch.cuda.is_available() else "cpu"
         backbone = None
         if description.embedding_column is None:

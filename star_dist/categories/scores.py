@@ -22,6 +22,13 @@ def supervised_scores(fine: Sequence[str], categories: np.ndarray) -> dict[str, 
     }
 
 
+def silhouette(embeddings: np.ndarray, categories: np.ndarray) -> float:
+    """What the paper stops on. It is 0 for one category, or for one to each row."""
+    if not 1 < len(np.unique(categories)) < len(categories):
+        return 0.0
+    return float(metrics.silhouette_score(embeddings, categories))
+
+
 def nearest_rows(embeddings: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """The positions of each row's ten nearest other rows with its label, padded with `NO_ROW`."""
     nearest = np.full((len(embeddings), SCORE_NEIGHBORS), NO_ROW, dtype=np.int64)

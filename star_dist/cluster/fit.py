@@ -1,5 +1,6 @@
 """The stages of `fit` that run on Ray. A search starts and ends with the same ones."""
 
+import math
 from collections.abc import Iterable
 from contextlib import closing
 from typing import TYPE_CHECKING
@@ -10,15 +11,17 @@ from star_dist.cluster.nodes import require_shared
 from star_dist.cluster.placement import Placement, current_cluster, place, worker_memory
 from star_dist.cluster.prepare import prepare
 from star_dist.cluster.reservations import new_owner
-from star_dist.cluster.scan import Scan, scan, shuffle
+from star_dist.cluster.scan import Scan, sample_openings, scan, shuffle
 from star_dist.cluster.tracking import Tracker, tracking
 from star_dist.cluster.train import train
 from star_dist.config import Settings
 from star_dist.corpus.prepared import Prepared
 from star_dist.corpus.reader import Corpus
+from star_dist.encoders.limits import choose_limit
 from star_dist.environment import package_versions
 from star_dist.errors import InputError
 from star_dist.footprint import EncoderShape, Footprint
+from star_dist.inputs import check_labels
 from star_dist.progress import Progress
 from star_dist.run_folder import DataRecord, RunFolder, RunRecord
 from star_dist.storage import Location
@@ -46,15 +49,16 @@ def fit_on_ray(
     cluster, record, prepared = current_cluster(), run.record(), Prepared(run.prepared)
     placement = place(settings.runtime, cluster)
     scanned, data = read(corpus, settings, claim, placement, progress)
-    revision = backbone.revision() if backbone else None
+    revision, automatic = backbone.revision() if backbone else None, settings.left_to_the_corpus()
     if record:
         record.data.require_same(data, run.root)
         if record.finished:
             progress.notice("This run has already finished.")
             return record
         require_same_encoder(settings.encoder.name, record.encoder_revision, revision, run)
-        settings = settings.model_copy(update={"scale": record.settings.scale})
-        data = record.data
+        settings, data = record.continued(settings), record.data
+    if backbone:
+        settings, data = limit_tokens(scanned, backbone, settings, data)
     shuffled, footprint = None, None
     if not prepared.manifest.is_file():
         shuffled = shuffle(scanned, settings)
@@ -63,24 +67,30 @@ def fit_on_ray(
     del scanned  # Frees the object store.
 
     placement = placement._replace(workers=min(placement.workers, data.trained))
-    if (settings.neighbors.k or 0) > settings.neighbor_count(data.trained):
-        progress.notice(f"neighbors.k is lowered to {settings.neighbor_count(data.trained):,}.")
+    if (settings.neighbors.k or 0) > (most := max(1, data.trained - 1)):
+        progress.notice(f"neighbors.k is lowered to {most:,}.")
     settings = settings.resolved(data.trained).updated({"runtime.workers": placement.workers})
     shape = backbone.shape() if backbone else prepared.shape()
     if shape := EncoderShape(corpus.dimension) if corpus.dimension else shape:
-        footprint = Footprint(settings, shape, data.trained, longest)
+        footprint = Footprint(
+            _with_count(settings, math.isqrt(data.trained)), shape, data.trained, longest
+        )
         memory = worker_memory(placement, settings.runtime, cluster)
         footprint.require_host(placement.workers, placement.gpu, *memory)
     if record is None:
         versions = package_versions()
         record = RunRecord(
-            settings=settings, data=data, encoder_revision=revision, versions=versions
+            settings=settings,
+            data=data,
+            encoder_revision=revision,
+            versions=versions,
+            automatic=automatic,
         )
         run.save_record(record)
 
     with tracking(settings.runtime.tracker, run, progress) as tracker:
         if shuffled:
-            prepare(shuffled, prepared, backbone, settings.encoder, placement, progress)
+            prepare(shuffled, prepared, backbone, settings, placement, progress)
         del shuffled
         if saved := Checkpoints(run.checkpoints).epochs():
             progress.notice(f"Resuming after epoch {saved[-1]}.")
@@ -127,9 +137,19 @@ def finish(job: Job, record: RunRecord, tracker: Tracker, progress: Progress) ->
     progress.stage("Writing the assignments")
     write_assignments(job.prepared, job.run, record.data.rows, job.settings.columns.id)
     record = record.model_copy(update={"finished": True})
+    if record.settings.estimates_count:
+        trained_with = _with_count(record.settings, job.run.read_estimates()["untrained"]["chosen"])
+        k = trained_with.neighbor_count(job.texts)
+        record.settings = record.settings.updated({"neighbors.k": k})
     job.run.save_record(record)
     tracker.end(TRACKED_NAME)
     return record
+
+
+def _with_count(settings: Settings, estimate: int) -> Settings:
+    return (
+        settings.updated({"categories.count": estimate}) if settings.estimates_count else settings
+    )
 
 
 def _show(events: Iterable[Event], epochs: int, tracker: Tracker, progress: Progress) -> None:
@@ -137,7 +157,7 @@ def _show(events: Iterable[Event], epochs: int, tracker: Tracker, progress: Prog
     for kind, value in events:
         if kind == "stage":
             progress.stage(value)
-        elif kind == "notice":
+        elif kind in ("notice", "pretraining"):
             progress.notice(value)
         elif kind == "step":
             progress.advance(*value)
@@ -157,15 +177,12 @@ def require_same_encoder(name: str, then: str | None, now: str | None, run: RunF
         )
 
 
-def check_labels(data: DataRecord, settings: Settings) -> None:
-    column, count = settings.columns.coarse, settings.category_count
-    if column is not None and not data.coarse:
-        raise InputError(
-            f"The column {column!r} is empty in every row that has a text. Name another with "
-            "--coarse, or train without labels with --no-coarse."
-        )
-    if count < len(data.coarse):
-        raise InputError(
-            f"Cannot find {count:,} categories: the column {column!r} has {len(data.coarse):,} "
-            f"coarse labels, and each needs one. Give --categories {len(data.coarse)} or more."
-        )
+def limit_tokens(
+    scanned: Scan, backbone: "Backbone", settings: Settings, data: DataRecord
+) -> tuple[Settings, DataRecord]:
+    """Fix the token limit, also in `backbone`, and record how much it cuts off."""
+    limit = choose_limit(backbone, sample_openings(scanned), settings.encoder)
+    backbone.max_tokens = min(limit.tokens, backbone.max_tokens)
+    settings = settings.updated({"encoder.max_tokens": limit.tokens})
+    cut = {"texts_cut": limit.texts_cut, "share_cut": limit.share_cut}
+    return settings, data.model_copy(update=cut)

@@ -28,10 +28,11 @@ class Event(NamedTuple):
     """
     stage, notice: a text for the user.
     step: the steps done and the run's total.
+    pretraining: a text for the user, after a checkpoint of pre-training.
     epoch: every epoch's metrics so far.
     scores: a trial's final scores.
     tick: nothing has happened for a moment.
     """
 
-    kind: Literal["stage", "notice", "step", "epoch", "scores", "tick"]
+    kind: Literal["stage", "notice", "step", "pretraining", "epoch", "scores", "tick"]
     value: Any = None

@@ -15,7 +15,7 @@ from star_dist.categories.catalog import unassigned, with_sources
 from star_dist.cluster.nodes import require_visible
 from star_dist.cluster.placement import Placement
 from star_dist.cluster.scan import Shuffled, parts_of
-from star_dist.config import EncoderSettings
+from star_dist.config import EncoderSettings, Settings
 from star_dist.corpus.copies import NO_KEY, grouped
 from star_dist.corpus.prepared import Prepared
 from star_dist.corpus.vectors import vector_inputs
@@ -30,7 +30,7 @@ def prepare(
     shuffled: Shuffled,
     prepared: Prepared,
     backbone: "Backbone | None",
-    settings: EncoderSettings,
+    settings: Settings,
     placement: Placement,
     progress: Progress,
 ) -> None:
@@ -44,11 +44,17 @@ def prepare(
         progress.stage("Storing the vectors")
         written = slotted.map_batches(_write_vectors, batch_format="pyarrow", fn_args=(prepared,))
     else:
-        progress.stage("Embedding the texts" if settings.train == "adapter" else "Tokenising")
+        encoder = settings.encoder
+        progress.stage("Embedding the texts" if encoder.train == "adapter" else "Tokenising")
         with prepared.backbone.uploading() as folder:
             backbone.save(folder)
+        if settings.masks_tokens:
+            from star_dist.encoders.masked import save_with_head
+
+            with prepared.masked_model.uploading() as folder:
+                save_with_head(encoder.name, folder)
         slotted = slotted.materialize()  # The encoder's actors may take every CPU.
-        written = write_parts(slotted, shuffled.part_rows, prepared, settings, placement)
+        written = write_parts(slotted, shuffled.part_rows, prepared, encoder, placement)
     parts, done = [], 0
     for batch in written.iter_batches(batch_size=None, batch_format="pyarrow"):
         for part in batch.to_pylist():

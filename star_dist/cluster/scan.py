@@ -16,6 +16,7 @@ from star_dist.corpus.reader import Corpus
 from star_dist.corpus.shard import NO_LABEL
 from star_dist.corpus.shuffle import shuffled_slots
 from star_dist.corpus.summary import Summary
+from star_dist.encoders.limits import SAMPLE_CHARACTERS, SAMPLE_TEXTS, Opening
 
 PARTS = 256
 MIN_PART_ROWS, MAX_PART_ROWS = 4096, 32_768
@@ -55,6 +56,22 @@ def summarise(dataset: ray.data.Dataset) -> Summary:
 
 def _tally(table: pa.Table) -> pa.Table:
     return pa.table({"summary": [pickle.dumps(Summary.of(table))]})
+
+
+def sample_openings(scanned: Scan) -> list[Opening]:
+    """The start of evenly spaced texts."""
+    texts = scanned.summary.texts
+    starts = np.cumsum([0, *(texts[file] for file in range(max(texts) + 1))])
+    sample = scanned.dataset.map_batches(_openings, batch_format="pyarrow", fn_args=(starts,))
+    return [Opening(row["text"], row["characters"]) for row in sample.iter_rows()]
+
+
+def _openings(table: pa.Table, starts: np.ndarray) -> pa.Table:
+    table = table.filter(table["text"].is_valid())
+    positions = starts[table["file"].to_numpy()] + table["file_text"].to_numpy()
+    texts = table["text"].filter(positions * SAMPLE_TEXTS % starts[-1] < SAMPLE_TEXTS)
+    openings = pc.utf8_slice_codeunits(texts, 0, SAMPLE_CHARACTERS)
+    return pa.table({"text": openings, "characters": pc.utf8_length(texts)})
 
 
 def shuffle(scanned: Scan, settings: Settings) -> Shuffled:

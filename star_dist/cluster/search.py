@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from star_dist.cluster.fit import check_labels, finish, read, require_same_encoder
+from star_dist.cluster.fit import finish, limit_tokens, read, require_same_encoder
 from star_dist.cluster.job import Job
 from star_dist.cluster.placement import current_cluster, place, place_many, widen, worker_memory
 from star_dist.cluster.prepare import prepare
@@ -24,6 +24,7 @@ from star_dist.encoders.backbone import Backbone
 from star_dist.environment import package_versions
 from star_dist.errors import InputError, StarDistError
 from star_dist.footprint import EncoderShape, Footprint
+from star_dist.inputs import check_labels, load_backbone
 from star_dist.progress import Progress
 from star_dist.run_folder import DataRecord, RunFolder
 from star_dist.storage import Location
@@ -38,7 +39,7 @@ from star_dist.tuning.supervisor import Supervisor
 
 class Encoders(NamedTuple):
     revisions: dict[str, str | None]  # Of every encoder that a trial might use, by name
-    shape: EncoderShape  # Of the first trial's
+    first: Backbone | None  # The first trial's
 
 
 @dataclass(frozen=True)
@@ -54,15 +55,15 @@ class Search:
     def encoders(self) -> Encoders:
         """Load every encoder that a trial might use, so that a wrong name is refused at once."""
         if self.corpus.dimension:
-            return Encoders({self.settings.encoder.name: None}, EncoderShape(self.corpus.dimension))
+            return Encoders({self.settings.encoder.name: None}, None)
         revisions: dict[str, str | None] = {}
-        shapes = []
+        first = None
         for settings in (self.plan.space or Space({})).encodings(self.settings):
-            if settings.encoder.name not in revisions:
-                backbone = Backbone.load(settings.encoder.name, settings.encoder)
+            if settings.encoder.name not in revisions or settings.masks_tokens:
+                backbone = load_backbone(settings)
                 revisions[settings.encoder.name] = backbone.revision()
-                shapes.append(backbone.shape())
-        return Encoders(revisions, shapes[0])
+                first = first or backbone
+        return Encoders(revisions, first)
 
     def run_on_ray(
         self, record: SearchRecord | None, encoders: Encoders, claim: Location
@@ -72,11 +73,19 @@ class Search:
         cluster = current_cluster()  # Later, what we have just let go of would look taken.
         wide = place(runtime, cluster)
         scanned, data = read(self.corpus, self.settings, claim, wide, self.progress)
-        shuffled = shuffle(scanned, record.settings if record else self.settings)
+        settings, shape = record.settings if record else self.settings, None
+        if encoders.first:
+            train = settings.encoder.train
+            if self.plan.space and "backbone" in self.plan.space.extremes("encoder.train"):
+                settings = settings.updated({"encoder.train": "backbone"})  # Its limit is lower.
+            settings, data = limit_tokens(scanned, encoders.first, settings, data)
+            settings = settings.updated({"encoder.train": train})
+            shape = encoders.first.shape()
+        shuffled = shuffle(scanned, settings)
         data = data.model_copy(update={"copies": data.texts - shuffled.slots})
         longest = scanned.summary.longest
         del scanned  # Frees the object store.
-        record = record or self._new_record(data, encoders.revisions)
+        record = record or self._new_record(settings, data, encoders.revisions)
         record.data.require_same(data, self.run.root)
         ledger = Ledger(self.run, record)
         if ledger.is_finished(options):
@@ -89,7 +98,8 @@ class Search:
             raise InputError(
                 f"{record.rows} distinct texts are too few for {wide.workers} workers."
             )
-        footprint = Footprint(record.settings, encoders.shape, data.trained, longest)
+        shape = shape or EncoderShape(self.corpus.dimension or 0)
+        footprint = Footprint(record.settings, shape, data.trained, longest)
         footprint.require_host(wide.workers, wide.gpu, *worker_memory(wide, runtime, cluster))
         waiting = ledger.reopened()
         ledger.save()
@@ -114,8 +124,10 @@ class Search:
         ledger.tidy(options)
         return record
 
-    def _new_record(self, data: DataRecord, revisions: dict[str, str | None]) -> SearchRecord:
-        settings, rows = self.settings.resolved(data.trained), self.plan.rows_of(data)
+    def _new_record(
+        self, settings: Settings, data: DataRecord, revisions: dict[str, str | None]
+    ) -> SearchRecord:
+        settings, rows = settings.resolved(data.trained), self.plan.rows_of(data)
         k = settings.rescaled(data.trained, rows).neighbor_count(rows)
         space = self.plan.space or Space.default(k, rows)
         for count in (settings.category_count, *space.extremes("categories.count")):
@@ -130,6 +142,7 @@ class Search:
         return SearchRecord(
             settings=settings,
             data=data,
+            automatic=self.settings.left_to_the_corpus(),
             plan=self.plan,
             space=space,
             encoder_revisions=revisions,
@@ -149,7 +162,7 @@ class Search:
             if lacks_rows or (self.labelled and not prepared.labelled.is_file()):
                 backbone = None if self.corpus.vector else Backbone.load(encoder.name, encoder)
                 if lacks_rows:
-                    prepare(shuffled, prepared, backbone, encoder, placement, self.progress)
+                    prepare(shuffled, prepared, backbone, settings, placement, self.progress)
                 if self.labelled:
                     rows, frozen = self.labelled.texts, encoder.train == "adapter"
                     inputs = backbone.inputs(rows, frozen) if backbone else vector_inputs(rows)

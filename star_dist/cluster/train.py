@@ -65,9 +65,11 @@ def _until_reinforced(job: Job, wanted: Placement, owner: str) -> Generator[Even
                     # This also tells the autoscaler to replace the node.
                     bundles = [job.placement.bundle] * missing
                     room = ray.util.placement_group(bundles, name=name)
-                if room and event.kind == "epoch":
+                epochs = job.settings.training.epochs
+                goes_on = event.kind == "epoch" and len(event.value) < epochs
+                if room and (goes_on or event.kind == "pretraining"):
                     is_reserved = ray.util.placement_group_table(room)["state"] == "CREATED"
-                    if is_reserved and len(event.value) < job.settings.training.epochs:
+                    if is_reserved:
                         return False
         return True
     finally:

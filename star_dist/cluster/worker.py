@@ -3,18 +3,21 @@
 import time
 import uuid
 from collections.abc import Callable
+from typing import TYPE_CHECKING, cast
 
 import ray.train.torch
 import torch
 from threadpoolctl import threadpool_limits
 
 from star_dist.allocator import keep_freed_memory
+from star_dist.categories.catalog import Catalog
 from star_dist.categories.model import save_model
 from star_dist.cluster.datasets import read_parts
 from star_dist.cluster.faiss_service import FaissSearch, caller, start_shard
 from star_dist.cluster.job import Event, Job
 from star_dist.cluster.nodes import require_visible
 from star_dist.config import Settings
+from star_dist.corpus.embedded import Embedded
 from star_dist.corpus.prepared import Prepared
 from star_dist.corpus.shard import Shard, Spool, slot_range
 from star_dist.corpus.writer import write_parquet
@@ -26,6 +29,8 @@ from star_dist.neighbors.faiss_index import FaissShard
 from star_dist.neighbors.list_shard import ListShard
 from star_dist.neighbors.search import NeighborSearch
 from star_dist.training.checkpoints import Checkpoints
+from star_dist.training.counting import with_estimate
+from star_dist.training.embeddings import Embeddings, OnDemand
 from star_dist.training.finish import (
     assignment_tables,
     describe_categories,
@@ -34,7 +39,11 @@ from star_dist.training.finish import (
 )
 from star_dist.training.history import Metrics
 from star_dist.training.loop import Callbacks, Training, seed_torch
+from star_dist.training.pretraining import Pretraining
 from star_dist.training.scoring import Labelled
+
+if TYPE_CHECKING:
+    from star_dist.encoders.backbone import Backbone
 
 SECONDS_BETWEEN_UPDATES = 0.5
 
@@ -59,6 +68,17 @@ class _Reporter(Callbacks):
         self.send(Event("epoch", history))
 
 
+class _PretrainingReporter(_Reporter):
+    def on_epoch(self, history: list[Metrics]) -> None:
+        self._job.run.save_metrics(history, self._job.run.pretraining)
+        line = (
+            "Pre-training epoch {epoch}/{epochs}  coarse loss {coarse_loss:.3f}  "
+            "masked loss {masked_loss:.3f}  held-out coarse accuracy {coarse_accuracy:.1f}"
+        )
+        epochs = self._job.settings.pretraining.epochs
+        self.send(Event("pretraining", line.format(**history[-1], epochs=epochs)))
+
+
 def work(job: Job, post: Callable[[Event], None]) -> None:
     settings, run, prepared, reporter = job.settings, job.run, job.prepared, _Reporter(job, post)
     rank, device = collectives.rank(), ray.train.torch.get_device()
@@ -68,6 +88,7 @@ def work(job: Job, post: Callable[[Event], None]) -> None:
     require_visible(prepared.manifest)
     if rank == 0:
         run.assigned.delete()  # An earlier attempt may have had more ranks.
+        run.embeddings.delete()
 
     if device.type == "cuda" and job.footprint and not settings.runtime.memory_gb:
         job.footprint.require_device(job.placement.workers, torch.cuda.mem_get_info(device)[1])
@@ -80,7 +101,15 @@ def work(job: Job, post: Callable[[Event], None]) -> None:
     slots = slot_range(job.texts, rank, collectives.world_size())
     parts = read_parts(prepared.parts_holding(slots))
     spool = Spool(parts.iter_batches(batch_size=None, batch_format="pyarrow"), slots, job.texts)
-    encoder = _untrained_encoder(settings, prepared, spool.shard)
+    encoder = _untrained_encoder(settings, prepared, spool.shard).to(device)
+    checkpoints = Checkpoints(run.checkpoints, settings.runtime.keep_checkpoints)
+    if job.settings.estimates_count:
+        reporter.send(Event("stage", "Estimating the number of categories"))
+        untrained = OnDemand(encoder, spool.shard)
+        settings = with_estimate(settings, untrained, spool.shard, run, "untrained")
+    if settings.pretraining.epochs:
+        reporter.send(Event("stage", "Pre-training"))
+        _pretrain(job, encoder, spool.shard, checkpoints, _PretrainingReporter(job, post))
     names = collectives.all_gather_objects(name)
     search: NeighborSearch = FaissSearch(faiss_shard, names)
     if is_approximate:
@@ -91,22 +120,51 @@ def work(job: Job, post: Callable[[Event], None]) -> None:
 
     reporter.send(Event("stage", "Training"))
     training = Training(settings, encoder, spool.shard, len(job.labels), search, device, labelled)
-    embeddings = training.run(
-        Checkpoints(run.checkpoints, settings.runtime.keep_checkpoints), reporter
-    )
+    embeddings = training.run(checkpoints, reporter)
 
     reporter.send(Event("stage", "Finding the categories"))
+    if job.settings.estimates_count:
+        settings = with_estimate(settings, embeddings, spool.shard, run, "trained")
     catalog = find_catalog(embeddings, spool.shard, job.labels, settings)
     if job.is_trial:
         reporter.send(Event("scores", training.scorer.scores(embeddings, catalog.centroids)))
         return
-    predictions = predict_shard(catalog, embeddings, spool.shard)
-    assignments = assignment_tables(spool, prepared.copies(slots), predictions)
-    write_parquet(run.assigned / f"rank-{rank}.parquet", assignments)
-    categories = describe_categories(catalog, spool, prepared.copies(slots), predictions)
+    _write_results(job, encoder, embeddings, spool, catalog)
     if rank == 0:
+        run.save_metrics(training.history)  # Even if it has no epoch.
+
+
+def _pretrain(
+    job: Job, encoder: Encoder, shard: Shard, checkpoints: Checkpoints, reporter: Callbacks
+) -> None:
+    settings, masked = job.settings, None
+    if settings.masks_tokens:
+        from star_dist.encoders.masked import MaskedLanguageModel
+
+        with job.prepared.masked_model.downloaded() as folder:
+            share = settings.pretraining.masked_share
+            masked = MaskedLanguageModel(cast("Backbone", encoder), folder, share)
+    device = ray.train.torch.get_device()
+    Pretraining(settings, encoder, masked, shard, len(job.labels), device).run(
+        checkpoints, reporter
+    )
+
+
+def _write_results(
+    job: Job, encoder: Encoder, embeddings: Embeddings, spool: Spool, catalog: Catalog
+) -> None:
+    run, prepared, slots = job.run, job.prepared, spool.shard.slots
+    kept = Embedded(run.embeddings) if job.settings.runtime.keep_embeddings else None
+    predictions = predict_shard(catalog, embeddings, spool.shard, kept)
+    if kept:
+        kept.write_rows(slots.start, spool.sources(), prepared.copies(slots))
+    assignments = assignment_tables(spool, prepared.copies(slots), predictions)
+    write_parquet(run.assigned / f"rank-{collectives.rank()}.parquet", assignments)
+    copies = prepared.copies(slots)
+    categories = describe_categories(catalog, spool.sources(), copies, predictions, slots.start)
+    if collectives.rank() == 0:
         with run.replacing_model() as folder:
-            save_model(folder, encoder, catalog, settings, prepared.backbone)
+            save_model(folder, encoder, catalog, job.settings, prepared.backbone)
         run.categories.write_json(categories)
 
 

@@ -38,6 +38,11 @@ class Prepared:
         return self.folder / "backbone"
 
     @property
+    def masked_model(self) -> Location:
+        """The same with its head for masked language modelling, if pre-training needs that."""
+        return self.folder / "masked-model"
+
+    @property
     def skipped(self) -> Location:
         """The assignments of the rows that have no text."""
         return self.folder / "skipped"

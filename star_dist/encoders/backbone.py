@@ -14,7 +14,7 @@ import torch
 import transformers
 from torch import Tensor
 
-from star_dist.config import EncoderSettings
+from star_dist.config import MOST_AUTO_TOKENS, EncoderSettings
 from star_dist.encoders.augmentation import TokenReplacement
 from star_dist.encoders.base import Encoder
 from star_dist.encoders.pooling import Pooling
@@ -50,7 +50,8 @@ class Backbone(Encoder):
         self.tokenizer = tokenizer
         self.pooling = pooling
         self.dimension = pooling.dimension
-        self.max_tokens = min(settings.max_tokens, tokenizer.model_max_length, _positions(model))
+        wanted = settings.max_tokens or MOST_AUTO_TOKENS[settings.train]
+        self.max_tokens = min(wanted, tokenizer.model_max_length, _positions(model))
         self.noise = TokenReplacement(
             settings.token_replacement, len(tokenizer), tokenizer.all_special_ids
         )
@@ -141,12 +142,15 @@ class Backbone(Encoder):
         return self.embed(*self.tokenize(texts))
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
+        return self.plain(self.noise(inputs.long()), lengths)
+
+    def plain(self, inputs: Tensor, lengths: Tensor) -> Tensor:
         mask = torch.arange(inputs.shape[1], device=inputs.device) < lengths[:, None]
         if self.model.config.model_type in _TAKE_ADDITIVE_MASK:
             attention = torch.where(mask, 0.0, -torch.inf)[:, None, None].to(self.model.dtype)
         else:
             attention = mask.long()
-        output = self.model(input_ids=self.noise(inputs.long()), attention_mask=attention)
+        output = self.model(input_ids=inputs.long(), attention_mask=attention)
         return self.pooling(output.last_hidden_state, mask)
 
     def freeze_for_training(self, train_word_embeddings: bool) -> None:

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 EMBED_BATCH_ROWS = {"cpu": 128, "cuda": 1024}
+EMBED_BATCH_TOKENS = 131_072
 
 
 class Encoder(nn.Module):
@@ -15,6 +16,11 @@ class Encoder(nn.Module):
     """
 
     dimension: int
+    max_tokens = 1
+
+    def plain(self, inputs: Tensor, lengths: Tensor) -> Tensor:
+        """As calling it, but no token is replaced. Dropout still applies."""
+        return self(inputs, lengths)
 
     @torch.no_grad()
     def embed(
@@ -31,7 +37,7 @@ class Encoder(nn.Module):
         self.eval()
         embeddings = torch.empty(len(rows), self.dimension, device=device, dtype=dtype)
         order = np.argsort(lengths[rows], kind="stable")
-        size = EMBED_BATCH_ROWS[device.type]
+        size = max(1, min(EMBED_BATCH_ROWS[device.type], EMBED_BATCH_TOKENS // self.max_tokens))
         for first in range(0, len(order), size):
             places = order[first : first + size]
             output = self(*take_inputs(inputs, lengths, rows[places], device))

@@ -4,9 +4,7 @@ With s_j = q·h_j/τ, d_j = d_KL(q, h_j), the queue Q, and positives P whose wei
 
     L = γ·[ logsumexp_Q(−d/τ) + Σ_P w·d/τ ] + [ logsumexp_Q(s + d·ln B) − Σ_P w·s ]
 
-γ = 0 and B = 1 give DOWN (Eq. 3). Each bracket is a log-sum-exp less a weighted sum, and both
-can be taken over parts of Q and merged exactly. So the loss comes in three steps, and the caller
-decides where the parts live: `prepare` the queries, `score` each part, `merge` the scores.
+γ = 0 and B = 1 give DOWN (Eq. 3). Each bracket is a log-sum-exp less a weighted sum.
 """
 
 import math
@@ -17,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from star_dist.config import LossSettings
+from star_dist.losses.base import QueueLoss, Terms
 from star_dist.losses.divergence import (
     Factors,
     GaussianHeads,
@@ -44,14 +43,7 @@ class KeySample(NamedTuple):
     weights: Tensor  # Of each of `own` in the positives' sum: [queries, 1]
 
 
-class Terms(NamedTuple):
-    """The two brackets for each query, without γ."""
-
-    contrast: Tensor
-    divergence: Tensor
-
-
-class StarLoss(nn.Module):
+class StarLoss(QueueLoss):
     def __init__(self, dimension: int, settings: LossSettings) -> None:
         super().__init__()
         self.settings = settings
@@ -69,28 +61,16 @@ class StarLoss(nn.Module):
         return F.softplus(self.excess)
 
     def floats_per_key(self, queries: int) -> int:
-        """About how many numbers `score` and its backward pass hold at once for each key."""
         if self.heads is None:
             return 5 * queries
         return 9 * queries + self.dimension + 20 * self.settings.gaussian_dimension
 
     def prepare(self, queries: Tensor) -> Queries:
-        """Take unit queries, [queries, D]."""
         gaussians = self.heads(queries) if self.heads else None
         factors = query_factors(*gaussians) if gaussians else None
         return Queries(queries / self.settings.temperature, gaussians, factors)
 
     def score(self, queries: Queries, keys: Tensor, positives: Tensor, weights: Tensor) -> Tensor:
-        """Score one part of the queue.
-
-        Args:
-            keys: unit vectors without gradient, [keys, D].
-            positives: indices into `keys`, [queries, P]. One out of range is in another part.
-            weights: [P] or [queries, P].
-
-        Returns:
-            [2, brackets, queries]: the log-sum-exps, then the positives' weighted sums.
-        """
         inside = positives.clamp(0, len(keys) - 1)
         weights = weights * (inside == positives)
 
@@ -125,13 +105,9 @@ class StarLoss(nn.Module):
         numerators = [attraction, (own_d * sample.weights).sum(dim=1) * scale]
         return torch.stack([torch.stack(denominators), torch.stack(numerators)])
 
-    @staticmethod
-    def merge(scores: Tensor) -> Tensor:
-        """The score of the union of several parts, from their scores stacked on axis 0."""
-        return torch.stack([scores[:, 0].logsumexp(dim=0), scores[:, 1].sum(dim=0)])
-
-    @staticmethod
-    def terms(score: Tensor) -> Terms:
-        """The loss, from the score of the whole queue."""
+    def terms(self, score: Tensor) -> Terms:
         contrast, *rest = score[0] - score[1]
         return Terms(contrast, rest[0] if rest else torch.zeros_like(contrast))
+
+    def metrics(self) -> dict[str, float]:
+        return {"base": self.log_base.exp().item()}

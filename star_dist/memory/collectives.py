@@ -61,6 +61,18 @@ def gather_on_first(value: T) -> list[T]:
     return cast(list[T], values or [])
 
 
+def exchange(parts: list[T]) -> list[T]:
+    """Send `parts[r]` to rank r. Returns what each rank sent to this one."""
+    if world_size() == 1:
+        return parts
+    received: list[Any] = []
+    for sender in range(world_size()):
+        box = [None]
+        dist.scatter_object_list(box, parts if sender == rank() else None, src=sender)
+        received += box
+    return received
+
+
 def from_first(value: T | None) -> T:
     """Rank 0's value, on every rank."""
     box = [value]

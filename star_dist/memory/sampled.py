@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from star_dist.losses.base import QueueLoss
 from star_dist.losses.star import KeySample, StarLoss
 from star_dist.memory import collectives
 from star_dist.memory.queue import QueueShard
@@ -22,8 +23,11 @@ class SampledQueueShard(QueueShard):
         self._key_count = min(math.ceil(key_count / ranks), len(keys))
         self._positive_count = math.ceil(positive_count / ranks)
 
-    def _score(self, star: StarLoss, queries: Tensor, positives: Tensor, weights: Tensor) -> Tensor:
-        return star.score_sample(star.prepare(queries), self.draw(positives, weights))
+    def _score(
+        self, loss: QueueLoss, queries: Tensor, positives: Tensor, weights: Tensor
+    ) -> Tensor:
+        assert isinstance(loss, StarLoss)
+        return loss.score_sample(loss.prepare(queries), self.draw(positives, weights))
 
     @torch.no_grad()
     def draw(self, positives: Tensor, weights: Tensor) -> KeySample:
@@ -35,7 +39,7 @@ class SampledQueueShard(QueueShard):
 
         Args:
             positives: positions in this shard, [queries, P]. One out of range is in another.
-            weights: [P].
+            weights: [P] or [queries, P].
         """
         size, device = len(self.keys), self.keys.device
         keys, drawn = self._key_count, self._positive_count

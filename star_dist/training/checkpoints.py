@@ -1,5 +1,6 @@
 """Checkpoints: one safetensors file for each finished epoch, the same for any number of workers."""
 
+import json
 import re
 from collections.abc import Mapping
 
@@ -9,18 +10,21 @@ from torch import Tensor
 
 from star_dist.errors import InputError
 from star_dist.storage import PARTIAL_SUFFIX, Location
+from star_dist.training.history import Metrics
 
 FORMAT_VERSION = 1
 
 
 class Checkpoints:
-    def __init__(self, folder: Location, keep: int = 1) -> None:
+    def __init__(self, folder: Location, keep: int = 1, name: str = "epoch") -> None:
         self.folder = folder
         self.keep = keep
+        self.name = name
 
     def epochs(self) -> list[int]:
         """The epochs, counted from 1, that have a whole checkpoint."""
-        names = (re.fullmatch(r"epoch-(\d+)\.safetensors", f.name) for f in self.folder.files())
+        pattern = rf"{self.name}-(\d+)\.safetensors"
+        names = (re.fullmatch(pattern, file.name) for file in self.folder.files())
         return sorted(int(name[1]) for name in names if name)
 
     def save(self, epoch: int, state: Mapping[str, Tensor], protect: int | None = None) -> None:
@@ -37,7 +41,15 @@ class Checkpoints:
         return read_tensors(self._file(epoch), self._file(epoch))
 
     def _file(self, epoch: int) -> Location:
-        return self.folder / f"epoch-{epoch:04d}.safetensors"
+        return self.folder / f"{self.name}-{epoch:04d}.safetensors"
+
+
+def as_tensor(history: list[Metrics]) -> Tensor:
+    return torch.frombuffer(bytearray(json.dumps(history).encode()), dtype=torch.uint8)
+
+
+def as_history(tensor: Tensor) -> list[Metrics]:
+    return json.loads(tensor.numpy().tobytes())
 
 
 def write_tensors(file: Location, state: Mapping[str, Tensor]) -> None:

@@ -10,6 +10,7 @@ import pyarrow as pa
 from star_dist.categories.catalog import Catalog, with_sources
 from star_dist.categories.clustering import find_centroids
 from star_dist.config import SAMPLE_ROWS_PER_CATEGORY, Settings
+from star_dist.corpus.embedded import EXAMPLE_CHARACTERS, Embedded
 from star_dist.corpus.shard import Shard, Spool
 from star_dist.memory import collectives
 from star_dist.training.embeddings import Embeddings
@@ -18,7 +19,6 @@ from star_dist.training.sample import gather_sample
 ROWS_PER_BLOCK = 16_384
 EXAMPLES = 5
 EXAMPLE_CANDIDATES = 50  # The most typical rows may be copies of one text.
-EXAMPLE_CHARACTERS = 500
 
 
 def find_catalog(
@@ -33,11 +33,16 @@ def find_catalog(
     return collectives.from_first(catalog)
 
 
-def predict_shard(catalog: Catalog, embeddings: Embeddings, shard: Shard) -> pa.Table:
-    """A prediction for each of this rank's slots."""
-    rows = np.arange(len(shard.slots))
-    blocks = np.split(rows, rows[ROWS_PER_BLOCK::ROWS_PER_BLOCK])
-    tables = (catalog.assign(embeddings[block].cpu().numpy()) for block in blocks)
+def predict_shard(
+    catalog: Catalog, embeddings: Embeddings, shard: Shard, keep: Embedded | None = None
+) -> pa.Table:
+    """A prediction for each of this rank's slots. Their embeddings go to `keep`."""
+    rows, tables = np.arange(len(shard.slots)), []
+    for block in np.split(rows, rows[ROWS_PER_BLOCK::ROWS_PER_BLOCK]):
+        vectors = embeddings[block].cpu().numpy()
+        tables.append(catalog.assign(vectors))
+        if keep:
+            keep.write_vectors(shard.slots[block[0]], vectors, shard.labels[block])
     return pa.concat_tables(tables).combine_chunks()
 
 
@@ -51,7 +56,11 @@ def assignment_tables(
 
 
 def describe_categories(
-    catalog: Catalog, spool: Spool, copies: Iterable[pa.RecordBatch], predictions: pa.Table
+    catalog: Catalog,
+    trained: Iterable[pa.RecordBatch],
+    copies: Iterable[pa.RecordBatch],
+    predictions: pa.Table,
+    first_slot: int,
 ) -> list[dict[str, Any]]:
     """The content of categories.json on rank 0. Every rank must call this."""
     ids, similarities = predictions["category"].to_numpy(), predictions["similarity"].to_numpy()
@@ -61,10 +70,10 @@ def describe_categories(
     place_in_category = np.arange(len(ids)) - (np.cumsum(sizes) - sizes)[ids[order]]
     is_candidate[order] = place_in_category < EXAMPLE_CANDIDATES
     for sources in copies:
-        np.add.at(sizes, ids[sources["slot"].to_numpy() - spool.shard.slots.start], 1)
+        np.add.at(sizes, ids[sources["slot"].to_numpy() - first_slot], 1)
     candidates = []
-    for sources in spool.sources():
-        rows = sources["slot"].to_numpy() - spool.shard.slots.start
+    for sources in trained:
+        rows = sources["slot"].to_numpy() - first_slot
         texts = sources["text"].filter(pa.array(is_candidate[rows])).to_pylist()
         for row, text in zip(rows[is_candidate[rows]], texts, strict=True):
             if text:  # A row with a vector need not have one.

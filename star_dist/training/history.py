@@ -7,11 +7,16 @@ from star_dist.config import TrainingSettings
 Metrics = dict[str, Any]
 
 
+def best_epoch(history: list[Metrics], metric: str) -> int:
+    """The first of those with the highest `metric`."""
+    return max(history, key=lambda metrics: metrics[metric])["epoch"]
+
+
 def kept_epoch(history: list[Metrics], settings: TrainingSettings) -> int:
     """The epoch that the model comes from: the last, or with early stopping the best."""
-    if settings.patience is None:
+    if not history or settings.patience is None:
         return len(history)
-    return max(history, key=lambda metrics: metrics["score"])["epoch"]
+    return best_epoch(history, settings.stop_on)
 
 
 def is_done(history: list[Metrics], settings: TrainingSettings) -> bool:

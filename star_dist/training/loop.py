@@ -1,6 +1,5 @@
-"""The epochs of STAR-DOWN (sections 4.2 and 4.3), run in step by every rank."""
+"""The epochs of STAR (sections 4.2 and 4.3), run in step by every rank."""
 
-import json
 import time
 from dataclasses import dataclass, field
 
@@ -13,18 +12,20 @@ from star_dist.corpus.shard import Shard
 from star_dist.encoders.base import Encoder
 from star_dist.errors import DivergedError
 from star_dist.memory import collectives
-from star_dist.memory.positives import alpha_at, find_positives, rank_weights
+from star_dist.memory.positives import alpha_at
 from star_dist.memory.queue import QueueShard
 from star_dist.memory.sampled import SampledQueueShard
+from star_dist.memory.variants import Rows, make_variant
 from star_dist.neighbors.search import NeighborSearch
 from star_dist.training.batches import Batch, epoch_batches, steps_per_epoch
-from star_dist.training.checkpoints import Checkpoints
+from star_dist.training.checkpoints import Checkpoints, as_history, as_tensor
 from star_dist.training.embeddings import Embeddings, OnDemand
 from star_dist.training.history import Metrics, is_done, kept_epoch
-from star_dist.training.learner import Learner, rate_factor
+from star_dist.training.learner import Learner
 from star_dist.training.loading import load_steps
 from star_dist.training.midpoints import Midpoint, Midpoints
 from star_dist.training.objective import LOSS_NAMES, Objective
+from star_dist.training.optimizer import rate_factor
 from star_dist.training.rounds import Round, epoch_rounds
 from star_dist.training.scoring import Labelled, Scorer
 
@@ -80,6 +81,7 @@ class Training:
         self.encoder = encoder
         self.shard = shard
         self.search = search
+        self.variant = make_variant(settings, shard.corpus_rows, search)
         self.device = device
         seed_torch(settings.seed, 1)
         self.learner = Learner(Objective(encoder, label_count, settings.loss), settings, device)
@@ -135,8 +137,8 @@ class Training:
     def queue_of(self, keys: Tensor) -> QueueShard:
         """This rank's shard of a round's queue, whose slots run through the ranks in turn."""
         start = sum(collectives.all_gather_objects(len(keys))[: collectives.rank()])
-        scale = self.settings.scale
-        if self.is_large and scale.keys:
+        scale, loss = self.settings.scale, self.settings.loss
+        if self.is_large and scale.keys and self.variant.keys_are_rows and not loss.plugin:
             return SampledQueueShard(keys, start, scale.keys, scale.positives)
         return QueueShard(keys, start, self.settings.runtime.loss_memory_mb)
 
@@ -202,7 +204,7 @@ class Training:
         return {
             "epoch": epoch + 1,
             **dict(zip(LOSS_NAMES, means.tolist(), strict=True)),
-            "base": self.learner.objective.star.log_base.exp().item(),
+            **self.learner.objective.star.metrics(),
             "alpha": alpha,
             **({"recall": float(np.mean(state.recalls))} if state.recalls else {}),
         }
@@ -210,18 +212,15 @@ class Training:
     def _fill_round(self, state: _Epoch, part: Round) -> tuple[QueueShard, np.ndarray]:
         """The round's queue and positives, made unless `state` has them."""
         if state.keys is None:
-            state.keys = OnDemand(self.encoder, self.shard, self.learner.bf16, torch.half)[
-                part.rows
-            ]
+            on_demand = OnDemand(self.encoder, self.shard, self.learner.bf16, torch.half)
+            state.keys = on_demand[part.rows]
             self._require_finite(collectives.sum_over_ranks(state.keys.sum(dtype=torch.float32)))
-        queue = self.queue_of(state.keys)
         if state.positives is None:
-            others = sum(collectives.all_gather_objects(len(part.rows))) - 1
-            k = min(self.settings.neighbor_count(self.shard.corpus_rows), others)
-            state.positives = find_positives(queue, self.search, k)
+            rows = Rows(state.keys, self.shard.labels[part.rows], len(self.history))
+            state.keys, state.positives = self.variant.fill(rows)
             if self.search.recall is not None:
                 state.recalls.append(self.search.recall)
-        return queue, state.positives
+        return self.queue_of(state.keys), state.positives
 
     def _train_round(
         self,
@@ -234,16 +233,18 @@ class Training:
     ) -> None:
         training = self.settings.training
         queue, positives = self._fill_round(state, part)
-        weights = rank_weights(alpha, positives.shape[1] - 1).to(self.device)
-        left, total_steps = (
-            batches[state.steps_done : part.steps.stop],
-            self.steps * training.epochs,
-        )
+        weights = self.variant.weights(alpha, positives.shape[1]).to(self.device)
+        left = batches[state.steps_done : part.steps.stop]
+        scheduled = self.steps * max(training.epochs, training.schedule_epochs or 0)
         for step in load_steps(self.shard, left, part.rows, positives, self.device):
             number = len(self.history) * self.steps + state.steps_done
             seed_torch(self.settings.seed, 2, number, collectives.rank())
             state.losses += self.learner.backward(step, queue, weights)
-            self.learner.update(step, queue, rate_factor(number, total_steps, training.warmup))
+            rate = rate_factor(number, scheduled, training.warmup)
+            if self.variant.keys_are_rows:
+                self.learner.update(step, queue, rate)
+            else:
+                self.learner.step(rate)
             state.steps_done += 1
             if (number + 1) % STEPS_PER_CHECK == 0:
                 self._require_finite(collectives.sum_over_ranks(state.losses))
@@ -251,7 +252,7 @@ class Training:
             if looks and midpoints.is_due():
                 self._save_midpoint(midpoints, number + 1, state)
             if self._is_first:
-                callbacks.on_step(number + 1, total_steps)
+                callbacks.on_step(number + 1, self.steps * training.epochs)
 
     def _require_finite(self, values: Tensor) -> None:
         if values.isfinite().all():
@@ -264,14 +265,13 @@ class Training:
         )
 
     def _state(self) -> dict[str, Tensor]:
-        history = bytearray(json.dumps(self.history).encode())
         return {
             **self.learner.state(),
-            "history": torch.frombuffer(history, dtype=torch.uint8),
+            "history": as_tensor(self.history),
             "untrained_neighbors": torch.from_numpy(self.scorer.untrained_neighbors),
         }
 
     def _restore(self, state: dict[str, Tensor]) -> None:
         self.learner.restore(state)
-        self.history = json.loads(state["history"].numpy().tobytes())
+        self.history = as_history(state["history"])
         self.scorer.untrained_neighbors = state["untrained_neighbors"].numpy()

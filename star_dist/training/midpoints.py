@@ -27,7 +27,8 @@ class Midpoint(NamedTuple):
 class Midpoints:
     """Every rank must make each call."""
 
-    def __init__(self, folder: Location, minutes: float) -> None:
+    def __init__(self, folder: Location, minutes: float, name: str = "step") -> None:
+        self._name = name
         self._folder = folder
         self._seconds = minutes * 60
         self._last_saved = time.monotonic()
@@ -49,7 +50,7 @@ class Midpoints:
         """Drop the midpoints that a newer checkpoint has made useless."""
         if collectives.rank() == 0:
             for folder in self._folder.children():
-                if folder.name.startswith("step-") and folder.name != keep:
+                if folder.name.startswith(f"{self._name}-") and folder.name != keep:
                     (folder / SHARED_FILE).delete()
                     folder.delete()
         collectives.barrier()
@@ -64,13 +65,13 @@ class Midpoints:
         return Midpoint(step, shared, own)
 
     def _latest_step(self) -> int:
-        pattern = rf"step-(\d+)-workers-{collectives.world_size()}"
+        pattern = rf"{self._name}-(\d+)-workers-{collectives.world_size()}"
         whole = (file.parent for file in self._folder.files() if file.name == SHARED_FILE)
         names = (re.fullmatch(pattern, folder.name) for folder in whole)
         return max((int(name[1]) for name in names if name), default=0)
 
     def _folder_of(self, step: int) -> Location:
-        return self._folder / f"step-{step:09d}-workers-{collectives.world_size()}"
+        return self._folder / f"{self._name}-{step:09d}-workers-{collectives.world_size()}"
 
 
 def _own_file() -> str:

@@ -9,7 +9,9 @@ from torch.nn import functional as F
 
 from star_dist.config import LossSettings
 from star_dist.encoders.base import Encoder
+from star_dist.losses.base import QueueLoss
 from star_dist.losses.coarse import CoarseLoss
+from star_dist.losses.plugin import PluginLoss
 from star_dist.losses.star import StarLoss
 from star_dist.memory.queue import QueueShard
 
@@ -32,7 +34,8 @@ class Objective(nn.Module):
         super().__init__()
         self.settings = settings
         self.encoder = encoder
-        self.star = StarLoss(encoder.dimension, settings)
+        kind = PluginLoss if settings.plugin else StarLoss
+        self.star: QueueLoss = kind(encoder.dimension, settings)
         supervised = label_count > 1 and settings.coarse_weight > 0
         self.coarse = CoarseLoss(encoder.dimension, label_count) if supervised else None
         self._encode: Callable[[Tensor, Tensor], Tensor] = encoder.forward
@@ -43,7 +46,7 @@ class Objective(nn.Module):
 
     def forward(self, step: Step, queue: QueueShard, weights: Tensor) -> Tensor:
         """The losses in `LOSS_NAMES`, each summed over this rank's real rows."""
-        embeddings = self._encode(step.inputs, step.lengths).to(self.star.excess.dtype)
+        embeddings = self._encode(step.inputs, step.lengths).to(weights.dtype)
         queries = F.normalize(embeddings, dim=1)
         contrast, divergence = queue.loss(self.star, queries, step.positives, weights)
         coarse = self.coarse(embeddings, step.labels) if self.coarse else torch.zeros_like(contrast)

@@ -6,7 +6,12 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from star_dist.categories.clustering import find_centroids
-from star_dist.categories.scores import nearest_rows, neighbor_information, supervised_scores
+from star_dist.categories.scores import (
+    nearest_rows,
+    neighbor_information,
+    silhouette,
+    supervised_scores,
+)
 from star_dist.config import Settings
 from star_dist.corpus.shard import Shard
 from star_dist.encoders.base import Encoder
@@ -65,6 +70,8 @@ class Scorer:
             neighbors = np.hstack([self.untrained_neighbors, nearest_rows(*sample)])
             count = self._settings.category_count
             scores["score"] = neighbor_information(categories, neighbors, count)
+            if self._settings.training.stop_on == "silhouette":
+                scores["silhouette"] = silhouette(sample.embeddings, categories)
             if self._labelled:
                 inputs, lengths, fine = self._labelled
                 found = self._encoder.embed(inputs, lengths).cpu().numpy() @ centroids.T

@@ -32,6 +32,7 @@ class SearchOptions:
     def check(self, settings: Settings) -> None:
         if self.fine != SearchOptions.fine and not self.labelled:
             raise InputError("--fine names a column of the --labelled file. Give that file too.")
+        require_searchable(settings)
         least = max(2 * settings.category_count, settings.runtime.workers or 1)
         if self.sample is not None and self.sample < least:
             raise InputError(
@@ -65,6 +66,16 @@ class LabelledTexts(NamedTuple):
     @property
     def fingerprint(self) -> str:
         return hashlib.blake2b(ascii(tuple(self)).encode(), digest_size=16).hexdigest()
+
+
+def require_searchable(settings: Settings) -> None:
+    if settings.estimates_count:
+        raise InputError(
+            "A search cannot compare trials whose K differs, so it needs a number of categories. "
+            "Let fit --categories auto estimate one first."
+        )
+    if not settings.training.epochs:
+        raise InputError("A search needs training.epochs of 1 or more.")
 
 
 def parse_duration(text: str) -> float:

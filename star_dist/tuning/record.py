@@ -9,7 +9,7 @@ from star_dist.config import Settings
 from star_dist.errors import InputError
 from star_dist.run_folder import ELSEWHERE, FORMAT_VERSION, DataRecord, Record, RunFolder, RunRecord
 from star_dist.storage import read_record
-from star_dist.tuning.space import Space
+from star_dist.tuning.space import Space, encoding_of
 
 Status = Literal["running", "stopped", "complete", "pruned", "diverged", "failed"]
 
@@ -93,9 +93,13 @@ class SearchRecord(Record):
         else:
             settings = settings.rescaled(self.rows, self.data.trained)
         revision = self.encoder_revisions[settings.encoder.name]
+        data = self.data
+        if encoding_of(settings) != encoding_of(self.settings):  # The cut was measured for those.
+            data = data.model_copy(update={"texts_cut": None, "share_cut": None})
         return RunRecord(
             settings=settings,
-            data=self.data,
+            data=data,
+            automatic=self.automatic,
             encoder_revision=revision,
             versions=self.versions,
             predates_scale=self.predates_scale,

@@ -9,13 +9,16 @@ from typing import Any, Self
 from optuna import distributions
 from pydantic import RootModel, ValidationError
 
-from star_dist.config import Section, Settings, parse_yaml
+from star_dist.config import OPTIONS, Section, Settings
 from star_dist.errors import InputError
-from star_dist.inputs import absolute_encoder
+from star_dist.inputs import absolute_encoder, checked_settings
+from star_dist.recipes import parse_yaml
 from star_dist.storage import Location
+from star_dist.tuning.options import require_searchable
 
 # Each combination of these needs its own pass over the corpus.
 ENCODING_SETTINGS = ("encoder.name", "encoder.train", "encoder.pooling", "encoder.max_tokens")
+SHARED_SETTINGS = ("seed", "scale.distinct", "loss.plugin", "columns.", "pretraining.", "runtime.")
 MAX_ENCODINGS = 8
 FORMS = "Give a list of values, or a range such as {low: 0.02, high: 0.3, log: true}."
 
@@ -54,6 +57,9 @@ class Space(RootModel[dict[str, Range | list[Any]]]):
             raise InputError(f"{path} must name settings, as in 'loss.gamma: [0.01, 0.1]'.")
         entries = _ungrouped(content, settings)
         space = cls({key: _checked(key, entry, settings) for key, entry in entries.items()})
+        limits = space.extremes("encoder.max_tokens")
+        if limits and settings.encoder.max_tokens is None:  # It is not known yet.
+            settings = settings.updated({"encoder.max_tokens": limits[0]})
         if math.prod(map(len, space._encoding_choices(settings))) > MAX_ENCODINGS:
             raise InputError(
                 f"{path} would encode the corpus in more than {MAX_ENCODINGS} ways. Give fewer "
@@ -137,6 +143,8 @@ def _ungrouped(content: Mapping[Any, Any], settings: Settings) -> dict[str, Any]
             entries.update({f"{key}.{name}": inner for name, inner in entry.items()})
         else:
             entries[str(key)] = entry
+    if isinstance(entries.get(OPTIONS), dict):
+        entries.update({f"{OPTIONS}.{name}": inner for name, inner in entries.pop(OPTIONS).items()})
     return entries
 
 
@@ -144,16 +152,23 @@ def _checked(key: str, entry: object, settings: Settings) -> Range | list[Any]:
     """The entry, with its values converted to the setting's own type."""
 
     def typed(value: object) -> Any:
-        converted = settings.updated({key: value}).flat()[key]
+        changed = settings.updated({key: value})
+        if key.startswith(OPTIONS):
+            changed = checked_settings(changed)
+        elif key in ("categories.count", "training.epochs"):
+            require_searchable(changed)
+        converted = changed.flat()[key]
         return absolute_encoder(converted) if key == "encoder.name" else converted
 
     own = settings.flat().get(key)
     typed(own)  # Refuses an unknown key.
-    if key in ("seed", "scale.distinct") or key.startswith(("columns.", "runtime.")):
+    if key.startswith(SHARED_SETTINGS):
         raise InputError(f"{key} is the same for every trial. Remove it from the search space.")
     if settings.columns.embedding and key in ENCODING_SETTINGS:
         raise InputError(f"--embedding uses no encoder. Remove {key} from the search space.")
     if isinstance(entry, list) and entry:
+        if None in entry and key in ("categories.count", "encoder.max_tokens"):
+            raise InputError(f"The search space must give {key} as numbers, not null.")
         return list({scalar(value): value for value in map(typed, entry)}.values())
     try:
         given = Range.model_validate(entry)

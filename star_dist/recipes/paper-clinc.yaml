@@ -1,0 +1,5 @@
+# Laid over paper.yaml.
+encoder:
+  max_tokens: 30
+neighbors:
+  k: 120

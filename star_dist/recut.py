@@ -1,0 +1,49 @@
+"""A finished run's embeddings, cut into another number of categories. It needs no Ray."""
+
+import pyarrow as pa
+import torch
+from pyarrow import parquet as pq
+
+from star_dist.categories.catalog import PREDICTION_SCHEMA
+from star_dist.categories.model import save_with_catalog
+from star_dist.corpus.embedded import Embedded
+from star_dist.corpus.writer import write_parquet
+from star_dist.errors import InputError
+from star_dist.progress import Progress
+from star_dist.run_folder import RunFolder, RunRecord
+from star_dist.training.counting import with_estimate
+from star_dist.training.finish import describe_categories, find_catalog, predict_shard
+
+
+def write_recut(source: RunFolder, run: RunFolder, record: RunRecord, progress: Progress) -> None:
+    """Fill the folder `run`, whose settings `record` holds, and mark it finished."""
+    settings, data, embedded = record.settings, record.data, Embedded(source.embeddings)
+    progress.stage("Reading the embeddings")
+    shard, slots = embedded.shard(data.trained), embedded.slots_of_rows(data.rows, data.texts)
+    files = [file for file in source.assignments.files() if file.name.startswith("rows-")]
+    if not files:
+        raise InputError(f"{source.assignments} is missing. Restore it, or fit again.")
+    run.save_record(record)
+
+    progress.stage("Finding the categories")
+    embeddings = torch.from_numpy(shard.inputs)
+    if settings.estimates_count:
+        settings = with_estimate(settings, embeddings, shard, run, "trained")
+    catalog = find_catalog(embeddings, shard, list(data.coarse), settings)
+    predictions = predict_shard(catalog, embeddings, shard)
+
+    progress.stage("Writing the run")
+    for file in files:
+        table = pq.read_table(pa.BufferReader(file.read_bytes())).drop(PREDICTION_SCHEMA.names)
+        predicted = predictions.take(slots.take(table["row"]))
+        columns, names = table.columns + predicted.columns, table.schema.names
+        write_parquet(
+            run.assignments / file.name, [pa.table(columns, names + predicted.schema.names)]
+        )
+    categories = describe_categories(catalog, embedded.sources(), embedded.copies(), predictions, 0)
+    run.categories.write_json(categories)
+    with run.replacing_model() as folder:
+        save_with_catalog(source.finished_model(), folder, catalog)
+    source.embeddings.copy_to(run.embeddings)
+    run.save_metrics(source.read_metrics())
+    run.save_record(record.model_copy(update={"finished": True}))
