@@ -51,12 +51,7 @@ def main() -> None:
             for recipe, rows in (("fast", real), ("finetune", few)):
                 for workers in "12":
                     flags = ["--recipe", recipe, "--workers", workers]
-                    flags += [
-                        "--set",
-                        "runtime.cpus_per_worker=1",
-                        "--set",
-                        "categories.restarts=1",
-                    ]
+                    flags += ["--set", "runtime.cpus_per_worker=1"]
                     run(f"{recipe}-{workers}", rows, *flags, *short, scored=False)
         else:
             run(name, varied(real, int(name)), *short)

@@ -23,6 +23,7 @@ MAX_AUTO_NEIGHBORS = 250
 MOST_AUTO_TOKENS = {"adapter": 512, "backbone": 256}
 MIN_STEPS_PER_ROUND = 8
 SAMPLE_ROWS_PER_CATEGORY = 20
+MOST_ROWS_PER_TREE = 4000  # Ward's tree of a coarse label takes their square in memory.
 OPTIONS = "loss.options"
 
 UNSCALED = {"exact_rows": None, "distinct": False}
@@ -131,7 +132,10 @@ class CategorySettings(Section):
     """K. It has no default."""
     clustering: Literal["per_coarse", "flat"] = "per_coarse"
     """Split K among the coarse labels, or run the paper's one k-means over all rows."""
+    start: Literal["ward", "random"] = "ward"
+    """Where the k-means of each coarse label starts."""
     restarts: Count = 10
+    """Of each k-means that starts at random."""
     sample_rows: Count = 50_000
     """The centroids come from about this many rows, or 20 a category if that is more."""
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from star_dist.config import Settings
+from star_dist.config import MOST_ROWS_PER_TREE, Settings
 from star_dist.errors import InputError
 
 GB = 1e9
@@ -15,6 +15,7 @@ ROW_BYTES = 120  # A row's length, label, place in the epoch, and prediction
 ACTIVATIONS_PER_UNIT = 17  # Kept for the backward pass, for each token, layer and hidden unit
 BF16_ACTIVATION_BYTES = 2.5  # Autocast keeps the norms in fp32.
 CHARACTERS_PER_TOKEN = 4
+TREE_BYTES_PER_PAIR = 16
 MOST_WORKERS = 4096
 
 
@@ -69,6 +70,7 @@ class Footprint:
         settings, dimension = self.settings, self.shape.dimension
         positives = 4 * (settings.neighbor_count(self.rows) + 1) * self._keys(workers)
         sample = 3 * 4 * dimension * min(self.rows, settings.clustered_rows)  # On rank 0
+        sample += TREE_BYTES_PER_PAIR * min(self.rows, MOST_ROWS_PER_TREE) ** 2
         own = LIBRARY_BYTES + ROW_BYTES * self.rows / workers + positives + sample
         return own + (4 * self.shape.weights if gpu else self.device_bytes(workers, gpu))
 

@@ -62,7 +62,7 @@ class Record(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _from_older(cls, content: dict[str, Any]) -> dict[str, Any]:
-        """The other settings that they lack have defaults that keep their behaviour."""
+        """The other settings that they lack take their defaults, which train as they did."""
         is_older = content.get("format_version") in (1, 2)
         if is_older and content["settings"]["encoder"]["max_tokens"] == FORMAT_2_TOKENS:
             content = {**content, "automatic": ["encoder.max_tokens"]}

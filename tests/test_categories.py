@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from star_dist.categories import clustering
+from star_dist.categories import clustering, ward
 from star_dist.categories.catalog import Catalog
 from star_dist.categories.clustering import find_centroids
 from star_dist.categories.model import Model, save_model
@@ -20,11 +20,12 @@ from star_dist.training.sample import gather_sample
 from tests.helpers import blobs, configured, demo_rows, shard_of, unit
 
 
-def test_k_is_split_by_what_each_label_holds():
+@pytest.mark.parametrize("start", ["ward", "random"])
+def test_k_is_split_by_what_each_label_holds(start):
     vectors, _, fine = blobs(600, noise=0.05)
     labels = np.array([0, 0, 0, 0, 1, 2])[fine]
     labels[::7] = -1
-    centroids = find_centroids(vectors, labels, CategorySettings(count=6), 0)
+    centroids = find_centroids(vectors, labels, CategorySettings(count=6, start=start), 0)
     assert centroids.parents.tolist() == [0, 0, 0, 0, 1, 2]
     catalog = Catalog.numbered(*centroids, ["a", "b", "c"])
     assert catalog.names == ["a 1", "a 2", "a 3", "a 4", "b 1", "c 1"]
@@ -35,9 +36,22 @@ def test_a_large_k_is_met_exactly_with_few_k_means_runs(monkeypatch):
     runs, k_means = [], clustering.k_means
     monkeypatch.setattr(clustering, "k_means", lambda *a: runs.append(a[1]) or k_means(*a))
     vectors, labels, _ = blobs(900, categories=4)
-    centroids = find_centroids(vectors, labels, CategorySettings(count=301, restarts=1), 0)
-    assert len(centroids.vectors) == 301
-    assert len(runs) < 120
+    settings = CategorySettings(count=301, start="random", restarts=1)
+    assert len(find_centroids(vectors, labels, settings, 0).vectors) == 301
+    assert 0 < len(runs) < 120
+
+
+@pytest.mark.parametrize("tree_rows", [4000, 100, 10])
+def test_trees_of_a_part_of_the_rows_still_give_k(monkeypatch, tree_rows):
+    monkeypatch.setattr(ward, "MOST_ROWS_PER_TREE", tree_rows)
+    vectors, labels, _ = blobs(900, categories=4)
+    settings = CategorySettings(count=31, restarts=1)
+    assert len(find_centroids(vectors, labels, settings, 0).vectors) == 31
+
+
+def test_merges_of_equal_height_are_cut_apart():
+    centroids = find_centroids(np.eye(8), np.zeros(8, int), CategorySettings(count=5), 0)
+    assert len(centroids.vectors) == 5
 
 
 def test_a_flat_centroid_averages_only_its_majority_label():

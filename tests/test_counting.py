@@ -3,7 +3,7 @@ import pytest
 import torch
 from sklearn.metrics import silhouette_score
 
-from star_dist.categories import counting
+from star_dist.categories import ward
 from star_dist.categories.counting import choose_count, cosine_silhouette, score_counts
 from star_dist.run_folder import RunFolder
 from star_dist.storage import Location
@@ -21,7 +21,7 @@ def test_the_silhouette_is_scikit_learns():
 @pytest.mark.parametrize("labelled", [True, False])
 @pytest.mark.parametrize("categories", [4, 14])
 def test_it_finds_clear_categories_in_a_part_of_the_rows(monkeypatch, categories, labelled):
-    monkeypatch.setattr(counting, "MOST_ROWS_PER_LABEL", 300)
+    monkeypatch.setattr(ward, "MOST_ROWS_PER_TREE", 300)
     vectors, labels, _ = blobs(900, categories=categories, noise=0.08)
     scores = score_counts(vectors, labels if labelled else np.full(900, -1))
     assert choose_count(scores, 0.02) == categories

@@ -11,13 +11,13 @@ from sklearn.metrics import euclidean_distances, pairwise_distances_argmin
 from sklearn.preprocessing import normalize
 from threadpoolctl import ThreadpoolController
 
+from star_dist.categories.ward import MIN_INERTIA, Forest, cluster_sums
 from star_dist.config import CategorySettings
 from star_dist.corpus.shard import NO_LABEL
 
-# Copies of one text differ by rounding, which leaves less inertia than this.
-MIN_INERTIA = 1e-5
 # A label with many clusters grows by a tenth at a time, or the cost would be quadratic in K.
 GROWTH_DIVISOR = 10
+TREE_ROWS_PER_CLUSTER = 5
 
 _thread_pools = functools.cache(ThreadpoolController)
 
@@ -42,10 +42,8 @@ def find_centroids(
     assert isinstance(settings.count, int)
     labels = fill_labels(embeddings, labels)
     if settings.clustering == "per_coarse" and labels[0] != NO_LABEL:
-        with _thread_pools().limit(
-            limits=1
-        ):  # These many small fits are slower on several threads.
-            clusters = _split_labels(embeddings, labels, settings.count, settings.restarts, seed)
+        with _thread_pools().limit(limits=1):  # Many small fits are slower on several threads.
+            clusters = _split_labels(embeddings, labels, settings, seed)
     else:
         clusters = k_means(embeddings, settings.count, settings.restarts, seed).clusters
 
@@ -84,10 +82,39 @@ def fill_labels(embeddings: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def _split_labels(
-    embeddings: np.ndarray, labels: np.ndarray, count: int, restarts: int, seed: int
+    embeddings: np.ndarray, labels: np.ndarray, settings: CategorySettings, seed: int
 ) -> np.ndarray:
-    """Start with a cluster a label, and give each further one to the label that gains most."""
+    """K clusters, none of which spans two labels."""
+    assert isinstance(settings.count, int)
     members = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+    parts = _from_trees(embeddings, members, settings.count) if settings.start == "ward" else None
+    parts = parts or _greedily(embeddings, members, settings.count, settings.restarts, seed)
+    clusters, first = np.empty(len(labels), dtype=np.int64), 0
+    for rows, part in zip(members, parts, strict=True):
+        clusters[rows] = first + part
+        first += part.max() + 1
+    return clusters
+
+
+def _from_trees(
+    embeddings: np.ndarray, members: list[np.ndarray], count: int
+) -> list[np.ndarray] | None:
+    """k-means in each label, from the cut of Ward's trees. None if they are too small to cut."""
+    forest = Forest(embeddings, members)
+    if forest.share < 1 and count * TREE_ROWS_PER_CLUSTER > forest.most_clusters:
+        return None
+    parts = []
+    for rows, tree, size in zip(members, forest.trees, forest.sizes(count), strict=True):
+        cut = tree.cut(size)
+        means = cluster_sums(embeddings[tree.rows], cut) / np.bincount(cut)[:, None]
+        parts.append(KMeans(size, init=means, n_init=1).fit_predict(embeddings[rows]))
+    return parts
+
+
+def _greedily(
+    embeddings: np.ndarray, members: list[np.ndarray], count: int, restarts: int, seed: int
+) -> list[np.ndarray]:
+    """Start with a cluster a label, and give each further one to the label that gains most."""
     sizes = [1] * len(members)
 
     @functools.cache
@@ -108,8 +135,4 @@ def _split_labels(
         if offers[best][1] == 0:  # No label has any spread left.
             break
         sizes[best] += offers[best][1]
-
-    clusters = np.empty(len(labels), dtype=np.int64)
-    for group, rows in enumerate(members):
-        clusters[rows] = sum(sizes[:group]) + partition(group, sizes[group]).clusters
-    return clusters
+    return [partition(group, size).clusters for group, size in enumerate(sizes)]

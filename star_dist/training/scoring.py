@@ -22,6 +22,7 @@ from star_dist.training.sample import Sample, gather_sample
 
 MIN_SCORE_ROWS = 4096
 SCORE_ROWS_PER_CATEGORY = 50
+QUICK_CLUSTERING = {"categories.start": "random", "categories.restarts": 1}
 
 
 class Labelled(NamedTuple):
@@ -64,7 +65,7 @@ class Scorer:
         scores = {}
         if sample := self._sample(embeddings):
             if centroids is None:
-                quick = self._settings.updated({"categories.restarts": 1})
+                quick = self._settings.updated(QUICK_CLUSTERING)
                 centroids = find_centroids(*sample, quick.categories, quick.seed).vectors
             categories = (sample.embeddings @ centroids.T).argmax(axis=1)
             neighbors = np.hstack([self.untrained_neighbors, nearest_rows(*sample)])
