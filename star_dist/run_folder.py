@@ -56,16 +56,22 @@ class Record(BaseModel):
     data: DataRecord
     predates_scale: bool = False
     """It was started in format 1, by a command that could not choose the section `scale`."""
+    predates_ward: bool = False
+    """It was started in format 1 or 2, when k-means always started at random."""
     automatic: list[str] = []
     """The settings that its command left to the corpus, and that `resolved` cannot derive."""
 
     @model_validator(mode="before")
     @classmethod
     def _from_older(cls, content: dict[str, Any]) -> dict[str, Any]:
-        """The other settings that they lack take their defaults, which train as they did."""
+        """The other settings that they lack have defaults that keep their behaviour."""
         is_older = content.get("format_version") in (1, 2)
         if is_older and content["settings"]["encoder"]["max_tokens"] == FORMAT_2_TOKENS:
             content = {**content, "automatic": ["encoder.max_tokens"]}
+        if is_older:
+            categories = {**content["settings"]["categories"], "start": "random"}
+            settings = {**content["settings"], "categories": categories}
+            content = {**content, "settings": settings, "predates_ward": True}
         if content.get("format_version") == 1:
             settings = {**content["settings"], "scale": UNSCALED}
             content = {**content, "settings": settings, "predates_scale": True}
@@ -76,6 +82,8 @@ class Record(BaseModel):
         stored = self.settings
         if self.predates_scale:
             settings = settings.model_copy(update={"scale": stored.scale})
+        if self.predates_ward:
+            settings = settings.updated({"categories.start": "random"})
         left = (key for key in settings.left_to_the_corpus() if key in self.automatic)
         return settings.updated({key: stored.flat()[key] for key in left})
 

@@ -61,6 +61,15 @@ def test_format_1_goes_on_as_it_began_whatever_the_defaults_are_now(tmp_path):
     assert load_recipe(str(run.root / "config.yaml")) == stored
 
 
+@pytest.mark.parametrize("name", ["v1/adapter", "v2/search"])
+def test_older_runs_keep_the_random_start_of_their_k_means(name):
+    run = RunFolder(Location.parse(RELEASED / name))
+    stored = load_recipe(str(run.root / "config.yaml"))
+    assert stored.categories.start == "random"
+    same_command = stored.updated({"categories.start": "ward"})
+    assert run.check_settings(same_command).continued(same_command) == stored
+
+
 @released("run", "run.json")
 def test_a_command_with_no_token_limit_goes_on_only_with_a_run_that_was_given_none(run, tmp_path):
     folder = RunFolder(Location.parse(shutil.copytree(run, tmp_path / "run")))

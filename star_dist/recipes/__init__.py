@@ -44,8 +44,10 @@ def parse_settings(content: bytes, source: str, base: Settings) -> Settings:
     values = parse_yaml(content, source) or {}
     if not isinstance(values, dict):
         raise InputError(f"{source} must hold settings, such as 'training: {{epochs: 5}}'.")
-    if values.keys() == FORMAT_1_SECTIONS:  # An old config.yaml, which must still repeat its run.
-        values["scale"] = UNSCALED
+    # An old config.yaml must still repeat its run. Format 2 added only the section `scale`.
+    if values.keys() - {"scale"} == FORMAT_1_SECTIONS:
+        base = base.updated({"categories.start": "random"})
+        values.setdefault("scale", UNSCALED)
     return base.updated(flatten(values))
 
 

@@ -103,6 +103,7 @@ class SearchRecord(Record):
             encoder_revision=revision,
             versions=self.versions,
             predates_scale=self.predates_scale,
+            predates_ward=self.predates_ward,
         )
 
 
