@@ -47,11 +47,11 @@ def measure(folder: Path, train: Split, scored: Split) -> Result:
     own, other = (adapter.embed(s.vectors, s.shard().lengths) for s in (train, scored))
     centroids = np.load(folder / "centroids.npy")
     scorer = Scorer(settings, adapter, train.shard(), None)
-    scorer.start(torch.from_numpy(train.vectors))
+    scorer.start(scorer.sample(torch.from_numpy(train.vectors)))
     rows = own.numpy()[:SILHOUETTE_ROWS]
     return Result(
         curve=[epoch["score"] for epoch in json.loads(state["history"].numpy().tobytes())],
-        score=scorer.scores(own, centroids)["score"],
+        score=scorer.scores(scorer.sample(own), centroids)["score"],
         silhouette=float(silhouette_score(rows, (rows @ centroids.T).argmax(axis=1))),
         acc=supervised_scores(scored.fine.tolist(), (other.numpy() @ centroids.T).argmax(1))["acc"],
     )

@@ -31,7 +31,7 @@ from star_dist.memory.search import TorchSearch
 from star_dist.recipes import load_recipe
 from star_dist.training.batches import Batch, epoch_batches
 from star_dist.training.loading import load_steps
-from star_dist.training.loop import Training
+from star_dist.training.star import StarTraining
 
 
 class Sides:
@@ -48,7 +48,7 @@ class Sides:
         self.shard = Shard(range(rows), rows, *backbone.tokenize(table["text"]), labels)
         self.bare_encoder = copy.deepcopy(backbone).to(device).train()
         search = TorchSearch(device)
-        training = Training(self.settings, backbone, self.shard, len(names), search, device)
+        training = StarTraining(self.settings, backbone, self.shard, len(names), search, device)
         keys, k = (
             backbone.embed(self.shard.inputs, self.shard.lengths),
             self.settings.neighbor_count(rows),

@@ -34,7 +34,8 @@ from star_dist.neighbors.search import NeighborSearch
 from star_dist.storage import Location
 from star_dist.training.checkpoints import Checkpoints
 from star_dist.training.finish import find_catalog
-from star_dist.training.loop import Callbacks, Training, seed_torch
+from star_dist.training.loop import Callbacks, seed_torch
+from star_dist.training.star import StarTraining
 from star_dist.tuning.space import Space
 
 CPU = torch.device("cpu")
@@ -85,7 +86,7 @@ def local_shards(count: int) -> Call:
     return lambda method, asked: [getattr(shards[n], method)(*own) for n, own in asked.items()]
 
 
-def train(settings: Settings, split: Split, folder: Path) -> Training:
+def train(settings: Settings, split: Split, folder: Path) -> StarTraining:
     chosen, shard = settings.encoder, split.shard()
     labels = [str(label) for label in range(split.coarse.max() + 1)]
     seed_torch(settings.seed, 0)
@@ -94,7 +95,7 @@ def train(settings: Settings, split: Split, folder: Path) -> Training:
     if settings.is_large(shard.corpus_rows):
         positives = settings.neighbor_count(shard.corpus_rows) + 1
         search = ApproximateSearch(local_shards(1), positives, settings.scale.recall)
-    training = Training(settings, encoder, shard, len(labels), search, CPU)
+    training = StarTraining(settings, encoder, shard, len(labels), search, CPU)
     checkpoints = Checkpoints(Location.parse(folder), keep=settings.training.epochs)
     embeddings = training.run(checkpoints, Callbacks())
     np.save(folder / "centroids.npy", find_catalog(embeddings, shard, labels, settings).centroids)

@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
@@ -13,11 +12,12 @@ from pyarrow import compute as pc
 
 from star_dist.categories.catalog import PREDICTION_SCHEMA
 from star_dist.categories.description import model_id
+from star_dist.categories.groups import ADDED_COLUMNS, ranked
 from star_dist.categories.shards import Shards
 from star_dist.config import Settings
 from star_dist.corpus.prepared import Prepared
 from star_dist.corpus.reader import Column, Embedding
-from star_dist.corpus.writer import output_format, write_tables
+from star_dist.corpus.writer import write_tables
 from star_dist.environment import lasting_output
 from star_dist.errors import InputError
 from star_dist.inputs import (
@@ -28,6 +28,7 @@ from star_dist.inputs import (
     open_corpus,
     open_for_model,
     open_for_training,
+    output_file,
     output_folder,
     require_tracker,
 )
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from star_dist.tuning.record import SearchRecord
 
 CLUSTERING_RESTARTS = 20  # The paper's.
+MOST_GROUPED_ROWS = 200_000
 
 
 @dataclass(frozen=True)
@@ -163,13 +165,9 @@ def predict(
     embedding: str | None = None,
 ) -> tuple[int, int]:
     """Write a prediction for each row. Returns the counts of all rows and of those with no text."""
-    folder, target = RunFolder(Location.parse(run)).finished_model(), lasting_output(out)
-    output_format(target)
+    folder = RunFolder(Location.parse(run)).finished_model()
     corpus = open_for_model(folder, data, text, embedding, None, id, progress)
-    if any(_same_file(target, file.location) for file in corpus.files):
-        raise InputError(
-            f"{target} is one of the inputs, and would be overwritten. Give another --out."
-        )
+    target = output_file(out, corpus)
 
     progress.stage("Predicting")
     from star_dist.categories.model import Model
@@ -187,6 +185,46 @@ def predict(
     schema = PREDICTION_SCHEMA.insert(0, pa.field(id, corpus.id_type)) if id else PREDICTION_SCHEMA
     write_tables(target, schema, predictions())
     return rows, skipped
+
+
+def groups(
+    run: str,
+    data: Sequence[str],
+    out: str,
+    text: Sequence[str],
+    id: str | None,
+    ends: int,
+    progress: Progress,
+    embedding: str | None = None,
+) -> int:
+    """Write every row with its text, ranked inside its category. Returns the number of rows."""
+    if id in ADDED_COLUMNS:
+        raise InputError(f"The output has its own column {id!r}. Rename the id column.")
+    folder = RunFolder(Location.parse(run)).finished_model()
+    corpus = open_for_model(folder, data, text, embedding, None, id, progress, with_texts=True)
+    target = output_file(out, corpus)
+    tables, rows = [], 0
+    for table in corpus.batches():
+        tables.append(table)
+        if (rows := rows + len(table)) > MOST_GROUPED_ROWS:
+            raise InputError(
+                f"groups sorts in memory, and takes at most {MOST_GROUPED_ROWS:,} rows. "
+                "Use predict, and sort its output by category and similarity."
+            )
+    if not rows:
+        raise InputError("The corpus is empty: it has no rows. Check the files.")
+
+    progress.stage("Predicting")
+    from star_dist.categories.model import Model
+
+    model, whole = Model.load(folder), pa.concat_tables(tables)
+    predicted = pa.concat_tables(model.predict(t[model.column].to_pylist()) for t in tables)
+    predicted = predicted.add_column(0, "row", [np.arange(rows)])
+    predicted = predicted.add_column(1, id, whole["id"]) if id else predicted
+    ordered = ranked(predicted, ends)
+    ordered = ordered.append_column("text", whole["text"].take(ordered["row"]))
+    write_tables(target, ordered.schema, [ordered])
+    return rows
 
 
 def predict_sharded(
@@ -264,9 +302,3 @@ def evaluate(
             )
         categories = k_means(categories, count, CLUSTERING_RESTARTS, seed=0).clusters
     return {**supervised_scores(labels, categories), "rows": len(labels)}
-
-
-def _same_file(a: Location, b: Location) -> bool:
-    if a.is_local and b.is_local:
-        return a.is_file() and Path(a.path).samefile(b.path)
-    return str(a) == str(b)

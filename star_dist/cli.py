@@ -239,6 +239,28 @@ def predict(
 
 
 @app.command()
+def groups(
+    run: flags.Run,
+    data: flags.Data,
+    out: Annotated[str, Option(metavar="FILE", help="A file in any format that predict writes.")],
+    ends: Annotated[
+        int, Option(metavar="N", min=1, help="How many to mark as most and as least typical.")
+    ] = 3,
+    text: flags.RunText = None,
+    embedding: flags.RunEmbedding = None,
+    id: flags.Id = None,
+) -> None:
+    """List the texts of DATA by category, from the most typical to the least."""
+    from star_dist import api
+    from star_dist.progress import Progress
+    from star_dist.storage import without_secrets
+
+    with Progress() as progress:
+        rows = api.groups(run, data, out, text or [], id, ends, progress, embedding)
+    print(f"Wrote {rows:,} rows to {without_secrets(out)}.")
+
+
+@app.command()
 def evaluate(
     run: flags.Run,
     data: flags.Data,

@@ -55,6 +55,8 @@ class EncoderSettings(Section):
     """A Hugging Face model, or a folder that holds one."""
     train: Literal["adapter", "backbone"] = "adapter"
     """Train a small network on the frozen model's embeddings, or the model itself."""
+    architecture: Literal["pretrained", "bilstm"] = "pretrained"
+    """The model as it is, or a new BiLSTM over its word embeddings."""
     pooling: PoolingMode | None = None
     """None takes the model's own sentence-transformers pooling, or else the mean."""
     max_tokens: Annotated[int, Field(ge=3)] | None = None
@@ -94,6 +96,24 @@ class NeighborSettings(Section):
     """None takes rows ÷ categories, at most 250."""
     alphas: Annotated[tuple[Positive, ...], Field(min_length=1)] = (150.0, 10.0, 5.0, 2.0)
     """The values of α, each used for an equal part of the epochs."""
+
+
+class DecSettings(Section):
+    """Of the method `dec`, whose τ is `loss.temperature`."""
+
+    head: Literal["kmeans", "som", "kmeansr", "somr"] = "kmeans"
+    """What places the centres. It labels the texts too, unless an r leaves that to a projection."""
+    views: Literal["dropout", "words"] = "dropout"
+    word_noise: Share = 0.2
+    """The share of a view's words that are dropped or moved."""
+    clustering_weight: NonNegative = 1.0
+    head_rate_scale: Positive = 100.0
+    """The heads' learning rate, as a multiple of the encoder's."""
+    contrast_dimension: Count = 128
+
+    @property
+    def projects(self) -> bool:
+        return self.head in ("kmeansr", "somr")
 
 
 class PretrainingSettings(Section):
@@ -182,10 +202,12 @@ class Settings(Section):
     """All settings. The defaults are the recipe ``fast``."""
 
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    method: Literal["star", "dec"] = "star"
     columns: Columns = Columns()
     encoder: EncoderSettings = EncoderSettings()
     loss: LossSettings = LossSettings()
     neighbors: NeighborSettings = NeighborSettings()
+    dec: DecSettings = DecSettings()
     training: TrainingSettings = TrainingSettings()
     pretraining: PretrainingSettings = PretrainingSettings()
     categories: CategorySettings = CategorySettings()

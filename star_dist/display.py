@@ -1,5 +1,6 @@
 """What the commands print about a finished run."""
 
+import bisect
 import itertools
 import math
 import shlex
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 LINE_WIDTH = 100
 DEMO_EXAMPLES = 3
 ALTERNATIVES = 7
+COLLAPSED_SHARE, COLLAPSED_DIVISOR = 0.9, 4  # Nine texts in ten, in a quarter of the categories
 
 
 def summary_lines(result: FitResult, out: str, with_score: bool = True) -> Iterator[str]:
@@ -33,6 +35,8 @@ def summary_lines(result: FitResult, out: str, with_score: bool = True) -> Itera
     elif len(sizes) < settings.category_count:
         yield f"Too few of the texts are distinct to make {settings.category_count:,} categories."
     yield f"Category sizes run from {min(sizes):,} to {max(sizes):,}."
+    if not data.coarse:
+        yield from _collapse_lines(sizes, data.copies > 0)
     if data.copies:
         yield f"Rows that repeat another, assigned but not trained on: {data.copies:,}."
     if data.skipped:
@@ -50,6 +54,20 @@ def summary_lines(result: FitResult, out: str, with_score: bool = True) -> Itera
         score = f", with a label-free score of {kept['score']:.3f}" if with_score else ""
         yield f"The model is from epoch {kept['epoch']} of {len(result.history)}{score}."
     yield f"The run is in {without_secrets(out)}. Start with its categories.json."
+
+
+def _collapse_lines(sizes: list[int], has_copies: bool) -> Iterator[str]:
+    """Without coarse labels, nothing keeps a few categories from taking nearly all the texts."""
+    totals = list(itertools.accumulate(sorted(sizes, reverse=True)))
+    few = len(sizes) // COLLAPSED_DIVISOR
+    if few and totals[few - 1] >= COLLAPSED_SHARE * totals[-1]:
+        count = bisect.bisect_left(totals, COLLAPSED_SHARE * totals[-1]) + 1
+        yield (
+            f"Warning: {totals[count - 1] / totals[-1]:.0%} of the texts are in {count:,} of the "
+            f"{len(sizes):,} categories. Unless that is how the texts are"
+            f"{', or comes from their copies' if has_copies else ''}, training has collapsed: "
+            "try fewer training.epochs or a lower training.learning_rate."
+        )
 
 
 def _estimate_lines(estimate: dict[str, Any], out: str) -> Iterator[str]:

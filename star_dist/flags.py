@@ -34,7 +34,9 @@ Categories = Annotated[
     str | None,
     Option(metavar="K|auto", help="How many categories to find in all, or auto to estimate it."),
 ]
-Recipe = Annotated[str, Option(metavar="NAME|FILE", help="fast, finetune, paper, or a YAML file.")]
+Recipe = Annotated[
+    str, Option(metavar="NAME|FILE", help="fast, finetune, paper, dec, or a YAML file.")
+]
 Seed = Annotated[int | None, Option(metavar="S", help="The random seed. [default: 0]")]
 Assignments = Annotated[
     list[str] | None,

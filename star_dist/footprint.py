@@ -56,6 +56,9 @@ class Footprint:
         )
         step = math.ceil(batch / workers) * activations * (BF16_ACTIVATION_BYTES if is_bf16 else 4)
 
+        if settings.method == "dec":  # Up to three versions of the batch, and no queue.
+            return weights + 3 * step + 3 * 4 * (2 * batch) ** 2 / workers
+
         keys, scale = self._keys(workers), settings.scale
         per_key = 4 * (9 * batch + shape.dimension + 20 * settings.loss.gaussian_dimension)
         loss = min(keys * per_key, settings.runtime.loss_memory_mb * 2**20)
@@ -69,6 +72,7 @@ class Footprint:
     def host_bytes(self, workers: int, gpu: bool) -> float:
         settings, dimension = self.settings, self.shape.dimension
         positives = 4 * (settings.neighbor_count(self.rows) + 1) * self._keys(workers)
+        positives *= settings.method == "star"
         sample = 3 * 4 * dimension * min(self.rows, settings.clustered_rows)  # On rank 0
         sample += TREE_BYTES_PER_PAIR * min(self.rows, MOST_ROWS_PER_TREE) ** 2
         own = LIBRARY_BYTES + ROW_BYTES * self.rows / workers + positives + sample

@@ -9,6 +9,7 @@ from star_dist.categories.catalog import PREDICTION_SCHEMA
 from star_dist.categories.description import read_description
 from star_dist.config import Settings
 from star_dist.corpus.reader import Column, Corpus, Embedding
+from star_dist.corpus.writer import output_format
 from star_dist.environment import lasting_output
 from star_dist.errors import InputError
 from star_dist.progress import Progress
@@ -63,20 +64,41 @@ def open_for_model(
     label: Column | None,
     id: str | None,
     progress: Progress,
+    with_texts: bool = False,
 ) -> Corpus:
-    """With the columns that the model was trained on, unless others are named."""
+    """With the columns that the model was trained on, unless others are named.
+
+    A model of vectors reads the texts beside them only `with_texts`.
+    """
     stored = read_description(model)
     if stored.embedding_column is None:
         if embedding is not None:
             raise InputError("This run was trained on texts, so it cannot take --embedding.")
         return open_corpus(data, text or stored.text_columns, label, id, progress)
-    if text:
+    if text and not with_texts:
         raise InputError(
             "This run was trained on vectors, so it cannot take --text. Embed the texts as those "
             "were, and name their column with --embedding."
         )
     vectors = Embedding(embedding or stored.embedding_column, stored.dimension)
-    return open_corpus(data, [], label, id, progress, vectors)
+    columns = (text or stored.text_columns) if with_texts else []
+    return open_corpus(data, columns, label, id, progress, vectors)
+
+
+def output_file(out: str, corpus: Corpus) -> Location:
+    target = lasting_output(out)
+    output_format(target)
+    if any(_same_file(target, file.location) for file in corpus.files):
+        raise InputError(
+            f"{target} is one of the inputs, and would be overwritten. Give another --out."
+        )
+    return target
+
+
+def _same_file(a: Location, b: Location) -> bool:
+    if a.is_local and b.is_local:
+        return a.is_file() and Path(a.path).samefile(b.path)
+    return str(a) == str(b)
 
 
 def output_folder(out: str, data: Sequence[str]) -> Location:
@@ -118,8 +140,25 @@ def check_labels(data: DataRecord, settings: Settings) -> None:
         )
 
 
+def check_method(settings: Settings) -> None:
+    """Refuse settings that are each valid, and make no sense together."""
+    is_dec, is_frozen = settings.method == "dec", settings.encoder.train == "adapter"
+    if is_dec and settings.columns.coarse is not None:
+        raise InputError("The method dec makes no use of coarse labels. Give --no-coarse.")
+    if is_dec and settings.loss.plugin:
+        raise InputError("loss.plugin replaces STAR's loss, so it cannot go with the method dec.")
+    if is_dec and is_frozen and settings.dec.views == "words":
+        raise InputError(
+            "A frozen encoder reads each text once, so dec.views cannot be words. "
+            "Use --set dec.views=dropout, or --set encoder.train=backbone."
+        )
+    if is_frozen and settings.encoder.architecture == "bilstm":
+        raise InputError("A new BiLSTM has to train. Use --set encoder.train=backbone.")
+
+
 def checked_settings(settings: Settings) -> Settings:
     """As a run stores them: a folder by its whole path, and a plugin with all its options."""
+    check_method(settings)
     settings = settings.updated({"encoder.name": absolute_encoder(settings.encoder.name)})
     if settings.loss.plugin or settings.loss.options:
         from star_dist.losses.plugin import try_out, with_options

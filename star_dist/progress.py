@@ -67,8 +67,10 @@ class Progress:
     def epoch(self, metrics: dict[str, Any], epochs: int) -> None:
         recall = f"recall {metrics['recall']:.2f}  " if "recall" in metrics else ""
         base = f"B {metrics['base']:.2f}  " if "base" in metrics else ""
+        moved = metrics.get("moved_centres")
+        repair = f"empty clusters refilled {moved}  " if moved else ""
         self.notice(
             f"Epoch {metrics['epoch']}/{epochs}  loss {metrics['loss']:.3f}  "
-            f"score {metrics['score']:.3f}  {base}{recall}"
+            f"score {metrics['score']:.3f}  {base}{recall}{repair}"
             f"{metrics['rows_per_second']:,.0f} rows/s  {self._left}"
         )

@@ -13,8 +13,9 @@ from star_dist.config import Settings
 from star_dist.corpus.shard import Shard, slot_range
 from star_dist.encoders.adapter import Adapter
 from star_dist.memory.search import TorchSearch
-from star_dist.training.loop import Callbacks, Training, seed_torch
+from star_dist.training.loop import Callbacks, seed_torch
 from star_dist.training.pretraining import Pretraining
+from star_dist.training.star import StarTraining
 
 CPU = torch.device("cpu")
 DEMO = resources.files("star_dist") / "demo/messages.csv"
@@ -91,7 +92,7 @@ def on_vectors(vectors, labels, device=CPU, **changes):
     seed_torch(0)
     encoder = Adapter(vectors.shape[1], 64, 0.2)
     settings, shard = configured(**{**SMALL, **changes}), shard_of(vectors, labels)
-    return Training(settings, encoder, shard, labels.max() + 1, TorchSearch(device), device)
+    return StarTraining(settings, encoder, shard, labels.max() + 1, TorchSearch(device), device)
 
 
 def on_texts(folder, **changes):
@@ -102,7 +103,7 @@ def on_texts(folder, **changes):
     backbone.freeze_for_training(settings.encoder.train_word_embeddings)
     tokens, lengths = backbone.tokenize([row["text"] for row in demo_rows()[:50]])
     shard = shard_of(tokens, np.arange(50) % 3, lengths)
-    return Training(settings, backbone, shard, 3, TorchSearch(CPU), CPU)
+    return StarTraining(settings, backbone, shard, 3, TorchSearch(CPU), CPU)
 
 
 def pretraining_on_texts(folder, rank=0, world_size=1, **changes):

@@ -23,3 +23,15 @@ def test_the_summary_reports_all_that_did_not_go_as_asked():
         "encoder.max_tokens sets it.",
         "The model is from epoch 1 of 2, with a label-free score of 0.500.",
     ]
+
+
+def test_a_collapse_without_labels_is_reported():
+    data = DataRecord(files=[], fingerprint="", rows=100, skipped=0, unlabelled=100, coarse={})
+    record = RunRecord(settings=configured(categories__count=8), data=data)
+
+    def summary(sizes):
+        categories = [{"coarse": None, "size": size} for size in sizes]
+        return "\n".join(summary_lines(FitResult(record, categories, [], {}), "run"))
+
+    assert "94% of the texts are in 2 of the 8" in summary([1, 60, 1, 34, 1, 1, 1, 1])
+    assert "Warning" not in summary([37, 18, 12, 9, 7, 6, 6, 5])

@@ -20,9 +20,10 @@ from star_dist.training.batches import Batch, epoch_batches
 from star_dist.training.checkpoints import Checkpoints
 from star_dist.training.learner import Learner
 from star_dist.training.loading import load_step
-from star_dist.training.loop import Callbacks, Training
+from star_dist.training.loop import Callbacks
 from star_dist.training.objective import Objective
 from star_dist.training.sample import gather_sample
+from star_dist.training.star import StarTraining
 from tests.helpers import CPU, Steps, blobs, configured, naive_star_loss, shard_of
 
 ROWS, BATCH, K = 23, 7, 9
@@ -71,7 +72,7 @@ def fresh_training(rank=0, world_size=1, checkpoint_minutes=5):
     shard = shard_of(*blobs(ROWS)[:2], rank=rank, world_size=world_size)
     settings = SETTINGS.updated({"runtime.checkpoint_minutes": checkpoint_minutes})
     torch.manual_seed(0)
-    return Training(settings, Adapter(16, 8), shard, 3, TorchSearch(CPU), CPU)
+    return StarTraining(settings, Adapter(16, 8), shard, 3, TorchSearch(CPU), CPU)
 
 
 class Snapshot(Callbacks):

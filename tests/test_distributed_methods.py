@@ -13,7 +13,8 @@ from star_dist.storage import Location
 from star_dist.training.batches import Batch
 from star_dist.training.checkpoints import Checkpoints
 from star_dist.training.loading import load_step
-from star_dist.training.loop import Callbacks, Training
+from star_dist.training.loop import Callbacks
+from star_dist.training.star import StarTraining
 from tests.helpers import (
     CPU,
     MARGIN_LOSS,
@@ -50,7 +51,7 @@ def one_step(changes, epoch, rank=0, world_size=1):
         categories__count=5, neighbors__k=9, training__precision="fp32", **changes
     )
     torch.manual_seed(0)
-    training = Training(settings, Adapter(8, 8), shard, 3, TorchSearch(CPU), CPU)
+    training = StarTraining(settings, Adapter(8, 8), shard, 3, TorchSearch(CPU), CPU)
     keys, positives = training.variant.fill(Rows(torch.tensor(shard.inputs), shard.labels, epoch))
     step = load_step(shard, own_part(shard, world_size), np.arange(len(positives)), positives, CPU)
     weights = training.variant.weights(10, positives.shape[1])
@@ -84,7 +85,7 @@ def rank_main(rank, folder):
     settings, encoder, shard = pretraining.settings, pretraining.tasks.encoder, pretraining.shard
     result["history"] = pretraining.history
     del pretraining
-    Training(settings, encoder, shard, 4, TorchSearch(CPU), CPU).run(checkpoints, Callbacks())
+    StarTraining(settings, encoder, shard, 4, TorchSearch(CPU), CPU).run(checkpoints, Callbacks())
     result["weights"] = encoder.state_dict()
     torch.save(result, folder / f"{rank}.pt")
     dist.destroy_process_group()

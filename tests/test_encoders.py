@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from star_dist.config import EncoderSettings
 from star_dist.encoders.adapter import Adapter
-from star_dist.encoders.augmentation import TokenReplacement
+from star_dist.encoders.augmentation import TokenReplacement, WordNoise
 from star_dist.encoders.backbone import _TAKE_ADDITIVE_MASK, Backbone
 from star_dist.errors import InputError
 from tests.helpers import blobs, save_tiny_encoder
@@ -106,3 +106,37 @@ def test_an_untrained_adapter_changes_nothing():
     vectors, labels, _ = blobs(300)
     embedded = Adapter(16, 32, 0.2).embed(vectors, labels * 0 + 16)
     torch.testing.assert_close(embedded, torch.tensor(vectors))
+
+
+def test_word_noise_drops_and_moves_whole_words_and_leaves_some(tiny_encoder):
+    backbone = Backbone.load(tiny_encoder, EncoderSettings())
+    words = ["my", "broken", "card", "never", "came"]  # The tokenizer spells three of them out.
+    tokens, lengths = backbone.tokenize([" ".join(words), "late"] * 300)
+    noise = WordNoise(0.4, backbone.tokenizer)
+    noisy = zip(*noise(torch.tensor(tokens).long(), torch.tensor(lengths)), strict=True)
+    texts = [backbone.tokenizer.decode(row[:length]).split() for row, length in noisy]
+    assert {tuple(text) for text in texts[1::2]} == {("[CLS]", "late", "[SEP]")}
+    assert {(text[0], text[-1]) for text in texts} == {("[CLS]", "[SEP]")}
+    places = [[words.index(word) for word in text[1:-1]] for text in texts[::2]]
+    assert all(len(set(own)) == len(own) > 0 for own in places)
+    assert sum(map(len, places)) / 1500 == pytest.approx(0.8, abs=0.04)
+    assert 0.2 < sum(own != sorted(own) for own in places) / 300 < 0.7
+
+
+def test_the_bilstm_reads_both_ways_ignores_padding_and_reloads(tiny_encoder, tmp_path):
+    backbone = Backbone.load(tiny_encoder, EncoderSettings(architecture="bilstm"))
+    model, source = backbone.model, Backbone.load(tiny_encoder, EncoderSettings()).model
+    assert model.word_embeddings.weight.equal(source.get_input_embeddings().weight)
+    twin = torch.nn.LSTM(16, 8, batch_first=True, bidirectional=True)
+    reverse = {f"{name}_reverse": weight for name, weight in model.leftwards.state_dict().items()}
+    twin.load_state_dict(model.rightwards.state_dict() | reverse)
+    expected = []
+    for text in TEXTS:
+        ids = backbone.tokenizer(text, truncation=True, max_length=backbone.max_tokens).input_ids
+        words = F.layer_norm(model.word_embeddings(torch.tensor(ids)), [16])
+        expected.append((words + twin(words)[0]).mean(dim=0))
+    torch.testing.assert_close(backbone.embed_texts(TEXTS), F.normalize(torch.stack(expected)))
+
+    backbone.save(tmp_path)
+    reloaded = Backbone.load(tmp_path, EncoderSettings())
+    assert reloaded.embed_texts(TEXTS).equal(backbone.embed_texts(TEXTS))

@@ -289,3 +289,16 @@ def test_divergence_on_a_worker_reaches_the_user(tmp_path):
     with pytest.raises(DivergedError, match="epoch 1"):
         api.fit([str(data)], str(run), settings, Progress())
     assert not (run / "model").exists()
+
+
+def test_dec_runs_on_two_workers_with_no_labels_and_saves_its_grid(data, tiny_encoder, tmp_path):
+    changes = {"encoder.name": str(tiny_encoder), "dec.head": "som", "runtime.workers": 2}
+    changes |= {"categories.count": 7, "training.epochs": 2}
+    run, out = str(tmp_path / "run"), str(tmp_path / "out.parquet")
+    result = api.fit(data, run, load_recipe("dec-bilstm").updated(changes), Progress())
+    assert [category["grid"] for category in result.categories][2:4] == [[0, 2], [1, 0]]
+    assert all(category["size"] and not category["coarse"] for category in result.categories)
+    assert all(metrics["clustering_loss"] > 0 for metrics in result.history)
+    api.predict(run, data, out, [], None, Progress())
+    assert pq.read_table(out)["category"].equals(pq.read_table(f"{run}/assignments")["category"])
+    assert api.recut(run, f"{run}-4", 4, Progress()).categories[3]["grid"] == [1, 1]

@@ -19,7 +19,8 @@ from star_dist.recipes import load_recipe
 from star_dist.run_folder import RunFolder
 from star_dist.storage import Location
 from star_dist.training.checkpoints import Checkpoints
-from star_dist.training.loop import Callbacks, Training
+from star_dist.training.loop import Callbacks
+from star_dist.training.star import StarTraining
 from star_dist.tuning.ledger import Ledger
 from star_dist.tuning.options import SearchOptions
 from star_dist.tuning.record import Plan, check_search
@@ -102,7 +103,7 @@ def test_the_checkpoint_resumes(run, tmp_path):
         encoder.freeze_for_training(False)
     shard = shard_of(inputs, np.arange(48) % 4, lengths)
     longer = settings.updated({"training.epochs": 3, "categories.count": 6})
-    training = Training(longer, encoder, shard, 4, TorchSearch(CPU), CPU)
+    training = StarTraining(longer, encoder, shard, 4, TorchSearch(CPU), CPU)
     shutil.copytree(run / "checkpoints", tmp_path, dirs_exist_ok=True)
     training.run(Checkpoints(Location.parse(tmp_path)), Callbacks())
     saved = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]

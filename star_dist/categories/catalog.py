@@ -25,6 +25,7 @@ class Catalog:
     centroids: np.ndarray  # Unit vectors in fp32: [categories, D]
     names: list[str]
     coarse: list[str | None]
+    places: np.ndarray | None = None  # On a SOM's grid: [categories, 2]
 
     @classmethod
     def numbered(cls, centroids: np.ndarray, parents: np.ndarray, labels: Sequence[str]) -> Self:
@@ -39,15 +40,23 @@ class Catalog:
 
     def assign(self, embeddings: np.ndarray) -> pa.Table:
         """Centroid inference (STAR, section 4.4): the centroid of highest cosine, in fp32."""
-        ids = np.empty(len(embeddings), np.int64)
-        similarities = np.empty(len(embeddings), np.float32)
-        for first in range(0, len(embeddings), ROWS_PER_PRODUCT):
-            block = slice(first, first + ROWS_PER_PRODUCT)
-            cosines = embeddings[block] @ self.centroids.T
-            similarities[block] = cosines.max(axis=1).clip(-1, 1)
-            ids[block] = (cosines >= similarities[block, None] - TIE).argmax(axis=1)
+        ids, similarities = nearest_centroids(embeddings, self.centroids)
         names, coarse = (pa.array(v, pa.string()).take(ids) for v in (self.names, self.coarse))
         return pa.table([ids, names, coarse, similarities], schema=PREDICTION_SCHEMA)
+
+
+def nearest_centroids(
+    embeddings: np.ndarray, centroids: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's centroid, and its cosine."""
+    ids = np.empty(len(embeddings), np.int64)
+    similarities = np.empty(len(embeddings), np.float32)
+    for first in range(0, len(embeddings), ROWS_PER_PRODUCT):
+        block = slice(first, first + ROWS_PER_PRODUCT)
+        cosines = embeddings[block] @ centroids.T
+        similarities[block] = cosines.max(axis=1).clip(-1, 1)
+        ids[block] = (cosines >= similarities[block, None] - TIE).argmax(axis=1)
+    return ids, similarities
 
 
 def unassigned(rows: int) -> pa.Table:

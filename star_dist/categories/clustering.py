@@ -25,6 +25,7 @@ _thread_pools = functools.cache(ThreadpoolController)
 class Centroids(NamedTuple):
     vectors: np.ndarray  # Unit vectors: [categories, D]
     parents: np.ndarray  # Each category's coarse label, or NO_LABEL
+    places: np.ndarray | None = None  # Each one's row and column, if they form a SOM's grid
 
 
 class Partition(NamedTuple):

@@ -49,9 +49,11 @@ class Forest:
         return 1 + np.bincount(undone, minlength=len(self.trees))
 
 
-def cluster_sums(embeddings: np.ndarray, clusters: np.ndarray) -> np.ndarray:
-    ones = np.ones(len(clusters), embeddings.dtype)
-    return sparse.csr_array((ones, (clusters, np.arange(len(clusters))))) @ embeddings
+def cluster_sums(embeddings: np.ndarray, clusters: np.ndarray, count: int = 0) -> np.ndarray:
+    """Of at least `count` clusters."""
+    rows = np.arange(len(clusters))
+    ones, shape = np.ones(len(rows), embeddings.dtype), (max(count, clusters.max() + 1), len(rows))
+    return sparse.csr_array((ones, (clusters, rows)), shape) @ embeddings
 
 
 def _tree(embeddings: np.ndarray, rows: np.ndarray) -> Tree:

@@ -129,7 +129,8 @@ class Search:
     ) -> SearchRecord:
         settings, rows = settings.resolved(data.trained), self.plan.rows_of(data)
         k = settings.rescaled(data.trained, rows).neighbor_count(rows)
-        space = self.plan.space or Space.default(k, rows)
+        rate, is_dec = settings.training.learning_rate, settings.method == "dec"
+        space = self.plan.space or (Space.of_dec(rate) if is_dec else Space.default(k, rows))
         for count in (settings.category_count, *space.extremes("categories.count")):
             check_labels(data, settings.updated({"categories.count": count}))
             if count > min(self.plan.sample or data.texts, data.texts):

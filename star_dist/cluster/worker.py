@@ -30,6 +30,7 @@ from star_dist.neighbors.list_shard import ListShard
 from star_dist.neighbors.search import NeighborSearch
 from star_dist.training.checkpoints import Checkpoints
 from star_dist.training.counting import with_estimate
+from star_dist.training.dec import DecTraining
 from star_dist.training.embeddings import Embeddings, OnDemand
 from star_dist.training.finish import (
     assignment_tables,
@@ -41,6 +42,7 @@ from star_dist.training.history import Metrics
 from star_dist.training.loop import Callbacks, Training, seed_torch
 from star_dist.training.pretraining import Pretraining
 from star_dist.training.scoring import Labelled
+from star_dist.training.star import StarTraining
 
 if TYPE_CHECKING:
     from star_dist.encoders.backbone import Backbone
@@ -93,10 +95,7 @@ def work(job: Job, post: Callable[[Event], None]) -> None:
     if device.type == "cuda" and job.footprint and not settings.runtime.memory_gb:
         job.footprint.require_device(job.placement.workers, torch.cuda.mem_get_info(device)[1])
 
-    name = f"star-dist-faiss-{uuid.uuid4().hex}"
-    is_approximate = settings.is_large(job.texts) and settings.scale.recall < 1
-    kind = ListShard if is_approximate else FaissShard
-    faiss_shard = start_shard(name, job.placement.threads, device.index, kind)
+    connect = _start_search(job, device) if settings.method == "star" else None
     # Ray Train's own split would drop the remainder of the rows, and deal the rest anew each time.
     slots = slot_range(job.texts, rank, collectives.world_size())
     parts = read_parts(prepared.parts_holding(slots))
@@ -110,28 +109,46 @@ def work(job: Job, post: Callable[[Event], None]) -> None:
     if settings.pretraining.epochs:
         reporter.send(Event("stage", "Pre-training"))
         _pretrain(job, encoder, spool.shard, checkpoints, _PretrainingReporter(job, post))
-    names = collectives.all_gather_objects(name)
-    search: NeighborSearch = FaissSearch(faiss_shard, names)
-    if is_approximate:
-        positives = settings.neighbor_count(job.texts) + 1
-        search = ApproximateSearch(caller(names), positives, settings.scale.recall)
     is_scored = job.is_trial and rank == 0 and prepared.labelled.is_file()
     labelled = Labelled.load(prepared.labelled) if is_scored else None
 
     reporter.send(Event("stage", "Training"))
-    training = Training(settings, encoder, spool.shard, len(job.labels), search, device, labelled)
+    training: Training
+    if connect:
+        labels, search = len(job.labels), connect(settings)
+        training = StarTraining(settings, encoder, spool.shard, labels, search, device, labelled)
+    else:
+        training = DecTraining(settings, encoder, spool.shard, device, labelled)
     embeddings = training.run(checkpoints, reporter)
 
     reporter.send(Event("stage", "Finding the categories"))
     if job.settings.estimates_count:
         settings = with_estimate(settings, embeddings, spool.shard, run, "trained")
-    catalog = find_catalog(embeddings, spool.shard, job.labels, settings)
+    catalog = find_catalog(embeddings, spool.shard, job.labels, settings, training.own_centroids())
     if job.is_trial:
-        reporter.send(Event("scores", training.scorer.scores(embeddings, catalog.centroids)))
+        sample = training.scorer.sample(embeddings)
+        reporter.send(Event("scores", training.scorer.scores(sample, catalog.centroids)))
         return
     _write_results(job, encoder, embeddings, spool, catalog)
     if rank == 0:
         run.save_metrics(training.history)  # Even if it has no epoch.
+
+
+def _start_search(job: Job, device: torch.device) -> Callable[[Settings], NeighborSearch]:
+    """Start this rank's FAISS actor. The result joins it to the others, once k is known."""
+    name = f"star-dist-faiss-{uuid.uuid4().hex}"
+    is_approximate = job.settings.is_large(job.texts) and job.settings.scale.recall < 1
+    kind = ListShard if is_approximate else FaissShard
+    actor = start_shard(name, job.placement.threads, device.index, kind)
+
+    def connect(settings: Settings) -> NeighborSearch:
+        names = collectives.all_gather_objects(name)
+        if not is_approximate:
+            return FaissSearch(actor, names)
+        positives = settings.neighbor_count(job.texts) + 1
+        return ApproximateSearch(caller(names), positives, settings.scale.recall)
+
+    return connect
 
 
 def _pretrain(

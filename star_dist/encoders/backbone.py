@@ -17,6 +17,7 @@ from torch import Tensor
 from star_dist.config import MOST_AUTO_TOKENS, EncoderSettings
 from star_dist.encoders.augmentation import TokenReplacement
 from star_dist.encoders.base import Encoder
+from star_dist.encoders.bilstm import BiLstm, over_embeddings_of
 from star_dist.encoders.pooling import Pooling
 from star_dist.errors import InputError
 from star_dist.footprint import EncoderShape
@@ -78,7 +79,11 @@ class Backbone(Encoder):
             if not folder.is_dir():
                 folder = _download_pooling(source)
                 commit = folder.name  # The hub's cache names each snapshot by its commit.
-            pooling = Pooling.load(folder, config.hidden_size, settings.pooling)
+            if settings.architecture == "bilstm" and not isinstance(model, BiLstm):
+                model = over_embeddings_of(model)
+                pooling = Pooling(settings.pooling or "mean", model.config.hidden_size, [])
+            else:
+                pooling = Pooling.load(folder, config.hidden_size, settings.pooling)
             backbone = cls(model, tokenizer, pooling, settings)
             backbone.commit = commit
             backbone.embed_texts(["a"])  # Not every model that loads is a text encoder.

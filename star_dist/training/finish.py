@@ -2,13 +2,14 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from star_dist.categories.catalog import Catalog, with_sources
-from star_dist.categories.clustering import find_centroids
+from star_dist.categories.heads import centroids_for
 from star_dist.config import SAMPLE_ROWS_PER_CATEGORY, Settings
 from star_dist.corpus.embedded import EXAMPLE_CHARACTERS, Embedded
 from star_dist.corpus.shard import Shard, Spool
@@ -22,14 +23,18 @@ EXAMPLE_CANDIDATES = 50  # The most typical rows may be copies of one text.
 
 
 def find_catalog(
-    embeddings: Embeddings, shard: Shard, labels: Sequence[str], settings: Settings
+    embeddings: Embeddings,
+    shard: Shard,
+    labels: Sequence[str],
+    settings: Settings,
+    learned: np.ndarray | None = None,
 ) -> Catalog:
     """Cluster a sample on rank 0, and give every rank the result."""
     size = settings.clustered_rows
     catalog = None
     if sample := gather_sample(embeddings, shard, size, per_label=SAMPLE_ROWS_PER_CATEGORY):
-        centroids = find_centroids(*sample, settings.categories, settings.seed)
-        catalog = Catalog.numbered(*centroids, labels)
+        vectors, parents, places = centroids_for(*sample, settings, learned)
+        catalog = replace(Catalog.numbered(vectors, parents, labels), places=places)
     return collectives.from_first(catalog)
 
 
@@ -93,6 +98,7 @@ def describe_categories(
             "coarse": catalog.coarse[number],
             "size": int(sizes[number]),
             "examples": list(examples[number])[:EXAMPLES],
+            **({} if catalog.places is None else {"grid": catalog.places[number].tolist()}),
         }
         for number, name in enumerate(catalog.names)
     ]

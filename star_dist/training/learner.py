@@ -7,7 +7,6 @@ from torch import Tensor
 
 from star_dist.config import Settings
 from star_dist.encoders.momentum import MomentumEncoder
-from star_dist.memory import collectives
 from star_dist.memory.queue import QueueShard
 from star_dist.training.objective import Objective, Step
 from star_dist.training.optimizer import Optimizer
@@ -15,7 +14,8 @@ from star_dist.training.optimizer import Optimizer
 
 class Learner(Optimizer):
     def __init__(self, objective: Objective, settings: Settings, device: torch.device) -> None:
-        super().__init__(objective, settings.training, device)
+        peaks = {"star.": settings.training.divergence_learning_rate}
+        super().__init__(objective, settings.training, device, peaks)
         self.objective = objective
         self.momentum = MomentumEncoder(objective.encoder, settings.encoder.momentum)
         if settings.runtime.compile:
@@ -23,16 +23,8 @@ class Learner(Optimizer):
             self.momentum.compile()
 
     def backward(self, step: Step, queue: QueueShard, weights: Tensor) -> Tensor:
-        """Leave the gradient of the global batch's mean loss on every rank.
-
-        Returns this rank's summed losses, still on the device.
-        """
-        self.adamw.zero_grad()
-        with self.autocast():
-            losses = self.parallel(step, queue, weights)
-        # The queue's collectives sum gradients over ranks, and DDP then divides by their number.
-        (losses[0] * (collectives.world_size() / step.global_real)).backward()
-        return losses.detach()
+        """Leave the gradient of the global batch's mean loss on every rank."""
+        return self.backward_mean(step.global_real, step, queue, weights)
 
     def update(self, step: Step, queue: QueueShard, rate: float) -> None:
         """Apply the gradient, and renew the rows' keys."""

@@ -1,7 +1,9 @@
-"""The epochs of STAR (sections 4.2 and 4.3), run in step by every rank."""
+"""The epochs of a training, with their scores and checkpoints, run in step by every rank."""
 
 import time
-from dataclasses import dataclass, field
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -12,21 +14,12 @@ from star_dist.corpus.shard import Shard
 from star_dist.encoders.base import Encoder
 from star_dist.errors import DivergedError
 from star_dist.memory import collectives
-from star_dist.memory.positives import alpha_at
-from star_dist.memory.queue import QueueShard
-from star_dist.memory.sampled import SampledQueueShard
-from star_dist.memory.variants import Rows, make_variant
-from star_dist.neighbors.search import NeighborSearch
 from star_dist.training.batches import Batch, epoch_batches, steps_per_epoch
 from star_dist.training.checkpoints import Checkpoints, as_history, as_tensor
 from star_dist.training.embeddings import Embeddings, OnDemand
 from star_dist.training.history import Metrics, is_done, kept_epoch
-from star_dist.training.learner import Learner
-from star_dist.training.loading import load_steps
 from star_dist.training.midpoints import Midpoint, Midpoints
-from star_dist.training.objective import LOSS_NAMES, Objective
-from star_dist.training.optimizer import rate_factor
-from star_dist.training.rounds import Round, epoch_rounds
+from star_dist.training.optimizer import Optimizer, rate_factor
 from star_dist.training.scoring import Labelled, Scorer
 
 # Reading the loss makes the host wait for the device, so it is checked only this often.
@@ -45,15 +38,17 @@ class Callbacks:
 
 
 @dataclass
-class _Epoch:
+class Epoch:
     """This rank's part in the epoch under way."""
 
     losses: Tensor  # Summed over the steps so far
     started: float
+    held: dict[str, Tensor]  # What the method needs to go on from a midpoint
     steps_done: int = 0
-    recalls: list[float] = field(default_factory=list)  # Of each round's index, if approximate
-    keys: Tensor | None = None  # Of the round under way, as are the positives
-    positives: np.ndarray | None = None
+
+
+TakeStep = Callable[[float], Tensor]
+"""Moves the weights at a share of the peak rates, and returns this rank's summed losses."""
 
 
 def seed_torch(*parts: int) -> None:
@@ -64,33 +59,51 @@ def seed_torch(*parts: int) -> None:
         torch.cuda.manual_seed(seed)
 
 
-class Training:
-    """One rank's part in training `encoder`, which is changed in place."""
+class Training(ABC):
+    """One rank's part in training `encoder`, which is changed in place. A method subclasses it."""
+
+    loss_names: tuple[str, ...]
+    learner: Optimizer
 
     def __init__(
         self,
         settings: Settings,
         encoder: Encoder,
         shard: Shard,
-        label_count: int,
-        search: NeighborSearch,
         device: torch.device,
-        labelled: Labelled | None = None,
+        labelled: Labelled | None,
     ) -> None:
         self.settings = settings
         self.encoder = encoder
         self.shard = shard
-        self.search = search
-        self.variant = make_variant(settings, shard.corpus_rows, search)
         self.device = device
-        seed_torch(settings.seed, 1)
-        self.learner = Learner(Objective(encoder, label_count, settings.loss), settings, device)
         self.steps = steps_per_epoch(shard.corpus_rows, settings.training.batch_size)
         self.is_large = settings.is_large(shard.corpus_rows)
-        self.rounds = settings.round_count(shard.corpus_rows)
         self.history: list[Metrics] = []
         self.scorer = Scorer(settings, encoder, shard, labelled)
         self._is_first = collectives.rank() == 0
+        seed_torch(settings.seed, 1)  # For the method's own weights.
+
+    @abstractmethod
+    def _steps(self, state: Epoch, batches: list[Batch]) -> Iterator[TakeStep]:
+        """The steps that are left of the epoch's `batches`."""
+
+    def _before_training(self, untrained: Embeddings) -> None:
+        self.scorer.start(self.scorer.sample(untrained))
+
+    def _held_from(self, embeddings: Embeddings | None) -> dict[str, Tensor]:
+        """What an epoch starts with, given the embeddings under the current weights."""
+        return {}
+
+    def _method_metrics(self, state: Epoch) -> Metrics:
+        return {}
+
+    def _after_epoch(self, embeddings: Embeddings) -> Metrics:
+        return self.scorer.scores(self.scorer.sample(embeddings))
+
+    def own_centroids(self) -> np.ndarray | None:
+        """Those that the method has learned, if the categories are not to come from clustering."""
+        return None
 
     def run(self, checkpoints: Checkpoints, callbacks: Callbacks) -> Embeddings:
         """Train from the latest checkpoint to the end.
@@ -107,7 +120,7 @@ class Training:
                 self._restore(checkpoints.load(saved[-1]))
             embeddings = self._embeddings(self.learner.bf16)
             if not saved:
-                self.scorer.start(embeddings)
+                self._before_training(embeddings)
         if self.history and self._is_first:
             callbacks.on_epoch(self.history)
         del midpoint
@@ -118,7 +131,7 @@ class Training:
             epoch = embeddings = None  # Frees the old queue before the new one is made.
             # For a small corpus, one pass serves both this epoch's score and the next one's queue.
             embeddings = self._embeddings(self.learner.bf16)
-            scores = self.scorer.scores(embeddings)
+            scores = self._after_epoch(embeddings)
             seconds = time.perf_counter() - started
             speed = {"seconds": seconds, "rows_per_second": self.shard.corpus_rows / seconds}
             self.history.append(collectives.from_first({**metrics, **scores, **speed}))
@@ -134,14 +147,6 @@ class Training:
             return embeddings
         return self._embeddings(bf16=False)
 
-    def queue_of(self, keys: Tensor) -> QueueShard:
-        """This rank's shard of a round's queue, whose slots run through the ranks in turn."""
-        start = sum(collectives.all_gather_objects(len(keys))[: collectives.rank()])
-        scale, loss = self.settings.scale, self.settings.loss
-        if self.is_large and scale.keys and self.variant.keys_are_rows and not loss.plugin:
-            return SampledQueueShard(keys, start, scale.keys, scale.positives)
-        return QueueShard(keys, start, self.settings.runtime.loss_memory_mb)
-
     def _embeddings(self, bf16: bool) -> Embeddings:
         """Those of a large corpus are never all held, so only a few are checked."""
         on_demand = OnDemand(self.encoder, self.shard, bf16)
@@ -149,102 +154,43 @@ class Training:
         self._require_finite(collectives.sum_over_ranks(first.sum()))
         return on_demand if self.is_large else first
 
-    def _start_epoch(self, embeddings: Embeddings | None) -> _Epoch:
-        losses = torch.zeros(len(LOSS_NAMES), dtype=torch.float64, device=self.device)
-        keys = embeddings if isinstance(embeddings, Tensor) else None
-        return _Epoch(losses, time.perf_counter(), keys=keys)
+    def _start_epoch(self, embeddings: Embeddings | None) -> Epoch:
+        losses = torch.zeros(len(self.loss_names), dtype=torch.float64, device=self.device)
+        return Epoch(losses, time.perf_counter(), self._held_from(embeddings))
 
-    def _continue_epoch(self, midpoint: Midpoint) -> _Epoch:
+    def _continue_epoch(self, midpoint: Midpoint) -> Epoch:
         self._restore(midpoint.shared)
-        own = midpoint.own
-        return _Epoch(
-            own["losses"].to(self.device, copy=True),
-            started=time.perf_counter() - own["seconds"].item(),
-            steps_done=midpoint.step - len(self.history) * self.steps,
-            recalls=own["recalls"].tolist() if "recalls" in own else [],
-            keys=own["keys"].to(self.device, copy=True),
-            positives=own["positives"].numpy(),
+        held = {name: tensor.clone() for name, tensor in midpoint.own.items()}
+        losses, seconds = held.pop("losses").to(self.device), held.pop("seconds").item()
+        steps_done = midpoint.step - len(self.history) * self.steps
+        return Epoch(losses, time.perf_counter() - seconds, held, steps_done)
+
+    def _save_midpoint(self, midpoints: Midpoints, step: int, epoch: Epoch) -> None:
+        seconds = torch.tensor(time.perf_counter() - epoch.started)
+        own = {name: t.cpu() for name, t in {**epoch.held, "losses": epoch.losses}.items()}
+        total = torch.stack(
+            [t.sum(dtype=torch.float32) for t in own.values() if t.is_floating_point()]
         )
+        self._require_finite(collectives.sum_over_ranks(total.sum().to(self.device)))
+        midpoints.save(step, self._state() if self._is_first else {}, {**own, "seconds": seconds})
 
-    def _save_midpoint(self, midpoints: Midpoints, step: int, epoch: _Epoch) -> None:
-        assert epoch.keys is not None and epoch.positives is not None
-        total = epoch.losses + epoch.keys.sum(dtype=torch.float32)
-        self._require_finite(collectives.sum_over_ranks(total))
-        own = {
-            "keys": epoch.keys.cpu(),
-            "positives": torch.from_numpy(epoch.positives),
-            "losses": epoch.losses.cpu(),
-            "seconds": torch.tensor(time.perf_counter() - epoch.started),
-        }
-        if epoch.recalls:
-            own["recalls"] = torch.tensor(epoch.recalls, dtype=torch.float64)
-        midpoints.save(step, self._state() if self._is_first else {}, own)
-
-    def _train_epoch(self, state: _Epoch, midpoints: Midpoints, callbacks: Callbacks) -> Metrics:
+    def _train_epoch(self, state: Epoch, midpoints: Midpoints, callbacks: Callbacks) -> Metrics:
         settings, training, epoch = self.settings, self.settings.training, len(self.history)
-        rows = self.shard.corpus_rows
-        batches = list(
-            epoch_batches(
-                self.shard.lengths,
-                corpus_rows=rows,
-                batch_size=training.batch_size,
-                rank=collectives.rank(),
-                world_size=collectives.world_size(),
-                seed=settings.seed,
-                epoch=epoch,
-            )
+        batches = epoch_batches(
+            self.shard.lengths,
+            corpus_rows=self.shard.corpus_rows,
+            batch_size=training.batch_size,
+            rank=collectives.rank(),
+            world_size=collectives.world_size(),
+            seed=settings.seed,
+            epoch=epoch,
         )
-        for number, part in enumerate(epoch_rounds(batches, self.rounds), epoch * self.rounds):
-            alpha = alpha_at(settings.neighbors.alphas, number, training.epochs * self.rounds)
-            if part.steps.stop >= state.steps_done:  # Or it ended before the midpoint.
-                self._train_round(state, part, batches, alpha, midpoints, callbacks)
-                state.keys = state.positives = None
-        means = collectives.sum_over_ranks(state.losses) / rows
-        self._require_finite(means)
-        return {
-            "epoch": epoch + 1,
-            **dict(zip(LOSS_NAMES, means.tolist(), strict=True)),
-            **self.learner.objective.star.metrics(),
-            "alpha": alpha,
-            **({"recall": float(np.mean(state.recalls))} if state.recalls else {}),
-        }
-
-    def _fill_round(self, state: _Epoch, part: Round) -> tuple[QueueShard, np.ndarray]:
-        """The round's queue and positives, made unless `state` has them."""
-        if state.keys is None:
-            on_demand = OnDemand(self.encoder, self.shard, self.learner.bf16, torch.half)
-            state.keys = on_demand[part.rows]
-            self._require_finite(collectives.sum_over_ranks(state.keys.sum(dtype=torch.float32)))
-        if state.positives is None:
-            rows = Rows(state.keys, self.shard.labels[part.rows], len(self.history))
-            state.keys, state.positives = self.variant.fill(rows)
-            if self.search.recall is not None:
-                state.recalls.append(self.search.recall)
-        return self.queue_of(state.keys), state.positives
-
-    def _train_round(
-        self,
-        state: _Epoch,
-        part: Round,
-        batches: list[Batch],
-        alpha: float,
-        midpoints: Midpoints,
-        callbacks: Callbacks,
-    ) -> None:
-        training = self.settings.training
-        queue, positives = self._fill_round(state, part)
-        weights = self.variant.weights(alpha, positives.shape[1]).to(self.device)
-        left = batches[state.steps_done : part.steps.stop]
         scheduled = self.steps * max(training.epochs, training.schedule_epochs or 0)
-        for step in load_steps(self.shard, left, part.rows, positives, self.device):
-            number = len(self.history) * self.steps + state.steps_done
-            seed_torch(self.settings.seed, 2, number, collectives.rank())
-            state.losses += self.learner.backward(step, queue, weights)
-            rate = rate_factor(number, scheduled, training.warmup)
-            if self.variant.keys_are_rows:
-                self.learner.update(step, queue, rate)
-            else:
-                self.learner.step(rate)
+        for take_step in self._steps(state, list(batches)):
+            number = epoch * self.steps + state.steps_done
+            seed_torch(settings.seed, 2, number, collectives.rank())
+            state.losses += take_step(rate_factor(number, scheduled, training.warmup))
+            del take_step  # It holds the queue, which should go before the next is made.
             state.steps_done += 1
             if (number + 1) % STEPS_PER_CHECK == 0:
                 self._require_finite(collectives.sum_over_ranks(state.losses))
@@ -253,6 +199,10 @@ class Training:
                 self._save_midpoint(midpoints, number + 1, state)
             if self._is_first:
                 callbacks.on_step(number + 1, self.steps * training.epochs)
+        means = collectives.sum_over_ranks(state.losses) / self.shard.corpus_rows
+        self._require_finite(means)
+        losses = dict(zip(self.loss_names, means.tolist(), strict=True))
+        return {"epoch": epoch + 1, **losses, **self._method_metrics(state)}
 
     def _require_finite(self, values: Tensor) -> None:
         if values.isfinite().all():

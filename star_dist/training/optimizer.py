@@ -26,7 +26,14 @@ def rate_factor(step: int, total_steps: int, warmup: float) -> float:
 
 
 class Optimizer:
-    def __init__(self, module: nn.Module, settings: TrainingSettings, device: torch.device) -> None:
+    def __init__(
+        self,
+        module: nn.Module,
+        settings: TrainingSettings,
+        device: torch.device,
+        peaks: Mapping[str, float] | None = None,
+    ) -> None:
+        """`peaks` has the learning rates of the weights whose names start with its keys."""
         self.parallel = module.to(device).train()
         self.device = device
         self.settings = settings
@@ -39,10 +46,23 @@ class Optimizer:
             self.parallel = DistributedDataParallel(
                 module, gradient_as_bucket_view=True, find_unused_parameters=fixed_order
             )
-        self.adamw = _adamw(self.weights, settings)
+        self.adamw = _adamw(self.weights, settings, peaks or {})
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
+
+    def backward_mean(self, global_real: int, *arguments: object) -> Tensor:
+        """Call the module, whose first output is the loss summed over this rank's real rows.
+
+        Leaves on every rank the gradient of the mean over all ranks' `global_real` rows. Returns
+        the outputs, still on the device.
+        """
+        self.adamw.zero_grad()
+        with self.autocast():
+            losses = self.parallel(*arguments)
+        # The collectives sum gradients over ranks, and DDP then divides by their number.
+        (losses[0] * (collectives.world_size() / global_real)).backward()
+        return losses.detach()
 
     def step(self, rate: float) -> None:
         """Apply the gradient at `rate` times the peak learning rates."""
@@ -69,11 +89,12 @@ class Optimizer:
             }
 
 
-def _adamw(weights: Mapping[str, nn.Parameter], settings: TrainingSettings) -> torch.optim.AdamW:
+def _adamw(
+    weights: Mapping[str, nn.Parameter], settings: TrainingSettings, peaks: Mapping[str, float]
+) -> torch.optim.AdamW:
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for name, weight in weights.items():
-        is_star = name.startswith("star.")
-        peak = settings.divergence_learning_rate if is_star else settings.learning_rate
+        peak = next((peaks[key] for key in peaks if name.startswith(key)), settings.learning_rate)
         decay = settings.weight_decay if weight.ndim > 1 else 0.0  # Not biases, norms or B.
         groups.setdefault((peak, decay), []).append(weight)
     return torch.optim.AdamW(

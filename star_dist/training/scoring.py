@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from star_dist.categories.clustering import find_centroids
+from star_dist.categories.heads import centroids_for
 from star_dist.categories.scores import (
     nearest_rows,
     neighbor_information,
@@ -54,19 +54,20 @@ class Scorer:
         self._labelled = labelled
         self.untrained_neighbors = np.empty(0)
 
-    def start(self, untrained: Embeddings) -> None:
-        if sample := self._sample(untrained):
-            self.untrained_neighbors = nearest_rows(*sample)
+    def start(self, untrained: Sample | None) -> None:
+        if untrained:
+            self.untrained_neighbors = nearest_rows(*untrained)
 
     def scores(
-        self, embeddings: Embeddings, centroids: np.ndarray | None = None
+        self, sample: Sample | None, centroids: np.ndarray | None = None
     ) -> dict[str, float]:
         """`score`, and `acc` if there are labelled rows. Missing `centroids` are found quickly."""
         scores = {}
-        if sample := self._sample(embeddings):
+        if sample:
             if centroids is None:
-                quick = self._settings.updated(QUICK_CLUSTERING)
-                centroids = find_centroids(*sample, quick.categories, quick.seed).vectors
+                # dec stops on the score by default, and one start would make it too noisy.
+                changes = {} if self._settings.method == "dec" else QUICK_CLUSTERING
+                centroids = centroids_for(*sample, self._settings.updated(changes)).vectors
             categories = (sample.embeddings @ centroids.T).argmax(axis=1)
             neighbors = np.hstack([self.untrained_neighbors, nearest_rows(*sample)])
             count = self._settings.category_count
@@ -79,6 +80,6 @@ class Scorer:
                 scores["acc"] = supervised_scores(fine.tolist(), found.argmax(axis=1))["acc"]
         return collectives.from_first(scores)
 
-    def _sample(self, embeddings: Embeddings) -> Sample | None:
+    def sample(self, embeddings: Embeddings) -> Sample | None:
         size = max(MIN_SCORE_ROWS, SCORE_ROWS_PER_CATEGORY * self._settings.category_count)
         return gather_sample(embeddings, self._shard, size)

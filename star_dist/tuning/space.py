@@ -11,14 +11,28 @@ from pydantic import RootModel, ValidationError
 
 from star_dist.config import OPTIONS, Section, Settings
 from star_dist.errors import InputError
-from star_dist.inputs import absolute_encoder, checked_settings
+from star_dist.inputs import absolute_encoder, check_method, checked_settings
 from star_dist.recipes import parse_yaml
 from star_dist.storage import Location
 from star_dist.tuning.options import require_searchable
 
 # Each combination of these needs its own pass over the corpus.
-ENCODING_SETTINGS = ("encoder.name", "encoder.train", "encoder.pooling", "encoder.max_tokens")
-SHARED_SETTINGS = ("seed", "scale.distinct", "loss.plugin", "columns.", "pretraining.", "runtime.")
+ENCODING_SETTINGS = (
+    "encoder.name",
+    "encoder.train",
+    "encoder.pooling",
+    "encoder.max_tokens",
+    "encoder.architecture",
+)
+SHARED_SETTINGS = (
+    "seed",
+    "method",
+    "scale.distinct",
+    "loss.plugin",
+    "columns.",
+    "pretraining.",
+    "runtime.",
+)
 MAX_ENCODINGS = 8
 FORMS = "Give a list of values, or a range such as {low: 0.02, high: 0.3, log: true}."
 
@@ -47,6 +61,17 @@ class Space(RootModel[dict[str, Range | list[Any]]]):
         )
 
     @classmethod
+    def of_dec(cls, rate: float) -> Self:
+        """The three settings that its paper sweeps, the learning rate around the one given."""
+        return cls(
+            {
+                "training.learning_rate": Range(low=rate / 10, high=rate * 10, log=True),
+                "dec.head_rate_scale": Range(low=10.0, high=500.0, log=True),
+                "loss.temperature": Range(low=0.2, high=0.9),
+            }
+        )
+
+    @classmethod
     def load(cls, path: str, settings: Settings) -> Self:
         """Read a YAML file, and check each of its values against `settings`."""
         file = Location.parse(path)
@@ -65,6 +90,9 @@ class Space(RootModel[dict[str, Range | list[Any]]]):
                 f"{path} would encode the corpus in more than {MAX_ENCODINGS} ways. Give fewer "
                 f"values of {', '.join(key for key in ENCODING_SETTINGS if key in space.root)}."
             )
+        for encoding in space.encodings(settings):
+            for views in space.extremes("dec.views") or [settings.dec.views]:
+                check_method(encoding.updated({"dec.views": views}))
         return space
 
     def including(self, settings: Settings) -> Self:
