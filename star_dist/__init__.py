@@ -1,6 +1,35 @@
 """Find the fine categories inside coarsely labelled texts.
 
-The public interface is the ``star-dist`` command. Every module in this package is internal.
+The names in `__all__` are public. Every module in this package is internal.
 """
 
-__all__: list[str] = []
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from star_dist.errors import InputError, StarDistError
+
+if TYPE_CHECKING:
+    from star_dist.python.estimator import StarDist
+    from star_dist.python.model import Model, load
+    from star_dist.python.training import fit, tune
+
+__all__ = ["InputError", "Model", "StarDist", "StarDistError", "fit", "load", "tune"]
+
+_HOMES = {
+    "fit": "training",
+    "tune": "training",
+    "load": "model",
+    "Model": "model",
+    "StarDist": "estimator",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Imported on first use, so that importing the package is quick."""
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.python.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

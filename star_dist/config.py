@@ -203,6 +203,8 @@ class Settings(Section):
 
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     method: Literal["star", "dec"] = "star"
+    start_from: Annotated[str, Field(min_length=1)] | None = None
+    """A run whose model this one starts from, and whose categories keep their ids and names."""
     columns: Columns = Columns()
     encoder: EncoderSettings = EncoderSettings()
     loss: LossSettings = LossSettings()

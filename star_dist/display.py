@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from star_dist.api import FitResult
+from star_dist.config import Columns
 from star_dist.storage import without_secrets
 from star_dist.training.history import kept_epoch
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 LINE_WIDTH = 100
 DEMO_EXAMPLES = 3
 ALTERNATIVES = 7
+LISTED = 30
 COLLAPSED_SHARE, COLLAPSED_DIVISOR = 0.9, 4  # Nine texts in ten, in a quarter of the categories
 
 
@@ -26,13 +28,14 @@ def summary_lines(result: FitResult, out: str, with_score: bool = True) -> Itera
     settings, data = result.record.settings, result.record.data
     sizes = [category["size"] for category in result.categories]
     parents = {category["coarse"] for category in result.categories}
+    merged = sum(len(category.get("merged", [])) for category in result.categories)
     under = f" under {len(parents):,} coarse labels" if data.coarse else ""
     yield f"Found {len(sizes):,} categories{under} in {data.texts:,} texts."
     if childless := data.coarse.keys() - parents:
         yield f"Coarse labels that are the majority of no category: {len(childless):,}."
     if settings.estimates_count:
         yield from _estimate_lines(result.estimates["trained"], without_secrets(out))
-    elif len(sizes) < settings.category_count:
+    elif len(sizes) + merged < settings.category_count:
         yield f"Too few of the texts are distinct to make {settings.category_count:,} categories."
     yield f"Category sizes run from {min(sizes):,} to {max(sizes):,}."
     if not data.coarse:
@@ -53,7 +56,21 @@ def summary_lines(result: FitResult, out: str, with_score: bool = True) -> Itera
         kept = result.history[kept_epoch(result.history, settings.training) - 1]
         score = f", with a label-free score of {kept['score']:.3f}" if with_score else ""
         yield f"The model is from epoch {kept['epoch']} of {len(result.history)}{score}."
-    yield f"The run is in {without_secrets(out)}. Start with its categories.json."
+    if result.changes:
+        yield from _change_lines(result)
+    yield f"The run is in {without_secrets(out)}. Start with its report.html."
+
+
+def _change_lines(result: FitResult) -> Iterator[str]:
+    changes, names = result.changes, {c["id"]: c["name"] for c in result.categories}
+    yield f"Categories that kept their id: {len(changes['kept']):,}."
+    for kind in ("appeared", "split", "vanished"):
+        yield f"{kind.capitalize()}: {len(changes[kind]):,}."
+        for entry in changes[kind][:LISTED]:
+            origin = f" (from {entry['from_name']})" if kind == "split" else ""
+            yield f"  {entry['id']:>5}  {entry.get('name') or names.get(entry['id'], '')}{origin}"
+        if len(changes[kind]) > LISTED:
+            yield f"  ... and {len(changes[kind]) - LISTED:,} more, which changes.json lists."
 
 
 def _collapse_lines(sizes: list[int], has_copies: bool) -> Iterator[str]:
@@ -118,6 +135,28 @@ def tree_lines(result: FitResult) -> Iterator[str]:
             for example in category["examples"][:DEMO_EXAMPLES]:
                 yield "      " + textwrap.shorten(example, LINE_WIDTH - 6, placeholder="...")
         yield ""
+
+
+def inspection_lines(found: dict[str, Any], columns: Columns) -> Iterator[str]:
+    files, labels = found["files"], Counter(found["coarse"])
+    sources = f"{len(files):,} file{'s' * (len(files) > 1)}"
+    yield f"Rows that can be used: {found['rows']:,}, from {sources}."
+    for file in files[:LISTED]:
+        yield f"  {file['rows']:>10,}  {file['path']}"
+    if len(files) > LISTED:
+        yield f"  ... and {len(files) - LISTED:,} more, which --json lists."
+    content = "vector" if columns.embedding else "text"
+    yield f"Rows skipped for having no {content}: {found['skipped']:,}."
+    if found["characters"]:
+        lengths = "{min:,} to {max:,}, with a median of {median:,} and 95% within {p95:,}"
+        yield f"Characters in a text: {lengths.format(**found['characters'])}."
+    if columns.coarse is not None:
+        yield f"Rows with no coarse label: {found['unlabelled']:,}."
+        yield f"Coarse labels: {len(labels):,}."
+        for label, count in labels.most_common(LISTED):
+            yield f"  {count:>10,}  {label if label.isprintable() else repr(label)}"
+        if len(labels) > LISTED:
+            yield f"  ... and {len(labels) - LISTED:,} more, which --json lists."
 
 
 def score_line(scores: dict[str, float]) -> str:

@@ -7,19 +7,22 @@ from typing import TYPE_CHECKING
 
 from star_dist.categories.catalog import PREDICTION_SCHEMA
 from star_dist.categories.description import read_description
-from star_dist.config import Settings
+from star_dist.config import Columns, Settings
+from star_dist.corpus.files import DEFAULT_ENCODING
 from star_dist.corpus.reader import Column, Corpus, Embedding
 from star_dist.corpus.writer import output_format
 from star_dist.environment import lasting_output
 from star_dist.errors import InputError
+from star_dist.previous import lasting_name
 from star_dist.progress import Progress
-from star_dist.run_folder import DataRecord
+from star_dist.run_folder import DataRecord, RunFolder
 from star_dist.storage import Location
 
 if TYPE_CHECKING:
     from star_dist.encoders.backbone import Backbone
 
 COARSE_FIX = "Name the coarse label's column with --coarse, or train without one with --no-coarse."
+SHOWN_NOTES = 5
 FINE_FIX = "Name the fine label's column with --fine."
 
 
@@ -30,10 +33,15 @@ def open_corpus(
     id: str | None,
     progress: Progress,
     embedding: Embedding | None = None,
+    encoding: str = DEFAULT_ENCODING,
 ) -> Corpus:
     if id in ("row", *PREDICTION_SCHEMA.names):
         raise InputError(f"The outputs have their own column {id!r}. Rename the id column.")
-    corpus = Corpus.open(data, text, label, id, embedding)
+    corpus = Corpus.open(data, text, label, id, embedding, encoding)
+    for note in corpus.notes[:SHOWN_NOTES]:
+        progress.notice(note)
+    if len(corpus.notes) > SHOWN_NOTES:
+        progress.notice(f"More such notes: {len(corpus.notes) - SHOWN_NOTES:,}.")
     if corpus.ignored:
         progress.notice(
             f"Files not read, as their names do not mark them as data: {len(corpus.ignored):,}, "
@@ -42,16 +50,23 @@ def open_corpus(
     return corpus
 
 
-def open_for_training(data: Sequence[str], settings: Settings, progress: Progress) -> Corpus:
-    columns = settings.columns
+def open_columns(
+    data: Sequence[str], columns: Columns, progress: Progress, encoding: str
+) -> Corpus:
     coarse = None if columns.coarse is None else Column(columns.coarse, COARSE_FIX)
     embedding = None if columns.embedding is None else Embedding(columns.embedding)
-    if embedding and settings.encoder.train != "adapter":
+    return open_corpus(data, columns.text, coarse, columns.id, progress, embedding, encoding)
+
+
+def open_for_training(
+    data: Sequence[str], settings: Settings, progress: Progress, encoding: str
+) -> Corpus:
+    if settings.columns.embedding is not None and settings.encoder.train != "adapter":
         raise InputError(
             "--embedding trains an adapter on your vectors, so there is no encoder to fine-tune. "
             "Use --recipe fast, or leave out --embedding."
         )
-    corpus = open_corpus(data, columns.text, coarse, columns.id, progress, embedding)
+    corpus = open_columns(data, settings.columns, progress, encoding)
     _require_texts(corpus, 1 if settings.estimates_count else settings.category_count)
     return corpus
 
@@ -64,6 +79,7 @@ def open_for_model(
     label: Column | None,
     id: str | None,
     progress: Progress,
+    encoding: str,
     with_texts: bool = False,
 ) -> Corpus:
     """With the columns that the model was trained on, unless others are named.
@@ -74,7 +90,7 @@ def open_for_model(
     if stored.embedding_column is None:
         if embedding is not None:
             raise InputError("This run was trained on texts, so it cannot take --embedding.")
-        return open_corpus(data, text or stored.text_columns, label, id, progress)
+        return open_corpus(data, text or stored.text_columns, label, id, progress, None, encoding)
     if text and not with_texts:
         raise InputError(
             "This run was trained on vectors, so it cannot take --text. Embed the texts as those "
@@ -82,7 +98,7 @@ def open_for_model(
         )
     vectors = Embedding(embedding or stored.embedding_column, stored.dimension)
     columns = (text or stored.text_columns) if with_texts else []
-    return open_corpus(data, columns, label, id, progress, vectors)
+    return open_corpus(data, columns, label, id, progress, vectors, encoding)
 
 
 def output_file(out: str, corpus: Corpus) -> Location:
@@ -160,6 +176,8 @@ def checked_settings(settings: Settings) -> Settings:
     """As a run stores them: a folder by its whole path, and a plugin with all its options."""
     check_method(settings)
     settings = settings.updated({"encoder.name": absolute_encoder(settings.encoder.name)})
+    if settings.start_from:
+        settings = settings.updated({"start_from": lasting_name(settings.start_from)})
     if settings.loss.plugin or settings.loss.options:
         from star_dist.losses.plugin import try_out, with_options
 
@@ -172,6 +190,10 @@ def load_backbone(settings: Settings) -> "Backbone":
     from star_dist.encoders.backbone import Backbone
     from star_dist.encoders.masked import require_masking
 
+    if settings.start_from:
+        old = RunFolder(Location.parse(settings.start_from)).finished_model()
+        with (old / "backbone").downloaded() as folder:
+            return Backbone.load(folder, settings.encoder)
     backbone = Backbone.load(settings.encoder.name, settings.encoder)
     if settings.masks_tokens:
         require_masking(backbone, settings.encoder.name)

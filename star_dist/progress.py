@@ -11,8 +11,15 @@ SECONDS_BETWEEN_LINES = 60  # In a log, which has no bar to show that a long sta
 
 
 class Progress:
-    def __init__(self) -> None:
-        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+    def __init__(self, quiet: bool = False) -> None:
+        self._console = Console(
+            stderr=True,
+            markup=False,
+            highlight=False,
+            emoji=False,
+            quiet=quiet,
+            force_jupyter=False,
+        )
         self._bar = bars.Progress(
             bars.SpinnerColumn(),
             bars.TextColumn("{task.description}", markup=False),

@@ -158,6 +158,24 @@ class RunFolder:
         return self.root / "categories.json"
 
     @property
+    def names(self) -> Location:
+        return self.root / "names.csv"
+
+    @property
+    def unedited(self) -> "RunFolder":
+        """The assignments and categories.json as training left them, once names.csv has edits."""
+        return RunFolder(self.root / "unedited")
+
+    @property
+    def report(self) -> Location:
+        return self.root / "report.html"
+
+    @property
+    def changes(self) -> Location:
+        """How the categories differ from those of the run that this one started from."""
+        return self.root / "changes.json"
+
+    @property
     def metrics(self) -> Location:
         return self.root / "metrics.jsonl"
 
@@ -224,6 +242,15 @@ class RunFolder:
     def save_metrics(self, history: list[dict[str, Any]], file: Location | None = None) -> None:
         lines = "".join(json.dumps(epoch) + "\n" for epoch in history)
         (file or self.metrics).write_bytes(lines.encode())
+
+    def assignment_files(self) -> list[Location]:
+        files = [file for file in self.assignments.files() if file.name.startswith("rows-")]
+        if not files:
+            raise InputError(f"{self.assignments} is missing. Restore it, or fit again.")
+        return files
+
+    def read_changes(self) -> dict[str, Any]:
+        return json.loads(self.changes.read_bytes()) if self.changes.is_file() else {}
 
     def read_estimates(self) -> dict[str, Any]:
         return json.loads(self.estimates.read_bytes()) if self.estimates.is_file() else {}

@@ -1,10 +1,11 @@
+import shutil
 import signal
 
 import pytest
 import torch
 from hypothesis import settings
 
-from tests.helpers import save_tiny_encoder
+from tests.helpers import save_tiny_encoder, write_run
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -29,3 +30,17 @@ def _ctrl_c_works():
 @pytest.fixture(scope="session")
 def tiny_encoder(tmp_path_factory):
     return save_tiny_encoder(tmp_path_factory.mktemp("encoder"))
+
+
+@pytest.fixture(scope="session")
+def demo_run(tmp_path_factory):
+    """Read it only. `own_run` is a copy to change."""
+    return write_run(tmp_path_factory.mktemp("demo"))
+
+
+@pytest.fixture
+def own_run(demo_run, tmp_path):
+    ignored = shutil.ignore_patterns("backbone", "embeddings")  # Large, and slow to make a map of
+    run = shutil.copytree(demo_run, tmp_path / "run", ignore=ignored)
+    (run / "model/backbone").symlink_to(demo_run / "model/backbone")
+    return run

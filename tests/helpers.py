@@ -1,18 +1,28 @@
 """Small encoders, small corpora, small runs, and the slow twin of the loss."""
 
 import csv
+import json
 import string
 from importlib import resources
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import torch
 from torch.distributions import Normal, kl_divergence
 
+from star_dist import api
+from star_dist.categories.catalog import Catalog
+from star_dist.categories.model import save_model
 from star_dist.config import Settings
+from star_dist.corpus.embedded import Embedded
 from star_dist.corpus.shard import Shard, slot_range
+from star_dist.corpus.writer import write_parquet
 from star_dist.encoders.adapter import Adapter
 from star_dist.memory.search import TorchSearch
+from star_dist.progress import Progress
+from star_dist.run_folder import DataRecord, RunFolder, RunRecord
+from star_dist.storage import Location
 from star_dist.training.loop import Callbacks, seed_torch
 from star_dist.training.pretraining import Pretraining
 from star_dist.training.star import StarTraining
@@ -66,6 +76,49 @@ def save_masked_model(folder, model_type="bert"):
     transformers.AutoModelForMaskedLM.from_config(config).save_pretrained(published)
     save_with_head(str(published), folder / "head")
     return folder
+
+
+def write_run(folder):
+    """A finished run of the demo with an untrained adapter, made by `recut`, so without Ray."""
+    from star_dist.encoders.backbone import Backbone
+
+    rows, source = demo_rows(), RunFolder(Location.parse(folder / "source"))
+    settings = configured(categories__count=4, encoder__max_tokens=64)
+    backbone = Backbone.load(settings.encoder.name, settings.encoder)
+    backbone.save(folder / "backbone")
+    texts, numbers = [row["text"] for row in rows], np.arange(len(rows))
+    labels, codes, counts = np.unique([row["coarse"] for row in rows], False, True, True)
+    adapter = Adapter(backbone.dimension, settings.encoder.adapter_width)
+    torch.nn.init.normal_(adapter.output.weight, std=0.01)
+    vectors = adapter.embed(*backbone.inputs(texts, frozen=True)).numpy()
+    catalog = Catalog.numbered(vectors[:4], np.arange(4), labels.tolist())
+    save_model(source.model, adapter, catalog, settings, Location.parse(folder / "backbone"))
+    kept = Embedded(source.embeddings)
+    kept.write_vectors(0, vectors, codes)
+    kept.write_rows(0, [pa.record_batch({"slot": numbers, "row": numbers, "text": texts})], [])
+    table = catalog.assign(vectors).add_column(0, "row", [numbers])
+    write_parquet(source.assignments / "rows-000000000000.parquet", [table])
+    source.save_metrics([{"epoch": n, "loss": 1 / n, "score": n / 4} for n in (1, 2, 3)])
+    coarse = dict(zip(labels.tolist(), counts.tolist(), strict=True))
+    counted = {"rows": len(rows), "skipped": 0, "unlabelled": 0, "coarse": coarse}
+    data = DataRecord(files=[str(DEMO)], fingerprint="", **counted)
+    source.save_record(RunRecord(settings=settings.resolved(len(rows)), data=data, finished=True))
+    api.recut(str(source.root), str(folder / "run"), 12, Progress())
+    return folder / "run"
+
+
+def edit_names(run, changes):
+    """Set cells of names.csv, given by id and then by column."""
+    with (run / "names.csv").open(encoding="utf-8-sig", newline="") as file:
+        rows = [row | changes.get(int(row["id"]), {}) for row in csv.DictReader(file)]
+    with (run / "names.csv").open("w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, list({column: 0 for row in rows for column in row}))
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def categories_of(run):
+    return {entry["id"]: entry for entry in json.loads((run / "categories.json").read_bytes())}
 
 
 def unit(vectors):

@@ -48,7 +48,7 @@ def kill_tree(pid):
 
 
 @contextmanager
-def _serving(command, port, environment):
+def serving(command, port, environment):
     def listens():
         assert server.poll() is None, log.seek(0) or log.read().decode()
         with socket.socket() as client:
@@ -70,7 +70,7 @@ def _serving(command, port, environment):
 def s3_server():
     """The variables that point pyarrow at moto's server."""
     port = free_port()
-    with _serving([BIN / "moto_server", "-H", "127.0.0.1", "-p", str(port)], port, os.environ):
+    with serving([BIN / "moto_server", "-H", "127.0.0.1", "-p", str(port)], port, os.environ):
         yield {
             "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
             "AWS_ACCESS_KEY_ID": "dummy",
@@ -118,7 +118,7 @@ def ray_node(environment, cpus):
 def _node(ray, environment, cpus, flags):
     agent = free_port()
     command = [*ray, "start", "--block", f"--num-cpus={cpus}", "--num-gpus=0", *flags]
-    return _serving([*command, f"--dashboard-agent-listen-port={agent}"], agent, environment)
+    return serving([*command, f"--dashboard-agent-listen-port={agent}"], agent, environment)
 
 
 def submit(environment, script, *arguments):

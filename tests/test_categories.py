@@ -27,7 +27,7 @@ def test_k_is_split_by_what_each_label_holds(start):
     labels[::7] = -1
     centroids = find_centroids(vectors, labels, CategorySettings(count=6, start=start), 0)
     assert centroids.parents.tolist() == [0, 0, 0, 0, 1, 2]
-    catalog = Catalog.numbered(*centroids, ["a", "b", "c"])
+    catalog = Catalog.numbered(*centroids[:2], ["a", "b", "c"])
     assert catalog.names == ["a 1", "a 2", "a 3", "a 4", "b 1", "c 1"]
     assert supervised_scores(fine, catalog.assign(vectors)["category"].to_numpy())["acc"] == 100
 
@@ -131,7 +131,7 @@ def test_a_reloaded_model_assigns_alike_in_any_batch(tiny_encoder, tmp_path, kin
         weight.data += 0.1 * torch.randn_like(weight)
     embeddings = encoder.embed(inputs, lengths).numpy()
     centroids = find_centroids(embeddings, np.arange(150) % 2, CategorySettings(count=7), 0)
-    catalog = Catalog.numbered(*centroids, ["1.10", "é"])
+    catalog = Catalog.numbered(*centroids[:2], ["1.10", "é"])
     expected = catalog.assign(embeddings)
 
     save_model(Location.parse(tmp_path), encoder, catalog, settings, Location.parse(tiny_encoder))

@@ -1,9 +1,11 @@
 import csv
 import gzip
 import json
+import zipfile
 
 import pyarrow as pa
 import pytest
+import xlsxwriter
 from pyarrow import feather
 from pyarrow import parquet as pq
 
@@ -18,19 +20,39 @@ LABELS = ["1.10", "1.1", "007", "x", None]
 TABLE = pa.table({"other": range(5), "text": TEXTS, "coarse": LABELS})
 
 
-def read(*paths, text=("text",), id=None):
-    corpus = Corpus.open([str(path) for path in paths], text, Column("coarse", "Fix it."), id)
-    return pa.concat_tables(corpus.batches()).to_pydict()
+def read(*paths, text=("text",), id=None, encoding="utf-8"):
+    label = Column("coarse", "Fix it.")
+    corpus = Corpus.open([str(path) for path in paths], text, label, id, encoding=encoding)
+    return pa.concat_tables(corpus.batches()).drop("padded").to_pydict()
 
 
 def assert_reads_table(*paths):
     assert read(*paths) == {"text": TEXTS, "label": LABELS, "id": [None] * 5}
 
 
-def write_csv(path, delimiter=",", encoding="utf-8", end="\n", header=TABLE.column_names):
+def write_csv(path, delimiter=",", encoding="utf-8", end="\n", header=TABLE.column_names, title=""):
     with path.open("w", encoding=encoding, newline=end) as file:
+        file.write(title)
         rows = csv.writer(file, delimiter=delimiter, lineterminator="\n")
         rows.writerows([header, *zip(*TABLE.to_pydict().values(), strict=True), []])
+
+
+def write_excel(path):
+    """A cover, the rows over two sheets with a title and gaps, and a hidden copy."""
+    rows = list(zip(*TABLE.to_pydict().values(), strict=True))
+    sheets = {
+        "Cover": [["All tickets"]],
+        "May": [["Export"], [], TABLE.column_names, rows[0], [], rows[1]],
+        "Empty": [],
+        "June": [row[::-1] for row in [TABLE.column_names, *rows[2:]]],
+        "Old": [TABLE.column_names, *rows],
+    }
+    with xlsxwriter.Workbook(path) as book:
+        for name, lines in sheets.items():
+            sheet = book.add_worksheet(name)
+            for number, line in enumerate(lines):
+                sheet.write_row(number + 1, 1, line)
+        sheet.hide()
 
 
 def write_stream(path):
@@ -41,6 +63,10 @@ def write_stream(path):
 def json_lines():
     rows = ({k: v for k, v in row.items() if v is not None} for row in TABLE.to_pylist())
     return "".join(json.dumps(row) + "\n" for row in rows).replace('"1.10"', "1.10").encode()
+
+
+def append(path, text):
+    path.write_text(path.read_text() + text)
 
 
 WRITERS = {
@@ -56,6 +82,10 @@ WRITERS = {
     "headers.csv": lambda path: write_csv(path, header=["Other", " Text", "COARSE "]),
     "comma.tsv": lambda path: write_csv(path, "\t", header=["City, State", "text", "coarse"]),
     "comma.csv": lambda path: write_csv(path, ";", header=["City, State", "text", "coarse"]),
+    "title.csv": lambda path: write_csv(path, ";", title='sep=;\nTickets, "May\n;;\n\nBy:;me;\n'),
+    "gaps.csv": lambda path: write_csv(path, title=",,\n\n") or append(path, " \n,\n,,,,\n"),
+    "tabs.txt": lambda path: write_csv(path, "\t"),
+    "book.xlsx": write_excel,
     "plain.jsonl": lambda path: path.write_bytes(json_lines()),
     "packed.jsonl.gz": lambda path: path.write_bytes(gzip.compress(json_lines())),
 }
@@ -113,7 +143,11 @@ def test_text_columns_join_and_numbers_become_labels(tmp_path):
         ("a.csv", b"text,coarse,text\nx,y,z\n", "more than one column 'text'"),
         ("a.csv", b'text,coarse\n"x\nx",y\nx,y,z\n', "line 4: the row has 3 fields"),
         ("a.tsv", b'text\tcoarse\n"open\ty\nx\ty\n', "line 2.*double quote"),
-        ("a.csv", "text,coarse\ncafé,y\n".encode("cp1252"), "Save it as UTF-8"),
+        ("a.csv", "text,coarse\ncafé,y\n".encode("cp1252"), "Save it as UTF-8.*--encoding"),
+        ("a.csv", b"Title\n\ntext,coarse\nx,y\nx\n", "line 5: the row has 1 fields"),
+        ("a.csv", b"Title\nbody,team\nx,y\nx,y\n", "Its columns are 'body', 'team'"),
+        ("a.xlsx", b"text,coarse\n", "Cannot read .*a.xlsx as xlsx"),
+        ("a.txt", b"one\ntwo\n", "no column 'coarse'"),
         ("a.json", b'[{"text": "x", "coarse": "y"}]', "line 1: not a JSON object"),
         ("a.jsonl", b'{"text": ["x"], "coarse": "y"}', "line 1: 'text' must be text"),
         ("a.parquet", b"text,coarse\n", "Cannot read .*a.parquet as parquet"),
@@ -130,7 +164,7 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, name, content, message):
         read(tmp_path / name)
 
 
-@pytest.mark.parametrize("suffix", ["parquet", "arrow", "feather", "csv", "tsv", "jsonl"])
+@pytest.mark.parametrize("suffix", ["parquet", "arrow", "feather", "csv", "tsv", "jsonl", "xlsx"])
 def test_outputs_read_back(tmp_path, suffix):
     target = tmp_path / "new" / f"out.{suffix}"
     write_tables(Location.parse(target), TABLE.schema, [TABLE.slice(0, 2), TABLE.slice(2)])
@@ -156,3 +190,40 @@ def test_a_failed_write_keeps_the_earlier_file(tmp_path):
     with pytest.raises(InputError):
         write_tables(Location.parse(tmp_path / "out.csv"), TABLE.schema, failing())
     assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "UTF-16", "utf8"])
+def test_another_encoding_is_named(tmp_path, encoding):
+    write_csv(tmp_path / "a.csv", encoding=encoding.replace("utf8", "utf-8-sig"))
+    assert read(tmp_path / "a.csv", encoding=encoding)["text"] == TEXTS
+    with pytest.raises(InputError, match="no encoding 'windows'"):
+        read(tmp_path / "a.csv", encoding="windows")
+
+
+def test_a_text_file_has_a_text_a_line_under_whichever_columns_are_asked_for(tmp_path):
+    (tmp_path / "a.txt").write_bytes(b'\xef\xbb\xbf"one, two\r\n\r\nNA\tNone\r\nlast')
+    (table,) = Corpus.open([str(tmp_path)], ["subject", "body"]).batches()
+    assert table["text"].to_pylist() == ['"one, two', "NA\tNone", "last"]
+
+
+def test_a_folder_gives_notes_and_workbooks_only_if_it_has_nothing_better(tmp_path):
+    (tmp_path / "README.txt").write_text("About these files")
+    (tmp_path / "~$book.xlsx").write_text("Excel's lock")
+    write_excel(tmp_path / "book.xlsx")
+    assert_reads_table(tmp_path)
+    write_csv(tmp_path / "rows.csv")
+    assert_reads_table(tmp_path)
+
+
+def test_excel_gets_text_as_text_and_long_ids_whole(tmp_path):
+    table = pa.table({"text": ["=1+1", "https://a.b"], "coarse": [1.5, 2], "id": [10**17 + 1, 7]})
+    write_tables(Location.parse(tmp_path / "out.xlsx"), table.schema, [table])
+    assert b"<f>" not in zipfile.ZipFile(tmp_path / "out.xlsx").read("xl/worksheets/sheet1.xml")
+    assert read(tmp_path / "out.xlsx", id="id") == {
+        "text": ["=1+1", "https://a.b"],
+        "label": ["1.5", "2"],
+        "id": ["100000000000000001", "7"],
+    }
+    long = pa.table({"text": ["x" * 40_000]})
+    with pytest.raises(InputError, match="32,767 characters"):
+        write_tables(Location.parse(tmp_path / "out.xlsx"), long.schema, [long])

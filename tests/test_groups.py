@@ -46,6 +46,6 @@ def test_every_answer_is_written_with_its_id_and_predicts_category(tmp_path, mon
     assert [grouped[f"s{n}"]["text"] for n in range(5)] == ["my card", "'=1+1", *answers[2:]]
     assert list(grouped)[-1] == "s2"
 
-    monkeypatch.setattr(api, "MOST_GROUPED_ROWS", 4)
+    monkeypatch.setattr(api.labelling, "MOST_GROUPED_ROWS", 4)
     with pytest.raises(InputError, match="at most 4 rows"):
         api.groups(RUN, data, str(tmp_path / "groups.csv"), [], None, 1, Progress())

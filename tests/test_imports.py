@@ -19,7 +19,8 @@ def test_only_the_cluster_package_imports_ray():
 @pytest.mark.parametrize(
     ("modules", "absent"),
     [
-        ("cli api", "torch ray"),
+        ("cli", "numpy pyarrow torch ray"),
+        ("cli api python.model python.training", "torch ray sklearn plotly openai"),
         ("training.loop training.finish memory.search categories.model", "ray faiss transformers"),
     ],
 )

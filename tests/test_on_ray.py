@@ -79,6 +79,7 @@ def write_corpus(folder, with_fine):
         row["ticket"] = 9000 - position
         row["coarse"] = None if position in UNLABELLED else row["coarse"]
     rows[1]["coarse"] = "1.10"
+    rows[2]["coarse"] = f" {rows[2]['coarse'].upper()}"
     table = pa.Table.from_pylist(rows)
     table = table if with_fine else table.drop("fine")
     pq.write_table(table.slice(0, 301), folder / "a.parquet")
@@ -118,16 +119,29 @@ def test_two_workers_learn_the_fine_categories(run):
 
 def test_every_input_row_is_assigned_once_and_in_order(run):
     assignments = pq.read_table(run / "assignments").to_pydict()
-    assert list(assignments) == ["row", "ticket", "category", "name", "coarse", "similarity"]
+    assert list(assignments) == [
+        "row",
+        "ticket",
+        "category",
+        "name",
+        "coarse",
+        "similarity",
+        "outlier",
+    ]
     assert assignments["row"] == list(range(483))
     assert assignments["ticket"] == [9000 - row for row in range(483)]
     assert [row for row, name in enumerate(assignments["name"]) if name is None] == EMPTY
 
     categories = json.loads((run / "categories.json").read_text())
     assert [c["size"] for c in categories] == [assignments["category"].count(i) for i in range(13)]
-    assert categories[0]["name"] == "1.10 1"
+    assert categories[0]["coarse"] == "1.10"
+    assert all(c["name"].startswith(", ".join(c["keywords"][:3])) for c in categories)
+    assert any("invoice" in c["name"] for c in categories)
+    assert 0.03 < assignments["outlier"].count(True) / 480 <= 0.05
+    assert categories[-1]["name"] in (run / "report.html").read_text()
     data = json.loads((run / "run.json").read_text())["data"]
     assert (data["rows"], data["skipped"], data["unlabelled"]) == (483, 3, len(UNLABELLED))
+    assert list(data["coarse"]) == ["1.10", *sorted({row["coarse"] for row in demo_rows()})]
     assert yaml.safe_load((run / "config.yaml").read_text())["neighbors"]["k"] == 37
     assert not (run / "prepared").exists()
 
@@ -157,7 +171,13 @@ def test_a_recut_is_a_whole_run_and_cutting_it_back_gives_the_first(run, data, t
     assert pq.read_table(out).drop("similarity").equals(saved.drop(["row", "similarity"]))
 
     api.recut(str(finer), str(back), 13, Progress())
-    for name in ("model/head.safetensors", "model/model.json", "categories.json", "config.yaml"):
+    for name in (
+        "model/head.safetensors",
+        "model/model.json",
+        "categories.json",
+        "names.csv",
+        "config.yaml",
+    ):
         assert (back / name).read_bytes() == (run / name).read_bytes()
     assert pq.read_table(back / "assignments").equals(pq.read_table(run / "assignments"))
 

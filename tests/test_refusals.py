@@ -23,7 +23,7 @@ def command(tmp_path, monkeypatch, capsys):
         "header.csv": "text,coarse\n",
         "blank.csv": "text,coarse\n ,a\n",
         "typo.yaml": "loss: {gama: 1}",
-        "notes/mine.txt": "keep",
+        "notes/mine.md": "keep",
         "no-model/config.json": "{}",
         "shards/_manifest.json": '{"format_version": 1, "model_id": "old", "fingerprint": "f", '
         '"id": null, "rows": 1, "skipped": 0}',

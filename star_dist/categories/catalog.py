@@ -2,30 +2,45 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
+from pyarrow import compute as pc
 
 from star_dist.corpus.shard import NO_LABEL
 
 PREDICTION_SCHEMA = pa.schema(
-    {"category": pa.int64(), "name": pa.string(), "coarse": pa.string(), "similarity": pa.float32()}
+    {
+        "category": pa.int64(),
+        "name": pa.string(),
+        "coarse": pa.string(),
+        "similarity": pa.float32(),
+        "outlier": pa.bool_(),
+    }
 )
 ROWS_PER_PRODUCT = 4096
 # The same text under two coarse labels can make two equal centroids. Rounding must not choose.
 TIE = 2e-6
+OUTLIER_SHARE = 0.05  # Of the training rows
 
 
 @dataclass(frozen=True)
 class Catalog:
-    """A category's id is its position in each field."""
+    """Each field has an entry for each centroid. Those of merged categories share their entries."""
 
-    centroids: np.ndarray  # Unit vectors in fp32: [categories, D]
+    centroids: np.ndarray  # Unit vectors in fp32: [centroids, D]
     names: list[str]
     coarse: list[str | None]
-    places: np.ndarray | None = None  # On a SOM's grid: [categories, 2]
+    places: np.ndarray | None = None  # On a SOM's grid: [centroids, 2]
+    ids: list[int] = field(default_factory=list)  # Left out, they count from 0.
+    threshold: float | None = None  # A text that is less similar is an outlier.
+    next_id: int = 0  # No category of this run, or of those it came from, has it or a higher one.
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "ids", self.ids or list(range(len(self.names))))
+        object.__setattr__(self, "next_id", max(self.next_id, max(self.ids) + 1))
 
     @classmethod
     def numbered(cls, centroids: np.ndarray, parents: np.ndarray, labels: Sequence[str]) -> Self:
@@ -38,11 +53,37 @@ class Catalog:
             names.append(f"{label or 'category'} {seen[label]}")
         return cls(centroids.astype(np.float32), names, coarse)
 
-    def assign(self, embeddings: np.ndarray) -> pa.Table:
-        """Centroid inference (STAR, section 4.4): the centroid of highest cosine, in fp32."""
-        ids, similarities = nearest_centroids(embeddings, self.centroids)
-        names, coarse = (pa.array(v, pa.string()).take(ids) for v in (self.names, self.coarse))
-        return pa.table([ids, names, coarse, similarities], schema=PREDICTION_SCHEMA)
+    def assign(
+        self, embeddings: np.ndarray, within: Sequence[str | None] | None = None
+    ) -> pa.Table:
+        """Centroid inference (STAR, section 4.4): the centroid of highest cosine, in fp32.
+
+        A row whose label in `within` has categories gets one of those.
+        """
+        positions, similarities = nearest_centroids(embeddings, self.centroids)
+        if within is not None:
+            own, given = _keys(self.coarse), _keys(within)
+            for label in set(own) & set(given) - {""}:
+                allowed, rows = np.flatnonzero(own == label), np.flatnonzero(given == label)
+                found = nearest_centroids(embeddings[rows], self.centroids[allowed])
+                positions[rows], similarities[rows] = allowed[found[0]], found[1]
+        return self.predictions(pa.array(positions), pa.array(similarities))
+
+    def predictions(self, positions: pa.Array, similarities: pa.Array) -> pa.Table:
+        """Of rows whose centroids are at `positions`, which may be null."""
+        entries = zip((self.ids, self.names, self.coarse), PREDICTION_SCHEMA.types, strict=False)
+        columns = [pa.array(values, kind).take(positions) for values, kind in entries]
+        outliers = pc.less(similarities, pa.scalar(self.threshold, pa.float32()))
+        return pa.table([*columns, similarities, outliers], schema=PREDICTION_SCHEMA)
+
+    def unknown(self, labels: Sequence[str | None]) -> set[str]:
+        """Those that no category has as its coarse label."""
+        own = set(_keys(self.coarse))
+        return {label for label in labels if label and _keys([label])[0] not in own}
+
+
+def _keys(labels: Sequence[str | None]) -> np.ndarray:
+    return np.array([(label or "").strip().casefold() for label in labels], dtype=object)
 
 
 def nearest_centroids(
@@ -57,6 +98,12 @@ def nearest_centroids(
         similarities[block] = cosines.max(axis=1).clip(-1, 1)
         ids[block] = (cosines >= similarities[block, None] - TIE).argmax(axis=1)
     return ids, similarities
+
+
+def outlier_threshold(embeddings: np.ndarray, centroids: np.ndarray) -> float:
+    """Just below a row's own similarity, so that rounding does not decide for that row."""
+    similarities = nearest_centroids(embeddings, centroids)[1]
+    return float(np.quantile(similarities, OUTLIER_SHARE, method="lower")) - 5 * TIE
 
 
 def unassigned(rows: int) -> pa.Table:

@@ -6,21 +6,24 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 import pyarrow as pa
+import safetensors.numpy
 import safetensors.torch
 import torch
 
 from star_dist.categories.catalog import Catalog
 from star_dist.categories.description import (
+    FORMAT_VERSION,
     HEAD_FILE,
     CategoryRecord,
     Description,
+    read_catalog,
     read_description,
+    read_head,
 )
 from star_dist.config import EncoderSettings, Settings
 from star_dist.corpus.vectors import vector_inputs
 from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.base import Encoder
-from star_dist.errors import InputError
 from star_dist.run_folder import MODEL_FILE
 from star_dist.storage import Location
 
@@ -44,9 +47,9 @@ def save_model(
         text_columns=list(settings.columns.text),
         max_tokens=settings.encoder.max_tokens or 0,  # Vectors have none.
         adapter_width=encoder.width if isinstance(encoder, Adapter) else None,
-        categories=_records(catalog),
         embedding_column=settings.columns.embedding,
         dimension=encoder.dimension if settings.columns.embedding else None,
+        **_fields(catalog),
     )
     (folder / MODEL_FILE).write_json(description.model_dump())  # Last: it marks the model as whole.
 
@@ -54,24 +57,23 @@ def save_model(
 def save_with_catalog(source: Location, folder: Location, catalog: Catalog) -> None:
     """Copy the model in `source`, with other categories."""
     (source / "backbone").copy_to(folder / "backbone")
-    tensors = {**_read_head(source), "centroids": torch.from_numpy(catalog.centroids)}
-    (folder / HEAD_FILE).write_bytes(safetensors.torch.save(tensors))
-    description = read_description(source).model_copy(update={"categories": _records(catalog)})
+    arrays = {**read_head(source), "centroids": catalog.centroids}
+    (folder / HEAD_FILE).write_bytes(safetensors.numpy.save(arrays))
+    changes = {**_fields(catalog), "format_version": FORMAT_VERSION}
+    description = read_description(source).model_copy(update=changes)
     (folder / MODEL_FILE).write_json(description.model_dump())
 
 
-def _records(catalog: Catalog) -> list[CategoryRecord]:
-    return [
-        CategoryRecord(id=number, name=name, coarse=catalog.coarse[number])
-        for number, name in enumerate(catalog.names)
-    ]
+def _fields(catalog: Catalog) -> dict[str, Any]:
+    entries = zip(catalog.ids, catalog.names, catalog.coarse, strict=True)
+    records = [CategoryRecord(id=id, name=name, coarse=coarse) for id, name, coarse in entries]
+    return {"categories": records, "threshold": catalog.threshold, "next_id": catalog.next_id}
 
 
-def _read_head(folder: Location) -> dict[str, torch.Tensor]:
-    try:
-        return safetensors.torch.load((folder / HEAD_FILE).read_bytes())
-    except (OSError, safetensors.SafetensorError) as error:
-        raise InputError(f"The model in {folder} is damaged: {error}") from None
+def adapter_weights(folder: Location) -> dict[str, torch.Tensor]:
+    """Empty if the model has no adapter."""
+    arrays = {name: array for name, array in read_head(folder).items() if name != "centroids"}
+    return {name.removeprefix("adapter."): torch.tensor(array) for name, array in arrays.items()}
 
 
 @dataclass(frozen=True)
@@ -83,8 +85,8 @@ class Model:
     catalog: Catalog
 
     @classmethod
-    def load(cls, folder: Location) -> Self:
-        description, tensors = read_description(folder), _read_head(folder)
+    def load(cls, folder: Location, edited: Catalog | None = None) -> Self:
+        description, catalog = read_description(folder), edited or read_catalog(folder)
         device = "cuda" if torch.cuda.is_available() else "cpu"
         backbone = None
         if description.embedding_column is None:
@@ -94,14 +96,11 @@ class Model:
             with (folder / "backbone").downloaded() as local:
                 settings = EncoderSettings(max_tokens=description.max_tokens)
                 backbone = Backbone.load(local, settings).to(device)
-        centroids = tensors.pop("centroids").numpy()
         adapter = None
         if description.adapter_width:
-            adapter = Adapter(centroids.shape[1], description.adapter_width).to(device)
-            adapter.load_state_dict({n.removeprefix("adapter."): t for n, t in tensors.items()})
-        names = [category.name for category in description.categories]
-        coarse = [category.coarse for category in description.categories]
-        return cls(backbone, adapter, Catalog(centroids, names, coarse))
+            adapter = Adapter(catalog.centroids.shape[1], description.adapter_width)
+            adapter.to(device).eval().load_state_dict(adapter_weights(folder))
+        return cls(backbone, adapter, catalog)
 
     @property
     def column(self) -> str:
@@ -119,8 +118,17 @@ class Model:
         lengths = np.full(len(texts), embeddings.shape[1])
         return self.adapter.embed(embeddings, lengths).cpu().numpy()
 
-    def predict(self, texts: Sequence[Any]) -> pa.Table:
-        """One row for each text, null where there is none."""
+    def predict(self, texts: Sequence[Any], within: Sequence[str | None] | None = None) -> pa.Table:
+        """One row for each text, null where there is none. `within` has their coarse labels."""
+        rows = [row for row, text in enumerate(texts) if text is not None]
+        labels = None if within is None else [within[row] for row in rows]
+        assigned = self.catalog.assign(self.embed([texts[row] for row in rows]), labels)
+        if len(rows) == len(texts):
+            return assigned
         absent = np.array([text is None for text in texts], dtype=bool)
-        assigned = self.catalog.assign(self.embed([text for text in texts if text is not None]))
         return assigned.take(pa.array(np.cumsum(~absent) - 1, mask=absent))
+
+    def predict_table(self, table: pa.Table) -> pa.Table:
+        """For the reader's rows, each within its label if labels were read."""
+        within = table["label"].to_pylist() if table["label"].null_count < len(table) else None
+        return self.predict(table[self.column].to_pylist(), within)

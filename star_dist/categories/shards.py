@@ -53,7 +53,7 @@ class Shards:
         if stored.model_id != model_id:
             raise InputError(
                 f"{self.folder} holds predictions of the model {stored.model_id}, and this one is "
-                f"{model_id}. {ELSEWHERE}"
+                f"{model_id}. An edit of names.csv makes another model. {ELSEWHERE}"
             )
         return stored
 

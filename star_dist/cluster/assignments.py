@@ -2,7 +2,8 @@
 
 import pyarrow as pa
 
-from star_dist.categories.catalog import PREDICTION_SCHEMA
+from star_dist.categories.catalog import Catalog
+from star_dist.categories.description import read_catalog
 from star_dist.cluster.datasets import read_parts
 from star_dist.corpus.prepared import Prepared
 from star_dist.corpus.writer import write_parquet
@@ -10,6 +11,7 @@ from star_dist.run_folder import RunFolder
 from star_dist.storage import Location
 
 ROWS_PER_FILE = 1_000_000
+COLUMNS = ["row", "id", "category", "similarity"]  # A rank knows a category only by its position.
 
 
 def write_assignments(prepared: Prepared, run: RunFolder, rows: int, id: str | None) -> None:
@@ -17,15 +19,17 @@ def write_assignments(prepared: Prepared, run: RunFolder, rows: int, id: str | N
     target = run.assignments
     target.delete()
     files = [*run.assigned.files(), *prepared.skipped.files()]
-    dataset = read_parts([f for f in files if f.name.endswith(".parquet")])
+    dataset = read_parts([f for f in files if f.name.endswith(".parquet")], COLUMNS)
     ordered = dataset.sort("row", boundaries=list(range(0, rows, ROWS_PER_FILE)))
-    ordered.map_batches(_write, batch_format="pyarrow", fn_args=(target, id)).materialize()
+    arguments = (target, id, read_catalog(run.model))
+    ordered.map_batches(_write, batch_format="pyarrow", fn_args=arguments).materialize()
 
 
-def _write(table: pa.Table, target: Location, id: str | None) -> pa.Table:
+def _write(table: pa.Table, target: Location, id: str | None, catalog: Catalog) -> pa.Table:
     if len(table):
         carried = {id: table["id"]} if id else {}
-        predictions = {name: table[name] for name in PREDICTION_SCHEMA.names}
+        named = catalog.predictions(table["category"], table["similarity"])
+        predictions = dict(zip(named.column_names, named.columns, strict=True))
         table = pa.table({"row": table["row"], **carried, **predictions})
         write_parquet(target / f"rows-{table['row'][0].as_py():012d}.parquet", [table])
     return pa.table({"rows": [len(table)]})

@@ -59,16 +59,16 @@ def _numbered(corpus: Corpus, file: int) -> Iterator[pa.Table]:
         rows, texts = rows + len(table), texts + int(with_text[-1])
 
 
-def read_parts(files: Sequence[Location]) -> ray.data.Dataset:
+def read_parts(files: Sequence[Location], columns: list[str] | None = None) -> ray.data.Dataset:
     """Parquet files that we wrote, read by tasks that reserve no CPU."""
     return from_reads(
-        [functools.partial(_row_groups, file) for file in files],
+        [functools.partial(_row_groups, file, columns) for file in files],
         num_cpus=0,
         compute=ray.data.TaskPoolStrategy(size=CONCURRENT_FREE_READS),
     )
 
 
-def _row_groups(file: Location) -> Iterator[pa.Table]:
+def _row_groups(file: Location, columns: list[str] | None) -> Iterator[pa.Table]:
     with file.filesystem.open_input_file(file.path) as source:
         reader = pq.ParquetFile(source)
-        yield from map(reader.read_row_group, range(reader.num_row_groups))
+        yield from (reader.read_row_group(n, columns) for n in range(reader.num_row_groups))

@@ -6,24 +6,28 @@ from contextlib import closing
 from typing import TYPE_CHECKING
 
 from star_dist.cluster.assignments import write_assignments
+from star_dist.cluster.datasets import read_corpus
 from star_dist.cluster.job import Event, Job
 from star_dist.cluster.nodes import require_shared
 from star_dist.cluster.placement import Placement, current_cluster, place, worker_memory
 from star_dist.cluster.prepare import prepare
 from star_dist.cluster.reservations import new_owner
-from star_dist.cluster.scan import Scan, sample_openings, scan, shuffle
+from star_dist.cluster.scan import Scan, sample_openings, shuffle, summarise
 from star_dist.cluster.tracking import Tracker, tracking
 from star_dist.cluster.train import train
 from star_dist.config import Settings
+from star_dist.corpus.labels import merged_counts, merged_labels, note_padded
 from star_dist.corpus.prepared import Prepared
 from star_dist.corpus.reader import Corpus
 from star_dist.encoders.limits import choose_limit
+from star_dist.encoders.scripts import script_warning
 from star_dist.environment import package_versions
 from star_dist.errors import InputError
 from star_dist.footprint import EncoderShape, Footprint
 from star_dist.inputs import check_labels
 from star_dist.progress import Progress
-from star_dist.run_folder import DataRecord, RunFolder, RunRecord
+from star_dist.report.page import publish
+from star_dist.run_folder import MODEL_FILE, DataRecord, Record, RunFolder, RunRecord
 from star_dist.storage import Location
 from star_dist.training.checkpoints import Checkpoints
 
@@ -48,7 +52,10 @@ def fit_on_ray(
     """
     cluster, record, prepared = current_cluster(), run.record(), Prepared(run.prepared)
     placement = place(settings.runtime, cluster)
-    scanned, data = read(corpus, settings, claim, placement, progress)
+    if settings.start_from and not (record and record.finished):
+        old = RunFolder(Location.parse(settings.start_from))
+        require_shared([old.finished_model() / MODEL_FILE])
+    scanned, data = read(corpus, settings, record, claim, placement, progress)
     revision, automatic = backbone.revision() if backbone else None, settings.left_to_the_corpus()
     if record:
         record.data.require_same(data, run.root)
@@ -58,7 +65,7 @@ def fit_on_ray(
         require_same_encoder(settings.encoder.name, record.encoder_revision, revision, run)
         settings, data = record.continued(settings), record.data
     if backbone:
-        settings, data = limit_tokens(scanned, backbone, settings, data)
+        settings, data = limit_tokens(scanned, backbone, settings, data, progress)
     shuffled, footprint = None, None
     if not prepared.manifest.is_file():
         shuffled = shuffle(scanned, settings)
@@ -102,27 +109,37 @@ def fit_on_ray(
 
 
 def read(
-    corpus: Corpus, settings: Settings, claim: Location, placement: Placement, progress: Progress
+    corpus: Corpus,
+    settings: Settings,
+    begun: Record | None,
+    claim: Location,
+    placement: Placement,
+    progress: Progress,
 ) -> tuple[Scan, DataRecord]:
     """Scan the corpus, and refuse one that these settings or nodes cannot train on."""
     require_shared([claim, corpus.files[0].location])
     if placement.waits:
         progress.notice("The cluster has no room for the workers yet. The run will wait for it.")
     progress.stage("Reading the corpus")
-    scanned = scan(corpus)
-    summary = scanned.summary
+    dataset = read_corpus(corpus).materialize()
+    summary = summarise(dataset)
+    if begun and begun.data.coarse == summary.labels:  # Earlier releases merged no labels.
+        labels = {value: value for value in summary.labels}
+    else:
+        labels = merged_labels(summary.labels, corpus.label_names, progress.notice)
+    note_padded(summary.padded, progress.notice)
     data = DataRecord(
         files=[str(file.location) for file in corpus.files],
         fingerprint=summary.fingerprint,
         rows=summary.rows.total(),
         skipped=summary.rows.total() - summary.texts.total(),
         unlabelled=summary.texts.total() - summary.labels.total(),
-        coarse=dict(sorted(summary.labels.items())),
+        coarse=merged_counts(summary.labels, labels),
     )
     check_labels(data, settings)
     if placement.workers > data.texts:
         raise InputError(f"{data.texts} texts are too few for {placement.workers} workers.")
-    return scanned, data
+    return Scan(dataset, summary, labels), data
 
 
 def finish(job: Job, record: RunRecord, tracker: Tracker, progress: Progress) -> RunRecord:
@@ -141,6 +158,7 @@ def finish(job: Job, record: RunRecord, tracker: Tracker, progress: Progress) ->
         trained_with = _with_count(record.settings, job.run.read_estimates()["untrained"]["chosen"])
         k = trained_with.neighbor_count(job.texts)
         record.settings = record.settings.updated({"neighbors.k": k})
+    publish(job.run, record, progress)
     job.run.save_record(record)
     tracker.end(TRACKED_NAME)
     return record
@@ -178,10 +196,13 @@ def require_same_encoder(name: str, then: str | None, now: str | None, run: RunF
 
 
 def limit_tokens(
-    scanned: Scan, backbone: "Backbone", settings: Settings, data: DataRecord
+    scanned: Scan, backbone: "Backbone", settings: Settings, data: DataRecord, progress: Progress
 ) -> tuple[Settings, DataRecord]:
     """Fix the token limit, also in `backbone`, and record how much it cuts off."""
-    limit = choose_limit(backbone, sample_openings(scanned), settings.encoder)
+    sample = sample_openings(scanned)
+    if warning := script_warning([text for text, _ in sample], backbone.tokenizer):
+        progress.notice(warning)
+    limit = choose_limit(backbone, sample, settings.encoder)
     backbone.max_tokens = min(limit.tokens, backbone.max_tokens)
     settings = settings.updated({"encoder.max_tokens": limit.tokens})
     cut = {"texts_cut": limit.texts_cut, "share_cut": limit.share_cut}

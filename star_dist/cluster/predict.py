@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import ray.data
 
-from star_dist.categories.catalog import unassigned
+from star_dist.categories.catalog import Catalog, unassigned
 from star_dist.categories.description import model_id
 from star_dist.categories.shards import Manifest, Shards
 from star_dist.cluster.datasets import from_reads, read_corpus
@@ -36,6 +36,8 @@ BLOCK_BYTES = 2**15  # Less than a part, or Ray would join many and give them al
 def predict_on_ray(
     corpus: Corpus,
     model: Location,
+    edited: Catalog,
+    edited_id: str,
     shards: Shards,
     claim: Location,
     workers: int | None,
@@ -49,7 +51,7 @@ def predict_on_ray(
     rows = summary.rows.total()
     manifest = shards.start(
         Manifest(
-            model_id=model_id(model),
+            model_id=edited_id,
             fingerprint=summary.fingerprint,
             id=corpus.id.name if corpus.id else None,
             rows=rows,
@@ -83,7 +85,7 @@ def predict_on_ray(
             _Predictor,
             batch_size=1,
             batch_format="pyarrow",
-            fn_constructor_args=(model, shards, manifest, placement),
+            fn_constructor_args=(model, edited, shards, manifest, placement),
             compute=ray.data.ActorPoolStrategy(min_size=1, max_size=at_once),
             num_cpus=placement.cpus,
             num_gpus=int(placement.gpu),
@@ -98,7 +100,7 @@ def predict_on_ray(
 
 def _parts(corpus: Corpus, firsts: range, wanted: set[int]) -> Iterator[pa.Table]:
     """Each part as a single row of lists, which Ray cannot split."""
-    batches, held = corpus.batches(), pa.table({})
+    batches, held = corpus.named_batches(), pa.table({})
     for first in firsts:
         size = min(firsts.step, firsts.stop - first)
         while len(held) < size:
@@ -107,7 +109,7 @@ def _parts(corpus: Corpus, firsts: range, wanted: set[int]) -> Iterator[pa.Table
             held = pa.concat_tables([held, table]) if len(held) else table
         part, held = held.slice(0, size), held.slice(size)
         if first in wanted:
-            names = ("vector" if corpus.vector else "text", "id")
+            names = ("vector" if corpus.vector else "text", "id", "label")
             columns = {name: pa.concat_arrays(part[name].chunks) for name in names}
             lists = {n: pa.LargeListArray.from_arrays([0, size], c) for n, c in columns.items()}
             yield pa.table({"first": [first], **lists})
@@ -123,9 +125,15 @@ def _write(shards: Shards, manifest: Manifest, first: int, ids: pa.Array, table:
 
 class _Predictor:
     def __init__(
-        self, folder: Location, shards: Shards, manifest: Manifest, placement: Placement
+        self,
+        folder: Location,
+        edited: Catalog,
+        shards: Shards,
+        manifest: Manifest,
+        placement: Placement,
     ) -> None:
         self._folder = folder
+        self._edited = edited
         self._shards = shards
         self._manifest = manifest
         self._threads = placement.threads
@@ -139,17 +147,18 @@ class _Predictor:
 
         torch.set_num_threads(self._threads)
         require_visible(self._folder / MODEL_FILE)
-        model = Model.load(self._folder)
-        if model_id(self._folder) != self._manifest.model_id:
+        model = Model.load(self._folder, self._edited)
+        if not self._manifest.model_id.startswith(model_id(self._folder)):
             raise InputError(f"The model in {self._folder} was replaced while it was in use.")
         return model
 
     def __call__(self, part: pa.Table) -> pa.Table:
         require_visible(self._shards.manifest)
-        first, texts = part["first"][0].as_py(), part[self._model.column][0].values
+        first = part["first"][0].as_py()
+        rows = pa.table({name: part[name][0].values for name in (self._model.column, "label")})
         predictions = pa.concat_tables(
-            self._model.predict(texts[start : start + TEXTS_PER_CALL].to_pylist())
-            for start in range(0, len(texts), TEXTS_PER_CALL)
+            self._model.predict_table(rows.slice(start, TEXTS_PER_CALL))
+            for start in range(0, len(rows), TEXTS_PER_CALL)
         )
         _write(self._shards, self._manifest, first, part["id"][0].values, predictions)
         return pa.table({"first": [first]})

@@ -9,10 +9,8 @@ import pyarrow as pa
 import ray.data
 from pyarrow import compute as pc
 
-from star_dist.cluster.datasets import read_corpus
 from star_dist.config import Settings
 from star_dist.corpus.copies import KEY_RANGE, NO_KEY, grouped, with_hashes
-from star_dist.corpus.reader import Corpus
 from star_dist.corpus.shard import NO_LABEL
 from star_dist.corpus.shuffle import shuffled_slots
 from star_dist.corpus.summary import Summary
@@ -25,6 +23,7 @@ MIN_PART_ROWS, MAX_PART_ROWS = 4096, 32_768
 class Scan(NamedTuple):
     dataset: ray.data.Dataset
     summary: Summary
+    labels: dict[str, str]  # The label that each value in the files stands for
 
 
 class Shuffled(NamedTuple):
@@ -39,12 +38,6 @@ class Shuffled(NamedTuple):
     @property
     def slots(self) -> int:
         return int(self.starts[-1])
-
-
-def scan(corpus: Corpus) -> Scan:
-    """Read every file into the object store."""
-    dataset = read_corpus(corpus).materialize()
-    return Scan(dataset, summarise(dataset))
 
 
 def summarise(dataset: ray.data.Dataset) -> Summary:
@@ -75,15 +68,16 @@ def _openings(table: pa.Table, starts: np.ndarray) -> pa.Table:
 
 
 def shuffle(scanned: Scan, settings: Settings) -> Shuffled:
-    dataset, summary = scanned
-    files, texts, labels = range(max(summary.rows) + 1), summary.texts.total(), summary.labels
+    dataset, summary, names = scanned
+    files, texts = range(max(summary.rows) + 1), summary.texts.total()
+    labels = {label: index for index, label in enumerate(sorted(set(names.values())))}
     keyed = dataset.map_batches(
         _keyed,
         batch_format="pyarrow",
         fn_kwargs={
             "row_starts": np.cumsum([0, *(summary.rows[file] for file in files)]),
             "text_starts": np.cumsum([0, *(summary.texts[file] for file in files)]),
-            "labels": sorted(labels),
+            "labels": {value: labels[label] for value, label in names.items()},
             "settings": settings,
         },
     )
@@ -110,13 +104,14 @@ def _keyed(
     table: pa.Table,
     row_starts: np.ndarray,
     text_starts: np.ndarray,
-    labels: list[str],
+    labels: dict[str, int],
     settings: Settings,
 ) -> pa.Table:
     """Give each row its position in the input, its label's index and its key."""
     file = table["file"].to_numpy()
-    indices = pc.index_in(table["label"], pa.array(labels, table["label"].type))
-    rows = table.drop(["file", "file_row", "file_text", "label"])
+    places = pc.index_in(table["label"], pa.array(list(labels), table["label"].type))
+    indices = pa.array(labels.values(), pa.int32()).take(places)
+    rows = table.select([name for name in ("text", "id", "vector") if name in table.column_names])
     rows = rows.append_column("row", [row_starts[file] + table["file_row"].to_numpy()])
     rows = rows.append_column("label", indices.fill_null(NO_LABEL))
     if settings.scale.distinct:

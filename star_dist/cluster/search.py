@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from star_dist.cluster.train import SECONDS_TO_SETTLE
 from star_dist.cluster.trial import Workshop
 from star_dist.cluster.tuner import run_trials
 from star_dist.config import Settings
+from star_dist.corpus.labels import merged_values
 from star_dist.corpus.prepared import stratified_quotas
 from star_dist.corpus.reader import Corpus
 from star_dist.corpus.vectors import vector_inputs
@@ -26,7 +27,8 @@ from star_dist.errors import InputError, StarDistError
 from star_dist.footprint import EncoderShape, Footprint
 from star_dist.inputs import check_labels, load_backbone
 from star_dist.progress import Progress
-from star_dist.run_folder import DataRecord, RunFolder
+from star_dist.report.page import publish
+from star_dist.run_folder import DataRecord, RunFolder, RunRecord
 from star_dist.storage import Location
 from star_dist.training.scoring import Labelled
 from star_dist.tuning.ledger import Ledger
@@ -72,13 +74,13 @@ class Search:
         runtime, options = self.settings.runtime, self.options
         cluster = current_cluster()  # Later, what we have just let go of would look taken.
         wide = place(runtime, cluster)
-        scanned, data = read(self.corpus, self.settings, claim, wide, self.progress)
+        scanned, data = read(self.corpus, self.settings, record, claim, wide, self.progress)
         settings, shape = record.settings if record else self.settings, None
         if encoders.first:
             train = settings.encoder.train
             if self.plan.space and "backbone" in self.plan.space.extremes("encoder.train"):
                 settings = settings.updated({"encoder.train": "backbone"})  # Its limit is lower.
-            settings, data = limit_tokens(scanned, encoders.first, settings, data)
+            settings, data = limit_tokens(scanned, encoders.first, settings, data, self.progress)
             settings = settings.updated({"encoder.train": train})
             shape = encoders.first.shape()
         shuffled = shuffle(scanned, settings)
@@ -117,11 +119,14 @@ class Search:
                     ledger.mark_stopped()
                     export_study(record, self.run.study)
             winner = self._winner(ledger)
+            is_outdated = ledger.is_published(winner)
             self._publish(winner, ledger, workshop, tracker)
             supervisor = Supervisor(ledger, tracker, self.progress)
             repeats = ledger.repeats(winner, options.seeds)
             self._run(workshop, supervisor, "Repeating the winner with other seeds", repeats)
         ledger.tidy(options)
+        if is_outdated:  # The report lists the trials.
+            publish(self.run, cast(RunRecord, self.run.record()), self.progress)
         return record
 
     def _new_record(
@@ -167,7 +172,8 @@ class Search:
                 if self.labelled:
                     rows, frozen = self.labelled.texts, encoder.train == "adapter"
                     inputs = backbone.inputs(rows, frozen) if backbone else vector_inputs(rows)
-                    Labelled(*inputs, np.array(self.labelled.fine)).save(prepared.labelled)
+                    fine = merged_values(self.labelled.fine, self.progress.notice)
+                    Labelled(*inputs, np.array(fine)).save(prepared.labelled)
             if record.rows < data.trained and not prepared.sample.manifest.is_file():
                 prepared.write_sample(stratified_quotas(shuffled.counts, record.rows))
 

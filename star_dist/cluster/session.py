@@ -8,6 +8,7 @@ import site
 import socket
 import sys
 import tempfile
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -37,13 +38,13 @@ SECONDS_TO_EXIT = 3
 
 
 @contextmanager
-def session(verbose: bool) -> Iterator[None]:
+def session(verbose: bool, private: bool = False) -> Iterator[None]:
     """Ray, ready to use. A connection that the caller already has is used and left open."""
     with ExitStack() as stack:
         if not verbose:
             stack.enter_context(_quiet())
         if not ray.is_initialized():
-            address = _cluster_address()
+            address = None if private else _cluster_address()
             stack.enter_context(_attached(address, verbose) if address else _embedded(verbose))
         try:
             yield
@@ -179,6 +180,9 @@ def _stop(started: list[psutil.Process]) -> None:
 
 @contextmanager
 def _ignoring_interrupts() -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():  # Only that one gets signals.
+        yield
+        return
     previous = signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
         yield

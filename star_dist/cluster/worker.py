@@ -3,6 +3,7 @@
 import time
 import uuid
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
 import ray.train.torch
@@ -11,6 +12,8 @@ from threadpoolctl import threadpool_limits
 
 from star_dist.allocator import keep_freed_memory
 from star_dist.categories.catalog import Catalog
+from star_dist.categories.edited import set_edits_aside
+from star_dist.categories.edits import Edits
 from star_dist.categories.model import save_model
 from star_dist.cluster.datasets import read_parts
 from star_dist.cluster.faiss_service import FaissSearch, caller, start_shard
@@ -33,6 +36,7 @@ from star_dist.training.counting import with_estimate
 from star_dist.training.dec import DecTraining
 from star_dist.training.embeddings import Embeddings, OnDemand
 from star_dist.training.finish import (
+    as_described,
     assignment_tables,
     describe_categories,
     find_catalog,
@@ -41,6 +45,7 @@ from star_dist.training.finish import (
 from star_dist.training.history import Metrics
 from star_dist.training.loop import Callbacks, Training, seed_torch
 from star_dist.training.pretraining import Pretraining
+from star_dist.training.refresh import Previous
 from star_dist.training.scoring import Labelled
 from star_dist.training.star import StarTraining
 
@@ -101,6 +106,9 @@ def work(job: Job, post: Callable[[Event], None]) -> None:
     parts = read_parts(prepared.parts_holding(slots))
     spool = Spool(parts.iter_batches(batch_size=None, batch_format="pyarrow"), slots, job.texts)
     encoder = _untrained_encoder(settings, prepared, spool.shard).to(device)
+    previous = None
+    if settings.start_from:
+        previous = Previous.load(settings, encoder, spool.shard)
     checkpoints = Checkpoints(run.checkpoints, settings.runtime.keep_checkpoints)
     if job.settings.estimates_count:
         reporter.send(Event("stage", "Estimating the number of categories"))
@@ -129,7 +137,7 @@ def work(job: Job, post: Callable[[Event], None]) -> None:
         sample = training.scorer.sample(embeddings)
         reporter.send(Event("scores", training.scorer.scores(sample, catalog.centroids)))
         return
-    _write_results(job, encoder, embeddings, spool, catalog)
+    _write_results(job, encoder, embeddings, spool, catalog, previous)
     if rank == 0:
         run.save_metrics(training.history)  # Even if it has no epoch.
 
@@ -168,7 +176,12 @@ def _pretrain(
 
 
 def _write_results(
-    job: Job, encoder: Encoder, embeddings: Embeddings, spool: Spool, catalog: Catalog
+    job: Job,
+    encoder: Encoder,
+    embeddings: Embeddings,
+    spool: Spool,
+    catalog: Catalog,
+    previous: Previous | None,
 ) -> None:
     run, prepared, slots = job.run, job.prepared, spool.shard.slots
     kept = Embedded(run.embeddings) if job.settings.runtime.keep_embeddings else None
@@ -179,10 +192,19 @@ def _write_results(
     write_parquet(run.assigned / f"rank-{collectives.rank()}.parquet", assignments)
     copies = prepared.copies(slots)
     categories = describe_categories(catalog, spool.sources(), copies, predictions, slots.start)
+    succession = previous.succeeded_by(catalog, embeddings, spool.shard) if previous else None
     if collectives.rank() == 0:
+        if succession:
+            categories = succession.inherited(categories)
+            catalog = replace(catalog, next_id=succession.next_id)
+        catalog = as_described(catalog, categories)
+        set_edits_aside(run)
         with run.replacing_model() as folder:
             save_model(folder, encoder, catalog, job.settings, prepared.backbone)
         run.categories.write_json(categories)
+        if succession:
+            Edits(catalog, succession.edited_rows()).write(run.names, categories)
+            run.changes.write_json(succession.changes(catalog.coarse))
 
 
 def _untrained_encoder(settings: Settings, prepared: Prepared, shard: Shard) -> Encoder:

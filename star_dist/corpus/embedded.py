@@ -64,6 +64,20 @@ class Embedded:
         lengths = np.full(slots, vectors.shape[1], np.int32)
         return Shard(range(slots), slots, np.asarray(vectors), lengths, labels)
 
+    def first(self, count: int) -> tuple[np.ndarray, list[str | None]]:
+        """The vectors and texts of the first slots, which are a random sample."""
+        vectors: list[np.ndarray] = []
+        for batch in self._batches("vectors"):
+            values = batch["vector"].flatten().to_numpy().reshape(len(batch), -1)
+            vectors += list(values[: count - len(vectors)])
+            if len(vectors) == count:
+                break
+        parts = [batch.filter(pc.less(batch["slot"], count)) for batch in self.sources()]
+        texts = pa.Table.from_batches(parts, SOURCES).sort_by("slot")["text"].to_pylist()
+        if not len(vectors) == len(texts) == count:
+            raise self._damaged()
+        return np.stack(vectors), texts
+
     def slots_of_rows(self, rows: int, texts: int) -> pa.Array:
         """Null for each of the `rows` that is not one of the `texts`."""
         slots = np.full(rows, -1)

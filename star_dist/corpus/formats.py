@@ -1,41 +1,25 @@
 """A reader for each file format. Values in text formats stay as they were typed."""
 
-import csv
-import io
+import functools
 import itertools
 import json
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple, TextIO
+from contextlib import suppress
+from typing import Any
 
 import pyarrow as pa
 from pyarrow import parquet as pq
 
+from star_dist.corpus import sheets
 from star_dist.corpus.files import DataFile, Format
+from star_dist.corpus.wanted import Wanted, column_key
 from star_dist.errors import InputError
 
 BATCH_ROWS = 16_384
 MAX_TEXT_CHARACTERS = 1_000_000
-# The limit is on texts. Another column of a CSV file may hold something larger.
-MAX_CSV_FIELD = 64 * MAX_TEXT_CHARACTERS
-
-
-class Wanted(NamedTuple):
-    """Which columns to read, by `column_key`."""
-
-    keys: set[str]
-    vector: str | None = None  # The one that holds lists
-
-    def __call__(self, name: str) -> bool:
-        return column_key(name) in self.keys
-
 
 Batch = tuple[list[str], pa.Table]
 """Every column name met so far, and the wanted columns of the next rows."""
-
-
-def column_key(name: str) -> str:
-    return name.strip().casefold()
 
 
 def read_file(file: DataFile, wanted: Wanted) -> Iterator[Batch]:
@@ -43,7 +27,10 @@ def read_file(file: DataFile, wanted: Wanted) -> Iterator[Batch]:
     try:
         yield from _READERS[file.format](file, wanted)
     except UnicodeError:
-        raise InputError(f"{file.location} is not valid UTF-8 text. Save it as UTF-8.") from None
+        raise InputError(
+            f"{file.location} is not valid {file.encoding} text. Save it as UTF-8, or name its "
+            "encoding, as in --encoding cp1252 or --encoding utf-16."
+        ) from None
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"Cannot read {file.location} as {file.format}: {error}") from None
 
@@ -73,67 +60,25 @@ def _typed(schema: pa.Schema, batches: Iterable[pa.RecordBatch], wanted: Wanted)
     empty = pa.RecordBatch.from_pylist([], schema)
     for batch in itertools.chain([empty], batches):
         table = pa.table(batch.select([i for i, n in enumerate(batch.schema.names) if wanted(n)]))
+        table = table.replace_schema_metadata(schema.metadata)
         for first in range(0, max(len(batch), 1), BATCH_ROWS):
             yield schema.names, table.slice(first, BATCH_ROWS)
 
 
-@contextmanager
-def _open_text(file: DataFile) -> Iterator[TextIO]:
-    location = file.location
-    with location.filesystem.open_input_stream(location.path, file.compression) as stream:
-        yield io.TextIOWrapper(stream, encoding="utf-8-sig")
-
-
-def _read_delimited(file: DataFile, wanted: Wanted) -> Iterator[Batch]:
-    csv.field_size_limit(MAX_CSV_FIELD)
-    with _open_text(file) as text:
-        rows = _delimited_rows(file, text)
-        if (header := next(rows, None)) is None:
-            return
+def _read_sheets(
+    tables: Callable[[DataFile, Wanted], Iterator[sheets.Table]], file: DataFile, wanted: Wanted
+) -> Iterator[Batch]:
+    for rows in tables(file, wanted):
+        header = next(rows)
         kept = [i for i, name in enumerate(header) if wanted(name)]
         for chunk in _chunks(rows):
             columns = [pa.array([row[i] for row in chunk], pa.large_string()) for i in kept]
             yield header, pa.table(columns, names=[header[i] for i in kept])
 
 
-def _delimited_rows(file: DataFile, text: TextIO) -> Iterator[list[str]]:
-    """The header, then the rows. Blank lines are not rows."""
-    opening = []
-    for line in text:
-        opening.append(line)
-        if line.strip():
-            break
-    else:
-        return
-    delimiter = "\t" if file.format == "tsv" else ","
-    sniffer = csv.Sniffer()
-    sniffer.preferred = ["\t", ";", ",", "|"]  # A comma is the likeliest to be part of a name.
-    with suppress(csv.Error):  # A header of one column has no delimiter to find.
-        delimiter = sniffer.sniff(opening[-1][:4096], ",;\t|").delimiter
-    reader = csv.reader(itertools.chain(opening, text), delimiter=delimiter, strict=True)
-    width, number = None, 1
-    try:
-        for row in reader:
-            if len(row) > 1 or (row and (width == 1 or row[0].strip())):
-                width = width or len(row)
-                if len(row) != width:
-                    raise InputError(
-                        f"{file.location}, line {number}: the row has {len(row)} fields and the "
-                        f"header has {width}. The header must come first, and a value that holds "
-                        f"{delimiter!r} must be in double quotes."
-                    )
-                yield row
-            number = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(
-            f"{file.location}, line {number}: {error}. Put a value that holds a double quote in "
-            'double quotes, and write the inner one as "".'
-        ) from None
-
-
 def _read_json_lines(file: DataFile, wanted: Wanted) -> Iterator[Batch]:
     names: dict[str, None] = {}
-    with _open_text(file) as text:
+    with file.open_text() as text:
         lines = ((number, line) for number, line in enumerate(text, start=1) if line.strip())
         for chunk in _chunks(lines):
             if not chunk:
@@ -186,7 +131,9 @@ def _chunks(items: Iterator[Any]) -> Iterator[list[Any]]:
 _READERS: dict[Format, Callable[[DataFile, Wanted], Iterator[Batch]]] = {
     "parquet": _read_parquet,
     "arrow": _read_arrow,
-    "csv": _read_delimited,
-    "tsv": _read_delimited,
+    "csv": functools.partial(_read_sheets, sheets.delimited_tables),
+    "tsv": functools.partial(_read_sheets, sheets.delimited_tables),
+    "xlsx": functools.partial(_read_sheets, sheets.excel_tables),
+    "txt": functools.partial(_read_sheets, sheets.text_tables),
     "jsonl": _read_json_lines,
 }

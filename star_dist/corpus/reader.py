@@ -1,16 +1,18 @@
 """The one reader behind every command: files → tables of text, label, id and perhaps vector."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import pyarrow as pa
 from pyarrow import compute as pc
 
-from star_dist.corpus.files import DataFile, find_files
-from star_dist.corpus.formats import MAX_TEXT_CHARACTERS, Wanted, column_key, read_file
+from star_dist.corpus.files import DEFAULT_ENCODING, DataFile, find_files
+from star_dist.corpus.formats import MAX_TEXT_CHARACTERS, read_file
+from star_dist.corpus.labels import class_names
 from star_dist.corpus.vectors import NUMBER_BYTES, unit_vectors
+from star_dist.corpus.wanted import Wanted, column_key
 from star_dist.errors import InputError
 from star_dist.storage import Location
 
@@ -30,6 +32,14 @@ class Embedding(NamedTuple):
     dimension: int | None = None  # None takes that of the first vector
 
 
+class _Opening(NamedTuple):
+    """What the start of a file shows."""
+
+    notes: list[str]
+    id_type: pa.DataType | None = None
+    label_names: dict[str, str] | None = None
+
+
 @dataclass(frozen=True)
 class Corpus:
     """Reads no columns but those it is opened with."""
@@ -42,6 +52,8 @@ class Corpus:
     id_type: pa.DataType = TEXT
     vector: Column | None = None
     dimension: int | None = None
+    notes: Sequence[str] = ()  # Of what is passed over inside the files
+    label_names: dict[str, str] = field(default_factory=dict)  # Of labels stored as numbers
 
     @classmethod
     def open(
@@ -51,13 +63,14 @@ class Corpus:
         label: Column | None = None,
         id: str | None = None,
         embedding: Embedding | None = None,
+        encoding: str = DEFAULT_ENCODING,
     ) -> Self:
         """Fix the list of files, and check that each has the columns."""
         # Beside vectors, texts serve only as examples, so the default column may be missing.
         needs_text = embedding is None or list(text) != ["text"]
         text_fix = "Name the text column with --text, repeated to join several."
         corpus = cls(
-            *find_files(paths),
+            *find_files(paths, encoding),
             text=[Column(name, text_fix, needs_text) for name in text],
             label=label,
             id=None if id is None else Column(id, "Name the id column with --id."),
@@ -66,7 +79,15 @@ class Corpus:
             dimension=embedding and embedding.dimension,
         )
         with ThreadPoolExecutor() as pool:
-            id_types = set(pool.map(corpus._check, corpus.files)) - {None}
+            openings = list(pool.map(corpus._check, corpus.files))
+        id_types = {opening.id_type for opening in openings} - {None}
+        names = [opening.label_names for opening in openings if opening.label_names]
+        if any(own != names[0] for own in names):
+            raise InputError(
+                "These files number their labels in different ways. Store the labels as text."
+            )
+        notes = [note for opening in openings for note in opening.notes]
+        corpus = replace(corpus, notes=notes, label_names=names[0] if names else {})
         if embedding and not embedding.dimension:
             vectors = (v for table in corpus.batches() for v in table["vector"].drop_null())
             if (vector := next(vectors, None)) is None:
@@ -79,11 +100,12 @@ class Corpus:
 
     def only(self, number: int) -> Self:
         """The corpus of one of the files."""
-        return replace(self, files=[self.files[number]], ignored=[])
+        return replace(self, files=[self.files[number]], ignored=[], notes=())
 
     def batches(self) -> Iterator[pa.Table]:
         """Every row in input order. `text` and `label` are trimmed, and null if empty.
 
+        Where labels are read, `padded` marks those that had outer spaces.
         Where vectors are read, `text` is null exactly if `vector` is, and may be empty.
         """
         for file in self.files:
@@ -93,37 +115,57 @@ class Corpus:
                     yield self._convert(file, table, first)
                     first += len(table)
 
+    def named_batches(self) -> Iterator[pa.Table]:
+        """As `batches`, with their names in place of labels that are stored as numbers."""
+        for table in self.batches():
+            if self.label_names:
+                names = [self.label_names.get(value, value) for value in table["label"].to_pylist()]
+                table = table.drop("label").append_column("label", pa.array(names, TEXT))
+            yield table
+
     @property
     def _columns(self) -> list[Column]:
         return [column for column in (*self.text, self.label, self.id, self.vector) if column]
 
-    def _tables(self, file: DataFile) -> Iterator[tuple[list[str], pa.Table]]:
-        keys = {column_key(column.name) for column in self._columns}
-        wanted = Wanted(keys, column_key(self.vector.name) if self.vector else None)
+    def _tables(
+        self, file: DataFile, note: Callable[[str], None] = lambda _: None
+    ) -> Iterator[tuple[list[str], pa.Table]]:
+        required = {column_key(column.name) for column in self._columns if column.is_required}
+        wanted = Wanted(
+            keys={column_key(column.name) for column in self._columns},
+            required=required - set(map(column_key, file.partitions)),
+            text=self.text[0].name if self.text else "text",
+            vector=column_key(self.vector.name) if self.vector else None,
+            note=note,
+        )
         for names, table in read_file(file, wanted):
             partitions = {key: value for key, value in file.partitions.items() if key not in names}
             for key, value in partitions.items():
                 table = table.append_column(key, pa.repeat(pa.scalar(value, TEXT), len(table)))
             yield [*names, *partitions], table
 
-    def _check(self, file: DataFile) -> pa.DataType | None:
-        """Read until every column has appeared, and return the id's type.
+    def _check(self, file: DataFile) -> _Opening:
+        """Read until every column has appeared.
 
         Only JSON Lines, where a record may leave keys out, can take more than the first batch.
         """
         names: list[str] = []
         missing: list[Column] = []
-        for names, table in self._tables(file):  # noqa: B007 (the error below lists the names)
+        notes: list[str] = []
+        for names, table in self._tables(file, notes.append):
             missing = [c for c in self._columns if c.is_required and _find(file, table, c) is None]
+            if file.format == "txt" and len(names) == 1:  # Its lines are the whole texts.
+                missing = [column for column in missing if column not in self.text]
             if not missing:
                 ids = _find(file, table, self.id)
-                return None if ids is None else ids.type
+                labels = class_names(table.schema, self.label.name) if self.label else None
+                return _Opening(notes, None if ids is None else ids.type, labels)
         if missing:
             raise InputError(
                 f"{file.location} has no column {missing[0].name!r}. Its columns are "
                 f"{', '.join(map(repr, names))}. {missing[0].fix}"
             )
-        return None
+        return _Opening(notes)
 
     def _convert(self, file: DataFile, table: pa.Table, first: int) -> pa.Table:
         def values(column: Column | None, kind: pa.DataType = TEXT) -> pa.ChunkedArray:
@@ -149,16 +191,27 @@ class Corpus:
                 f"{file.location}, row {first + too_long + 1}: the text is over the limit of "
                 f"{MAX_TEXT_CHARACTERS:,} characters. Shorten it or remove the row."
             )
-        label, ids = _trimmed(values(self.label)), values(self.id, self.id_type)
+        typed = values(self.label)
+        others = {"label": _trimmed(typed), "id": values(self.id, self.id_type)}
+        if self.label:
+            others["padded"] = pc.not_equal(typed, others["label"]).fill_null(False)
         if self.vector is None:
-            return pa.table({"text": text, "label": label, "id": ids})
+            return pa.table({"text": text, **others})
         found = _find(file, table, self.vector)
         where = f"The column {self.vector.name!r} of {file.location}"
         vectors = unit_vectors(
             values(None) if found is None else found, self.dimension, where, first
         )
         text = pc.if_else(vectors.is_valid(), text.fill_null(""), None)
-        return pa.table({"text": text, "label": label, "id": ids, "vector": vectors})
+        return pa.table({"text": text, **others, "vector": vectors})
+
+
+def as_read(texts: Sequence[str | None]) -> list[str | None]:
+    """Texts that come from no file, as the reader would give them."""
+    for row, text in enumerate(texts, start=1):
+        if text and len(text) > MAX_TEXT_CHARACTERS:
+            raise InputError(f"Text {row} is over the limit of {MAX_TEXT_CHARACTERS:,} characters.")
+    return [(text or "").encode(errors="replace").decode().strip() or None for text in texts]
 
 
 def _find(file: DataFile, table: pa.Table, column: Column | None) -> pa.ChunkedArray | None:

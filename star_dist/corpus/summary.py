@@ -16,12 +16,14 @@ class Summary:
     texts: Counter[int] = field(default_factory=Counter)  # Rows that have a text, by file
     labels: Counter[str] = field(default_factory=Counter)  # Of the rows that have a text
     longest: int = 0  # Characters in a text
+    padded: int = 0  # Labels that had outer spaces
     digest: int = 0
 
     @classmethod
     def of(cls, table: pa.Table) -> "Summary":
         """Take the reader's columns, with `file` and `file_row` for where each row is."""
-        summary = cls()
+        has_labels = "padded" in table.column_names
+        summary = cls(padded=int(table["padded"].to_numpy().sum()) if has_labels else 0)
         columns = (table[name].to_pylist() for name in ("file", "file_row", "text", "label", "id"))
         vectors = table["vector"].to_pylist() if "vector" in table.column_names else []
         for row, vector in itertools.zip_longest(zip(*columns, strict=True), vectors):
@@ -41,6 +43,7 @@ class Summary:
         self.texts.update(other.texts)
         self.labels.update(other.labels)
         self.longest = max(self.longest, other.longest)
+        self.padded += other.padded
         self.digest += other.digest
 
     @property

@@ -14,14 +14,22 @@ from star_dist.corpus.files import Format, format_of
 from star_dist.errors import InputError
 from star_dist.storage import Location
 
+FORMULA_START = r"^([=+\-@\t\r])"
+EXCEL_ROWS, EXCEL_CHARACTERS, EXCEL_DIGITS = 2**20 - 1, 32_767, 15
+
 
 def output_format(target: Location) -> Format:
     kind = format_of(target.name)
     # Inputs may be .json or compressed. An output of that name would not be what it claims.
-    if kind is None or target.name.lower().endswith((".json", ".gz")) or target.is_dir():
+    if (
+        kind is None
+        or kind == "txt"
+        or target.name.lower().endswith((".json", ".gz"))
+        or target.is_dir()
+    ):
         raise InputError(
-            f"Cannot write {target}. Give a file that ends in .parquet, .csv, .tsv, .jsonl, "
-            ".arrow or .feather."
+            f"Cannot write {target}. Give a file that ends in .parquet, .csv, .tsv, .xlsx, "
+            ".jsonl, .arrow or .feather."
         )
     return kind
 
@@ -35,6 +43,9 @@ def write_tables(target: Location, schema: pa.Schema, tables: Iterable[pa.Table]
             with start(stream, schema) as writer:
                 for table in tables:
                     writer.write_table(table)
+            return
+        if kind == "xlsx":
+            stream.write(_workbook(schema, tables))
             return
         with io.TextIOWrapper(stream, encoding="utf-8", newline="") as text:
             if kind == "jsonl":
@@ -54,8 +65,31 @@ def write_parquet(target: Location, tables: Iterable[pa.Table]) -> None:
     write_tables(target, first.schema, itertools.chain([first], rest))
 
 
+def _workbook(schema: pa.Schema, tables: Iterable[pa.Table]) -> bytes:
+    """Texts go in as cells of text, which Excel never runs."""
+    import xlsxwriter
+
+    content = io.BytesIO()
+    rows = (row for table in tables for row in zip(*table.to_pydict().values(), strict=True))
+    with xlsxwriter.Workbook(content, {"constant_memory": True}) as book:
+        sheet = book.add_worksheet()
+        sheet.freeze_panes(1, 0)
+        for number, row in enumerate(itertools.chain([schema.names], rows)):
+            if number > EXCEL_ROWS or any(len(str(value)) > EXCEL_CHARACTERS for value in row):
+                raise InputError(
+                    f"Row {number:,} does not fit: Excel holds {EXCEL_ROWS:,} rows, and "
+                    f"{EXCEL_CHARACTERS:,} characters in a cell. Write .csv or .parquet."
+                )
+            for place, value in enumerate(row):
+                if isinstance(value, str) or abs(value or 0) >= 10**EXCEL_DIGITS:
+                    sheet.write_string(number, place, str(value))
+                elif value is not None:
+                    sheet.write(number, place, value)
+    return content.getvalue()
+
+
 def _for_spreadsheet(values: pa.Array | pa.ChunkedArray) -> list[object]:
     """A leading apostrophe keeps a spreadsheet from running text as a formula."""
     if pa.types.is_string(values.type) or pa.types.is_large_string(values.type):
-        values = pc.replace_substring_regex(values, r"^([=+\-@\t\r])", r"'\1")
+        values = pc.replace_substring_regex(values, FORMULA_START, r"'\1")
     return values.to_pylist()

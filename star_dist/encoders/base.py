@@ -34,7 +34,8 @@ class Encoder(nn.Module):
         rows = np.arange(len(inputs)) if rows is None else rows
         device = next(self.parameters()).device
         was_training = self.training
-        self.eval()
+        if was_training:  # Switching visits every module, which one short text would feel.
+            self.eval()
         embeddings = torch.empty(len(rows), self.dimension, device=device, dtype=dtype)
         order = np.argsort(lengths[rows], kind="stable")
         size = max(1, min(EMBED_BATCH_ROWS[device.type], EMBED_BATCH_TOKENS // self.max_tokens))
@@ -42,7 +43,8 @@ class Encoder(nn.Module):
             places = order[first : first + size]
             output = self(*take_inputs(inputs, lengths, rows[places], device))
             embeddings[to_device(places, device)] = F.normalize(output.float(), dim=1).to(dtype)
-        self.train(was_training)
+        if was_training:
+            self.train()
         return embeddings
 
 

@@ -1,6 +1,7 @@
 """Token vectors → one vector a text, read from and written in sentence-transformers' layout."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -37,12 +38,18 @@ class Dense(nn.Module):
         return self.activation(self.linear(vectors))
 
 
+class Normalize(nn.Module):
+    def forward(self, vectors: Tensor) -> Tensor:
+        return nn.functional.normalize(vectors, dim=1)
+
+
 class Pooling(nn.Module):
-    def __init__(self, mode: PoolingMode, width: int, dense: list[Dense]) -> None:
+    def __init__(self, mode: PoolingMode, width: int, dense: Sequence[nn.Module]) -> None:
         super().__init__()
         self.mode = mode
         self.width = width
-        self.dimension = dense[-1].linear.out_features if dense else width
+        widths = [layer.linear.out_features for layer in dense if isinstance(layer, Dense)]
+        self.dimension = [width, *widths][-1]
         self.dense = nn.Sequential(*dense)
 
     def forward(self, tokens: Tensor, mask: Tensor) -> Tensor:
@@ -62,7 +69,7 @@ class Pooling(nn.Module):
     def load(cls, folder: Path, width: int, mode: PoolingMode | None) -> Self:
         """The model's own pooling, unless `mode` is given. A model that states none is averaged."""
         listing = folder / "modules.json"
-        dense = []
+        dense: list[nn.Module] = []
         for module in _read(listing) if listing.is_file() else []:
             kind, path = module["type"].rpartition(".")[2], folder / module["path"]
             if kind == "Pooling":
@@ -70,8 +77,12 @@ class Pooling(nn.Module):
             elif kind == "Dense":
                 dense.append(Dense(_read(path / "config.json")))
                 dense[-1].load_state_dict(load_file(path / "model.safetensors"))
-            elif kind not in ("Transformer", "Normalize"):
+            elif kind == "Normalize":
+                dense.append(Normalize())
+            elif kind != "Transformer":
                 raise InputError(f"it has a {kind} module, which is not supported")
+        while dense and isinstance(dense[-1], Normalize):  # Whoever needs unit vectors makes them.
+            dense.pop()
         return cls(mode or "mean", width, dense)
 
     def save(self, folder: Path) -> None:
@@ -79,10 +90,12 @@ class Pooling(nn.Module):
         _write(folder / "1_Pooling/config.json", {"word_embedding_dimension": self.width, **flags})
         modules = [("Transformer", ""), ("Pooling", "1_Pooling")]
         for layer in self.dense:
-            path = f"{len(modules)}_Dense"
-            _write(folder / path / "config.json", layer.config)
-            save_file(layer.state_dict(), folder / path / "model.safetensors")
-            modules.append(("Dense", path))
+            kind = type(layer).__name__
+            path = f"{len(modules)}_{kind}"
+            if isinstance(layer, Dense):
+                _write(folder / path / "config.json", layer.config)
+                save_file(layer.state_dict(), folder / path / "model.safetensors")
+            modules.append((kind, path))
         listing = [
             {"idx": i, "name": str(i), "path": path, "type": f"sentence_transformers.models.{kind}"}
             for i, (kind, path) in enumerate(modules)

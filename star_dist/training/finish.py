@@ -1,6 +1,7 @@
 """From a trained encoder to a run's results: centroids, assignments, examples and the model."""
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,18 +9,20 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from star_dist.categories.catalog import Catalog, with_sources
+from star_dist.categories.catalog import Catalog, outlier_threshold, with_sources
 from star_dist.categories.heads import centroids_for
 from star_dist.config import SAMPLE_ROWS_PER_CATEGORY, Settings
 from star_dist.corpus.embedded import EXAMPLE_CHARACTERS, Embedded
 from star_dist.corpus.shard import Shard, Spool
 from star_dist.memory import collectives
+from star_dist.naming.keywords import find_keywords, keyword_names
 from star_dist.training.embeddings import Embeddings
 from star_dist.training.sample import gather_sample
 
 ROWS_PER_BLOCK = 16_384
 EXAMPLES = 5
 EXAMPLE_CANDIDATES = 50  # The most typical rows may be copies of one text.
+KEYWORD_TEXTS = 200  # Of each category, over all ranks
 
 
 def find_catalog(
@@ -34,7 +37,9 @@ def find_catalog(
     catalog = None
     if sample := gather_sample(embeddings, shard, size, per_label=SAMPLE_ROWS_PER_CATEGORY):
         vectors, parents, places = centroids_for(*sample, settings, learned)
-        catalog = replace(Catalog.numbered(vectors, parents, labels), places=places)
+        catalog = Catalog.numbered(vectors, parents, labels)
+        threshold = outlier_threshold(sample.embeddings, catalog.centroids)
+        catalog = replace(catalog, places=places, threshold=threshold)
     return collectives.from_first(catalog)
 
 
@@ -67,38 +72,57 @@ def describe_categories(
     predictions: pa.Table,
     first_slot: int,
 ) -> list[dict[str, Any]]:
-    """The content of categories.json on rank 0. Every rank must call this."""
+    """The content of categories.json on rank 0, named by keywords. Every rank must call this."""
     ids, similarities = predictions["category"].to_numpy(), predictions["similarity"].to_numpy()
     sizes = np.bincount(ids, minlength=len(catalog.names))
-    order = np.lexsort((-similarities, ids))
-    is_candidate = np.empty(len(ids), dtype=bool)
-    place_in_category = np.arange(len(ids)) - (np.cumsum(sizes) - sizes)[ids[order]]
-    is_candidate[order] = place_in_category < EXAMPLE_CANDIDATES
+    is_candidate = _places_in_category(ids, -similarities) < EXAMPLE_CANDIDATES
+    share = math.ceil(KEYWORD_TEXTS / collectives.world_size())
+    is_sampled = _places_in_category(ids, np.arange(len(ids))) < share  # Slots are shuffled.
     for sources in copies:
         np.add.at(sizes, ids[sources["slot"].to_numpy() - first_slot], 1)
     candidates = []
     for sources in trained:
         rows = sources["slot"].to_numpy() - first_slot
-        texts = sources["text"].filter(pa.array(is_candidate[rows])).to_pylist()
-        for row, text in zip(rows[is_candidate[rows]], texts, strict=True):
+        is_wanted = is_candidate[rows] | is_sampled[rows]
+        texts = sources["text"].filter(pa.array(is_wanted)).to_pylist()
+        for row, text in zip(rows[is_wanted], texts, strict=True):
             if text:  # A row with a vector need not have one.
-                candidates.append((-similarities[row], text[:EXAMPLE_CHARACTERS], ids[row]))
+                text = text[:EXAMPLE_CHARACTERS]
+                candidates.append((-similarities[row], text, ids[row], is_sampled[row]))
 
     gathered = collectives.gather_on_first((sizes, candidates))
     if not gathered:
         return []
     sizes = np.sum([part for part, _ in gathered], axis=0)
     examples: list[dict[str, None]] = [{} for _ in catalog.names]
-    for _, text, category in sorted(candidate for _, part in gathered for candidate in part):
+    samples: list[list[str]] = [[] for _ in catalog.names]
+    for _, text, category, sampled in sorted(found for _, part in gathered for found in part):
         examples[category][text] = None
+        if sampled:
+            samples[category].append(text)
+    keywords = find_keywords(samples, catalog.coarse)
     return [
         {
             "id": number,
             "name": name,
+            "description": None,
             "coarse": catalog.coarse[number],
             "size": int(sizes[number]),
+            "keywords": keywords[number],
             "examples": list(examples[number])[:EXAMPLES],
             **({} if catalog.places is None else {"grid": catalog.places[number].tolist()}),
         }
-        for number, name in enumerate(catalog.names)
+        for number, name in enumerate(keyword_names(keywords, catalog.names))
     ]
+
+
+def as_described(catalog: Catalog, categories: Sequence[dict[str, Any]]) -> Catalog:
+    ids, names = ([category[key] for category in categories] for key in ("id", "name"))
+    return replace(catalog, ids=ids, names=names)
+
+
+def _places_in_category(ids: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Each row's place from 0, when the rows of its category are sorted by their `keys`."""
+    order, places = np.lexsort((keys, ids)), np.empty(len(ids), np.int64)
+    places[order] = np.arange(len(ids)) - np.searchsorted(ids[order], ids[order])
+    return places

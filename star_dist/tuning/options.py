@@ -74,6 +74,8 @@ def require_searchable(settings: Settings) -> None:
             "A search cannot compare trials whose K differs, so it needs a number of categories. "
             "Let fit --categories auto estimate one first."
         )
+    if settings.start_from:
+        raise InputError("A search cannot start from another run. Use --set start_from=null.")
     if not settings.training.epochs:
         raise InputError("A search needs training.epochs of 1 or more.")
 

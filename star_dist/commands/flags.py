@@ -13,7 +13,7 @@ Data = Annotated[
     list[str],
     Argument(
         metavar="DATA...",
-        help="Parquet, Arrow, CSV, TSV or JSON Lines: files, folders of them, or URIs.",
+        help="CSV, Excel, Parquet, Arrow, JSON Lines or text: files, folders of them, or URIs.",
     ),
 ]
 Run = Annotated[str, Argument(metavar="RUN", help="A run folder that fit or tune wrote.")]
@@ -29,13 +29,18 @@ RunText = Annotated[
 Id = Annotated[
     str | None, Option("--id", metavar="COLUMN", help="A column to carry into the outputs.")
 ]
+Encoding = Annotated[
+    str, Option(metavar="NAME", help="Of the text files in DATA, such as cp1252 or utf-16.")
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Verbose = Annotated[bool, Option("--verbose", help="Show Ray's logs.")]
 Categories = Annotated[
     str | None,
     Option(metavar="K|auto", help="How many categories to find in all, or auto to estimate it."),
 ]
 Recipe = Annotated[
-    str, Option(metavar="NAME|FILE", help="fast, finetune, paper, dec, or a YAML file.")
+    str | None,
+    Option(metavar="NAME|FILE", help="fast, finetune, paper, dec, or a YAML file. [default: fast]"),
 ]
 Seed = Annotated[int | None, Option(metavar="S", help="The random seed. [default: 0]")]
 Assignments = Annotated[
@@ -77,7 +82,7 @@ def category_count(given: str) -> int | str:
 
 
 def chosen_settings(
-    recipe: str,
+    recipe: str | None,
     categories: str | None,
     workers: int | None,
     seed: int | None,
@@ -88,9 +93,11 @@ def chosen_settings(
     id: str | None,
     track: str | None,
     embedding: str | None,
+    old: str | None = None,
 ) -> "Settings":
     """The recipe, with the flags laid over it and --set over those."""
-    from star_dist.recipes import load_recipe, parse_assignments
+    from star_dist.previous import base_settings
+    from star_dist.recipes import parse_assignments
 
     if no_coarse and coarse is not None:
         raise typer.BadParameter("give either --coarse or --no-coarse.")
@@ -108,7 +115,7 @@ def chosen_settings(
     if no_coarse:
         changes["columns.coarse"] = None
     changes.update(parse_assignments(assignments or []))
-    base = load_recipe(recipe)
+    base = base_settings(recipe, old)
     settings = base.updated(changes)
     other_count = base.categories.count not in (None, settings.categories.count)
     if other_count and base.neighbors.k and "neighbors.k" not in changes:

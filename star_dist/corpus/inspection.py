@@ -1,0 +1,44 @@
+"""What a command would read from a corpus, counted in one pass in this process."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from pyarrow import compute as pc
+
+from star_dist.corpus.labels import merged_counts, merged_labels, note_padded
+from star_dist.corpus.reader import Corpus
+
+QUANTILES = {"min": 0, "median": 0.5, "p95": 0.95, "max": 1}
+
+
+def inspect_corpus(corpus: Corpus, notice: Callable[[str], None]) -> dict[str, Any]:
+    files: list[dict[str, Any]] = []
+    padded = 0
+    labels: Counter[str] = Counter()
+    lengths: Counter[int] = Counter()
+    for number, file in enumerate(corpus.files):
+        rows = skipped = 0
+        for table in corpus.only(number).batches():
+            usable = table.filter(table["text"].is_valid())
+            rows, skipped = rows + len(usable), skipped + len(table) - len(usable)
+            labels.update(usable["label"].drop_null().to_pylist())
+            lengths.update(pc.utf8_length(usable["text"]).to_pylist())
+            padded += int(table["padded"].to_numpy().sum()) if corpus.label else 0
+        files.append({"path": str(file.location), "rows": rows, "skipped": skipped})
+    note_padded(padded, notice)
+    characters = {}
+    if lengths:
+        shares, weights = list(QUANTILES.values()), list(lengths.values())
+        found = np.quantile(list(lengths), shares, weights=weights, method="inverted_cdf")
+        characters = dict(zip(QUANTILES, found.tolist(), strict=True))
+    return {
+        "rows": lengths.total(),
+        "skipped": sum(file["skipped"] for file in files),
+        "unlabelled": lengths.total() - labels.total(),
+        "coarse": merged_counts(labels, merged_labels(labels, corpus.label_names, notice)),
+        "characters": characters,
+        "files": files,
+        "ignored": list(map(str, corpus.ignored)),
+    }

@@ -1,0 +1,1 @@
+"""Names for categories: from keywords, and from a language model."""

@@ -1,0 +1,1 @@
+"""What `from star_dist import ...` gives."""

@@ -1,0 +1,52 @@
+"""The report's section on a search."""
+
+import warnings
+from typing import Any
+
+import optuna
+
+from star_dist.report.figures import Figure, as_text
+from star_dist.run_folder import FORMAT_VERSION
+from star_dist.storage import Location, read_record
+from star_dist.tuning.record import SearchRecord
+from star_dist.tuning.study import frozen
+
+FEWEST_TRIALS = 3  # That completed, to tell anything about importance
+
+
+def search_content(file: Location) -> tuple[dict[str, Any], dict[str, Figure | None]]:
+    record = read_record(file, SearchRecord, FORMAT_VERSION)
+    metric = "ACC" if record.plan.labelled else "Label-free score"
+    best = record.ranked()[0]
+    lines = [
+        {
+            "x": list(range(1, len(trial.curve) + 1)),
+            "y": trial.curve,
+            "mode": "lines+markers",
+            "name": f"Trial {trial.number}",
+            "line": {"color": "#2563eb" if trial is best else "#b6bdc9"},
+        }
+        for trial in sorted(record.trials, key=lambda trial: trial is best)
+    ]
+    axes = {"xaxis": {"title": {"text": "Epoch"}}, "yaxis": {"title": {"text": metric}}}
+    layout = {**axes, "showlegend": False, "margin": {"t": 10, "r": 10, "b": 45}}
+    content = {"metric": metric, "trials": record.trials, "best": best.number}
+    return content, {"trials": {"data": lines, "layout": layout}, "importance": _importance(record)}
+
+
+def _importance(record: SearchRecord) -> Figure | None:
+    if len(record.ranked()) < FEWEST_TRIALS:
+        return None
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    study, space = (
+        optuna.create_study(direction="maximize"),
+        record.space.including(record.defaults),
+    )
+    study.add_trials(frozen(trial, space) for trial in record.ranked())
+    with warnings.catch_warnings(action="ignore"):  # That few trials say little, as the page does.
+        shares = optuna.importance.get_param_importances(study)
+    names = list(shares)[::-1]
+    bars = {"type": "bar", "orientation": "h", "x": [float(shares[name]) for name in names]}
+    axes = {"xaxis": {"title": {"text": "Importance"}}, "yaxis": {"automargin": True}}
+    layout = {**axes, "margin": {"t": 10, "r": 10, "b": 45}}
+    return {"data": [{**bars, "y": list(map(as_text, names))}], "layout": layout}

@@ -1,0 +1,45 @@
+"""A worker's part in a run that starts from an old one."""
+
+from dataclasses import dataclass
+from typing import Self, cast
+
+from star_dist.categories.catalog import Catalog, nearest_centroids
+from star_dist.categories.edited import read_edits
+from star_dist.categories.model import adapter_weights
+from star_dist.categories.succession import Succession
+from star_dist.config import Settings
+from star_dist.corpus.shard import Shard
+from star_dist.encoders.base import Encoder
+from star_dist.run_folder import RunFolder
+from star_dist.storage import Location
+from star_dist.training.embeddings import Embeddings, OnDemand
+from star_dist.training.sample import Sample, gather_sample
+
+
+@dataclass(frozen=True)
+class Previous:
+    """Every rank must call each method."""
+
+    run: RunFolder
+    size: int
+    sample: Sample | None  # Of the new rows under the old model, on rank 0
+
+    @classmethod
+    def load(cls, settings: Settings, encoder: Encoder, shard: Shard) -> Self:
+        """Give an adapter the old weights. A backbone was loaded with them."""
+        run = RunFolder(Location.parse(cast(str, settings.start_from)))
+        if weights := adapter_weights(run.finished_model()):
+            encoder.load_state_dict(weights)
+        size = settings.categories.sample_rows
+        return cls(run, size, gather_sample(OnDemand(encoder, shard), shard, size))
+
+    def succeeded_by(
+        self, catalog: Catalog, embeddings: Embeddings, shard: Shard
+    ) -> Succession | None:
+        """None on the other ranks."""
+        sample = gather_sample(embeddings, shard, self.size)
+        if sample is None or self.sample is None:
+            return None
+        positions = nearest_centroids(sample.embeddings, catalog.centroids)[0]
+        edits = read_edits(self.run)
+        return Succession.find(edits, self.sample.embeddings, positions, len(catalog.ids))

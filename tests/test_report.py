@@ -1,0 +1,111 @@
+"""report.html in Chromium."""
+
+import json
+import shutil
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from star_dist import api
+from star_dist.corpus.embedded import Embedded
+from star_dist.progress import Progress
+from star_dist.report import page as report
+from star_dist.storage import Location
+from tests.helpers import RELEASED, edit_names
+
+MARKUP = '</script><img src=x onerror="window.ran=1"><a href="http://x">{{7*7}}</a> &amp; %{x}'
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (path := shutil.which("chromium")):
+        pytest.skip("needs chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
+
+
+@pytest.fixture
+def visit(browser):
+    """Fails on any error in the page, and on any request but its own."""
+    page, events = browser.new_page(viewport={"width": 1300, "height": 900}), []
+    page.on("pageerror", events.append)
+    page.on("console", lambda message: message.type == "error" and events.append(message.text))
+    page.on("request", lambda r: r.url.startswith("file:") or events.append(r.url))
+    yield lambda run: page.goto((run / "report.html").as_uri()) and page
+    page.close()
+    assert events == []
+
+
+def point_at_the_map(page):
+    box = page.locator("#map .point").first.bounding_box()
+    page.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+
+
+def test_search_links_and_the_map_lead_to_categories(demo_run, visit):
+    page = visit(demo_run)
+    shown = page.locator(".category:visible")
+    expect(shown).to_have_count(12)
+    expect(page.locator("#map .point")).to_have_count(480)
+    expect(page.locator("#curves .trace")).to_have_count(2)
+    page.fill("#search", "PASSWORD reset")
+    expect(shown).to_have_count(1)
+    shown.locator("summary").click()
+    nearest = shown.locator("a").inner_text()
+    shown.locator("a").click()
+    expect(page.locator(".category[open] .name")).to_have_text(nearest)
+
+    point_at_the_map(page)
+    name = page.locator("#map .hovertext .line").first.text_content()
+    page.mouse.down()
+    page.mouse.up()
+    expect(page.locator(".category[open] .name")).to_have_text(name)
+    page.mouse.wheel(0, -300)
+    page.wait_for_function("() => map.layout.xaxis.autorange === false")
+
+
+def test_markup_in_texts_labels_and_names_stays_text(tmp_path, visit):
+    run = shutil.copytree(RELEASED / "v3/adapter", tmp_path / "<b>run")
+    for name in ("categories.json", "model/model.json"):
+        content = json.loads((run / name).read_bytes())
+        for entry in content if isinstance(content, list) else content["categories"]:
+            entry.update(coarse=MARKUP, examples=[MARKUP], keywords=[MARKUP])
+        (run / name).write_text(json.dumps(content))
+    embedded = Embedded(Location.parse(run / "embeddings"))
+    sources = pa.Table.from_batches(embedded.sources())
+    marked = sources.drop("text").append_column("text", [[MARKUP] * len(sources)])
+    embedded.write_rows(0, marked.to_batches(), [])
+    api.report(str(run), Progress())
+    edit_names(run, {id: {"name": "<i>a</i>", "description": MARKUP} for id in range(9)})
+    api.report(str(run), Progress())
+
+    page = visit(run)
+    page.locator(".category summary").first.click()
+    for part in (".label", ".category[open] p.text", ".category[open] li"):
+        expect(page.locator(part)).to_have_text(MARKUP)
+    point_at_the_map(page)
+    expect(page.locator("#map .hovertext")).to_contain_text("<i>a</i></script><img src=x")
+    expect(page.locator("#map .hovertext")).to_contain_text("&amp; %{x}")
+    assert page.locator("img, i, h1 b, #map .hovertext a").count() == 0
+    assert page.evaluate("window.ran") is None
+
+
+def test_a_search_shows_its_trials_and_importance(tmp_path, visit):
+    run = shutil.copytree(RELEASED / "v2/search", tmp_path / "run")
+    record = json.loads((run / "search.json").read_bytes())
+    for trial in record["trials"]:
+        trial.update(status="complete", score=trial["curve"][-1])
+    (run / "search.json").write_text(json.dumps(record))
+    api.report(str(run), Progress())
+    page = visit(run)
+    expect(page.locator("table tr")).to_have_count(4)
+    expect(page.locator("#trials .trace")).to_have_count(3)
+    expect(page.locator("#importance")).to_contain_text("loss.temperature")
+
+
+def test_examples_shrink_to_keep_the_page_small():
+    entry = {"coarse": None, "size": 1, "examples": ["語" * 500] * 5}
+    (family,) = report._tree([entry] * 2000)
+    sizes = [len(text.encode()) for c in family["categories"] for text in c["examples"]]
+    assert 0.9 < np.sum(sizes) / report.EXAMPLE_BYTES < 1.01
