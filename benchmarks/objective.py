@@ -16,7 +16,7 @@ import torch
 from scipy.stats import spearmanr
 from sklearn.metrics import silhouette_score
 
-from benchmarks.trials import Split, load_split
+from benchmarks.frozen import Split, load_split
 from star_dist.categories.scores import supervised_scores
 from star_dist.cluster.pruning import Pruning
 from star_dist.config import Settings

@@ -11,13 +11,10 @@ import json
 from pathlib import Path
 
 import numpy as np
-import torch
 from pyarrow import parquet as pq
-from threadpoolctl import threadpool_limits
 
+from benchmarks.frozen import load_split, train, use_one_thread
 from benchmarks.synthetic import varied
-from benchmarks.trials import load_split, train
-from star_dist.allocator import keep_freed_memory
 from star_dist.categories.scores import supervised_scores
 from star_dist.config import Settings
 
@@ -40,9 +37,7 @@ def main() -> None:
     options = parser.parse_args()
     data, out = options.data, options.out
     out.mkdir(parents=True, exist_ok=True)
-    torch.set_num_threads(1)
-    threadpool_limits(1)
-    keep_freed_memory()
+    use_one_thread()
     if not (out / "varied.parquet").exists():
         rows = varied(pq.read_table(data / "train.parquet"), VARIED_ROWS)
         pq.write_table(rows, out / "varied.parquet")

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from benchmarks.trials import load_split, local_shards
+from benchmarks.frozen import load_split, local_shards
 from star_dist.config import Settings
 from star_dist.neighbors.faiss_index import FaissShard
 from star_dist.neighbors.list_shard import ListShard
