@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
@@ -10,6 +11,7 @@ from star_dist.config import EncoderSettings
 from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.augmentation import TokenReplacement, WordNoise
 from star_dist.encoders.backbone import _TAKE_ADDITIVE_MASK, Backbone
+from star_dist.encoders.base import similar_lengths
 from star_dist.errors import InputError
 from tests.helpers import blobs, save_tiny_encoder
 
@@ -140,3 +142,8 @@ def test_the_bilstm_reads_both_ways_ignores_padding_and_reloads(tiny_encoder, tm
     backbone.save(tmp_path)
     reloaded = Backbone.load(tmp_path, EncoderSettings())
     assert reloaded.embed_texts(TEXTS).equal(backbone.embed_texts(TEXTS))
+
+
+def test_one_long_text_does_not_pad_a_batch_of_short_ones():
+    parts = similar_lengths(np.array([5] * 6 + [6] * 3 + [200]), size=4, worth=64)
+    assert [(part.start, part.stop) for part in parts] == [(0, 4), (4, 8), (8, 9), (9, 10)]

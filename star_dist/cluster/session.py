@@ -147,6 +147,9 @@ def _embedded_environment(private_home: str) -> dict[str, str]:
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Ray's name for "listen on loopback".
         # Or each stage of a command would start its processes, and import everything, again.
         "RAY_idle_worker_killing_time_threshold_ms": "60000",
+        # Serve's hops between threads cost each request more than its text does in a batch.
+        "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
+        "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
         "GLOO_SOCKET_IFNAME": LOOPBACK_INTERFACE,
         "NCCL_SOCKET_IFNAME": LOOPBACK_INTERFACE,
     }

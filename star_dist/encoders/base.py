@@ -1,5 +1,7 @@
 """What the training loop and the saved model need from an encoder."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -7,6 +9,7 @@ from torch.nn import functional as F
 
 EMBED_BATCH_ROWS = {"cpu": 128, "cuda": 1024}
 EMBED_BATCH_TOKENS = 131_072
+TOKENS_WORTH_A_CALL = {"cpu": 64, "cuda": 16_384}
 
 
 class Encoder(nn.Module):
@@ -39,13 +42,29 @@ class Encoder(nn.Module):
         embeddings = torch.empty(len(rows), self.dimension, device=device, dtype=dtype)
         order = np.argsort(lengths[rows], kind="stable")
         size = max(1, min(EMBED_BATCH_ROWS[device.type], EMBED_BATCH_TOKENS // self.max_tokens))
-        for first in range(0, len(order), size):
-            places = order[first : first + size]
+        for part in similar_lengths(lengths[rows][order], size, TOKENS_WORTH_A_CALL[device.type]):
+            places = order[part]
             output = self(*take_inputs(inputs, lengths, rows[places], device))
             embeddings[to_device(places, device)] = F.normalize(output.float(), dim=1).to(dtype)
         if was_training:
             self.train()
         return embeddings
+
+
+def similar_lengths(rising: np.ndarray, size: int, worth: int) -> Iterator[slice]:
+    """Batches of at most `size`, each cut again wherever that saves `worth` tokens of padding."""
+
+    def cut(first: int, stop: int) -> Iterator[slice]:
+        saved = (rising[stop - 1] - rising[first:stop]) * np.arange(1, stop - first + 1)
+        if saved.max() < worth:
+            yield slice(first, stop)
+        else:
+            middle = first + int(saved.argmax()) + 1
+            yield from cut(first, middle)
+            yield from cut(middle, stop)
+
+    for first in range(0, len(rising), size):
+        yield from cut(first, min(first + size, len(rising)))
 
 
 def take_inputs(
