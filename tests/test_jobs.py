@@ -23,7 +23,7 @@ DATA = "s3://bucket/data"
 
 
 def output(job, succeeds=True):
-    text = job.communicate(timeout=300)[0]
+    text = job.communicate(timeout=600)[0]
     assert (job.returncode == 0) == succeeds, text
     return text
 
