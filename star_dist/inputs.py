@@ -44,8 +44,8 @@ def open_corpus(
         progress.notice(f"More such notes: {len(corpus.notes) - SHOWN_NOTES:,}.")
     if corpus.ignored:
         progress.notice(
-            f"Files not read, as their names do not mark them as data: {len(corpus.ignored):,}, "
-            f"such as {corpus.ignored[0]}."
+            f"Files not read: {len(corpus.ignored):,}, such as {corpus.ignored[0]}. Beside other "
+            "data, a .json, .xlsx or .txt file is read only if you name it."
         )
     return corpus
 

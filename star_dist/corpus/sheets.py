@@ -6,6 +6,7 @@ Each function gives a file's tables, and a table is its header and then its rows
 import csv
 import io
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
@@ -26,11 +27,16 @@ def delimited_tables(file: DataFile, wanted: Wanted) -> Iterator[Table]:
         lines = enumerate(text, start=1)
         opening: list[tuple[int, str]] = []
         filled: list[tuple[int, str, list[str]]] = []
+        opened = 0  # The line of a quote that is not yet closed
         for number, line in lines:
             opening.append((number, line))
-            delimiter = _delimiter(line, "," if file.format == "csv" else "\t")
-            if any(map(str.strip, cells := next(csv.reader([line], delimiter=delimiter), []))):
-                filled.append((number, delimiter, cells))
+            first = number
+            if line.count('"') % 2:  # A column's name may hold a line break.
+                first, opened = (opened, 0) if opened else (number, number)
+            row = " ".join(part.rstrip("\n") for _, part in opening[first - 1 :])
+            delimiter, cells = _split(row, "," if file.format == "csv" else "\t", wanted)
+            if any(map(str.strip, cells)):
+                filled.append((first, delimiter, cells))
                 if wanted.is_header(cells) or len(filled) == HEADER_LINES:
                     break
         if filled:
@@ -38,6 +44,15 @@ def delimited_tables(file: DataFile, wanted: Wanted) -> Iterator[Table]:
             first, delimiter, _ = filled[place]
             rest = (line for _, line in itertools.chain(opening[first - 1 :], lines))
             yield _delimited_rows(file, rest, delimiter, first)
+
+
+def _split(line: str, usual: str, wanted: Wanted) -> tuple[str, list[str]]:
+    """The delimiter and the cells. The format's own stands if it gives the wanted columns."""
+    for delimiter in (usual, _delimiter(line, usual)):
+        cells = next(csv.reader([line], delimiter=delimiter), [])
+        if len(cells) > 1 and wanted.is_header(cells):
+            break
+    return delimiter, cells
 
 
 def _delimiter(line: str, usual: str) -> str:
@@ -70,9 +85,12 @@ def _delimited_rows(file: DataFile, lines: Iterator[str], delimiter: str, first:
             if len(row) == width:
                 yield row
             elif any(map(str.strip, row)):
+                fix = f"Put a value that holds {delimiter!r} in double quotes."
+                if len(row) < width:
+                    fix = f"Add a {delimiter!r} for each empty field, and quote any line break."
                 raise InputError(
                     f"{file.location}, line {number}: the row has {len(row)} fields and the "
-                    f"header has {width}. Put a value that holds {delimiter!r} in double quotes."
+                    f"header has {width}. {fix}"
                 )
             number = first + reader.line_num
     except csv.Error as error:
@@ -87,13 +105,20 @@ def text_tables(file: DataFile, wanted: Wanted) -> Iterator[Table]:
     with file.open_text() as text:
         lines = (line for line in text if line.strip())
         opening = list(itertools.islice(lines, HEADER_LINES))
-        if any(
-            "\t" in line and any(wanted(cell.strip('"\n')) for cell in line.split("\t"))
-            for line in opening
-        ):
+        if _is_table(opening, wanted):
             yield from delimited_tables(file, wanted)
         else:
             yield ([line] for line in itertools.chain([wanted.text], opening, lines))
+
+
+def _is_table(opening: list[str], wanted: Wanted) -> bool:
+    """It has a header with a wanted column, or as many tabs on every line."""
+    headers = [re.split("[,;]", line) for line in opening[:1]]
+    headers += [line.split("\t") for line in opening]
+    if any(len(cells) > 1 and any(wanted(c.strip('"\n')) for c in cells) for cells in headers):
+        return True
+    tabs = {line.strip().count("\t") for line in opening}
+    return len(opening) > 2 and len(tabs) == 1 and 0 not in tabs
 
 
 def excel_tables(file: DataFile, wanted: Wanted) -> Iterator[Table]:
