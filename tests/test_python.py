@@ -63,12 +63,18 @@ def test_a_file_gets_the_runs_own_assignments(model, demo_run):
     assert (len(model.predict([])), model.embed([]).shape) == (0, (0, 384))
 
 
+def test_listed_labels_are_read_as_a_files_are(model, capsys):
+    model.predict(["a", "b"], coarse=pd.Series([2, None]))
+    assert "may get any: 1, such as '2'" in capsys.readouterr().err
+
+
 def test_mistakes_are_named(model, tmp_path):
     for call, message in [
         (lambda: model.predict("my card was declined " * 99), "goes in a list"),
         (lambda: model.predict({"body": TEXTS}), "^the data has no column 'text'.*'body'"),
         (lambda: model.predict(TEXTS, coarse=["app"]), "a label or None for each"),
         (lambda: model.predict(["a" * 1_000_001]), "over the limit"),
+        (lambda: model.predict(np.array([["a"], ["b"]])), "give one column"),
         (lambda: model.predict(3), "Cannot read"),
         (lambda: star_dist.fit(TEXTS, tmp_path, 2), "give coarse a label for each"),
         (lambda: star_dist.fit(TEXTS, tmp_path, 2, coarse=["a"]), "text has 5, coarse has 1"),

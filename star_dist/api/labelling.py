@@ -42,6 +42,10 @@ def labelled_batches(corpus: Corpus, catalog: Catalog, progress: Progress) -> It
     for table in corpus.named_batches():
         unknown |= catalog.unknown(table["label"].unique().to_pylist())
         yield table
+    note_unknown(unknown, progress)
+
+
+def note_unknown(unknown: set[str], progress: Progress) -> None:
     if unknown:
         progress.notice(
             f"Coarse labels that have no category, so that their rows may get any: "

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from star_dist.api.labelling import known, labelled_batches
-from star_dist.categories.catalog import unassigned
+from star_dist.api.labelling import known, labelled_batches, note_unknown
+from star_dist.categories.catalog import Catalog, unassigned
 from star_dist.categories.description import read_description
 from star_dist.categories.edited import read_edits, unedited_categories
 from star_dist.corpus.files import DEFAULT_ENCODING
@@ -98,7 +98,7 @@ class Model:
         """Texts or vectors in batches, each with its labels."""
         stored, values = self._stored, values_of(data)
         if values is not None and stored.embedding_column is None:
-            yield from _listed_texts(values, coarse)
+            yield from _listed_texts(values, coarse, self._model.catalog)
             return
         if values is not None:
             embedding, labels = "vector", {} if coarse is None else {"coarse": coarse}
@@ -128,19 +128,26 @@ def _exists(path: str) -> bool:
 
 
 def _listed_texts(
-    values: list[Any], coarse: Any
+    values: list[Any], coarse: Any, catalog: Catalog
 ) -> Iterator[tuple[list[Any], list[str | None] | None]]:
     """These need no file, which would take longer than one text's prediction."""
     if is_vectors(values):
-        raise InputError("This run was trained on texts, so it cannot take vectors.")
+        raise InputError(
+            "This run was trained on texts, so it takes one text for each row, not a list or a "
+            "vector. Of a table, give one column."
+        )
     labels = None if coarse is None else values_of(coarse)
     if coarse is not None and (labels is None or len(labels) != len(values)):
         raise InputError("With a list of texts, coarse is a list with a label or None for each.")
-    texts = as_read(_as_strings(values))
+    texts, names = as_read(_as_strings(values)), labels and _as_strings(labels)
+    if names:
+        note_unknown(catalog.unknown(list(set(names))), Progress())
     for first in range(0, len(texts), TEXTS_PER_CALL):
         some = slice(first, first + TEXTS_PER_CALL)
-        yield texts[some], labels and _as_strings(labels[some])
+        yield texts[some], names and names[some]
 
 
 def _as_strings(values: Sequence[Any]) -> list[str | None]:
-    return [None if value is None else str(value) for value in values]
+    """As the reader does, it takes 2.0 for 2: pandas makes floats of integers with gaps."""
+    whole = (int(v) if isinstance(v, float) and v.is_integer() else v for v in values)
+    return [None if value is None else str(value) for value in whole]
