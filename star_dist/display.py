@@ -63,7 +63,8 @@ def summary_lines(result: FitResult, out: str, with_score: bool = True) -> Itera
 
 def _change_lines(result: FitResult) -> Iterator[str]:
     changes, names = result.changes, {c["id"]: c["name"] for c in result.categories}
-    yield f"Categories that kept their id: {len(changes['kept']):,}."
+    parts = ", each part of a merged one counted" if set(changes["kept"]) - names.keys() else ""
+    yield f"Categories that kept their id{parts}: {len(changes['kept']):,}."
     for kind in ("appeared", "split", "vanished"):
         yield f"{kind.capitalize()}: {len(changes[kind]):,}."
         for entry in changes[kind][:LISTED]:

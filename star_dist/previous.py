@@ -13,7 +13,17 @@ def base_settings(recipe: str | None, old: str | None) -> Settings:
     """The recipe if one is named, or else the old run's settings, or else `fast`."""
     if old is None:
         return load_recipe(recipe or "fast")
-    return (load_recipe(recipe) if recipe else _inherited(old)).updated({"start_from": old})
+    settings = _with_old_task(load_recipe(recipe), old) if recipe else _inherited(old)
+    return settings.updated({"start_from": old})
+
+
+def _with_old_task(recipe: Settings, old: str) -> Settings:
+    """The old run's K, columns and encoder, wherever the recipe keeps the default."""
+    if (record := RunFolder(Location.parse(old)).record()) is None:
+        return recipe
+    own, default, stored = recipe.flat(), Settings().flat(), record.settings.flat()
+    keys = ["categories.count", "encoder.name", *(k for k in own if k.startswith("columns."))]
+    return recipe.updated({key: stored[key] for key in keys if own[key] == default[key]})
 
 
 def _inherited(old: str) -> Settings:
@@ -46,6 +56,11 @@ def require_suitable(old: str, settings: Settings, out: Location, dimension: int
     if stored.dimension != dimension:
         took = f"vectors of {stored.dimension} numbers" if stored.dimension else "texts"
         raise InputError(f"{run.root} was trained on {took}, so --from needs those too.")
+    if not dimension and (record := run.record()) and record.settings.encoder.name != encoder.name:
+        raise InputError(
+            f"--from trains on with the old run's encoder, {record.settings.encoder.name}, so "
+            f"encoder.name cannot be {encoder.name}. To change it, fit without --from."
+        )
     width = encoder.adapter_width if encoder.train == "adapter" else None
     if stored.adapter_width not in (None, width):
         raise InputError(

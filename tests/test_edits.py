@@ -56,6 +56,7 @@ def test_edits_reach_every_result_and_can_be_taken_back(own_run, tmp_path):
     "content",
     [
         "id,name,merge_into\n0,é,\n1,,5\n5,c,0\n",
+        "id,name,Merge into\n0,é,\n1,,5.0\n5,c,0.0\n",
         "\ufeff ID ;Merge_Into;Name;note\r\n5;0;c;x\r\n;;;\r\n1; 5 ;;\r\n0;0; é ;\r\n",
     ],
 )
@@ -89,6 +90,19 @@ def test_writing_keeps_added_columns_and_formulas_stay_text(tmp_path):
     row = list(csv.DictReader(file.read_bytes().decode("utf-8-sig").splitlines()))[2]
     assert (row["name"], row["coarse"], row["Owner"]) == ("'=1+1", "'@x", "sales")
     assert Edits.read(file, CATALOG).applied().names[2] == "=1+1"
+
+
+def test_added_columns_need_no_names_of_their_own(tmp_path):
+    file = Location.parse(tmp_path / "names.csv")
+    categories = [{"id": id, "name": "n", "coarse": "x", "size": 1} for id in CATALOG.ids]
+    read(tmp_path, b"id,name,,,note,note\n0,a,one,two,three,four\n").write(file, categories)
+    assert {"one", "two", "three", "four"} <= set(Edits.read(file, CATALOG).rows[0].values())
+
+
+def test_siblings_with_one_name_get_a_notice(own_run, capsys):
+    edit_names(own_run, {0: {"name": "same"}, 1: {"name": "same"}})
+    api.report(str(own_run), Progress())
+    assert "2 sibling categories are named 'same'" in capsys.readouterr().err
 
 
 def test_edits_of_a_replaced_model_are_kept_under_another_name(own_run):

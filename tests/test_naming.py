@@ -129,6 +129,15 @@ def test_a_wrong_key_or_model_is_named(status, message):
         ServedChat(url, "m")([], varied=False)
 
 
+def test_refusals_are_a_failure_and_the_names_before_them_are_applied(own_run):
+    with endpoint(lambda _: 400) as (url, _), pytest.raises(StarDistError, match="No reply"):
+        api.name(str(own_run), "m", url, Progress())
+    replies = {1: "Name: One\nDescription: d"}
+    with endpoint(lambda n: replies.get(n, 401)) as (url, _), pytest.raises(InputError):
+        api.name(str(own_run), "m", url, Progress())
+    assert categories_of(own_run)[0]["name"] == "One"
+
+
 def test_a_real_server_names_the_categories(own_run):
     edit_names(own_run, {id: {"name": f"mine {id}"} for id in range(12) if id % 6})
     port = free_port()

@@ -43,15 +43,18 @@ def test_a_merge_outlives_its_target():
         2: {"name": "whole", "merge_into": "", "description": "why"},
         7: {"merge_into": "2"},
     }
+    assert succession(rows).changes([None] * 5)["vanished"][0]["name"] == "c"
 
 
 def test_an_old_run_hands_on_its_settings_and_refuses_what_does_not_suit_it(demo_run, tmp_path):
     old, out = str(demo_run), Location.parse(tmp_path)
     settings = base_settings(None, old)
     assert (settings.category_count, settings.start_from) == (12, old)
+    assert base_settings("finetune", old).category_count == 12
     require_suitable(old, settings, out, None)
     for arguments, message in [
         ((base_settings("finetune", old), out, None), "has an adapter"),
+        ((base_settings("best", old), out, None), "the old run's encoder"),
         ((settings, out, 384), "trained on texts"),
         ((settings, Location.parse(demo_run / "new"), None), "outside it"),
     ]:

@@ -36,8 +36,13 @@ def name(run: str, llm: str | None, url: str | None, progress: Progress) -> Tall
         return LocalChat(llm or DEFAULT_MODEL)
 
     with locked(folder.root, progress):
+        before = read_edits(folder).rows
         try:
             tally = name_categories(folder, connect, progress)
+        except InputError:  # A key can expire half-way.
+            if read_edits(folder).rows != before:
+                publish(folder, record, progress)
+            raise
         except OutageError as error:
             publish(folder, record, progress)
             raise StarDistError(
@@ -45,6 +50,11 @@ def name(run: str, llm: str | None, url: str | None, progress: Progress) -> Tall
                 "names. Repeat the command to go on."
             ) from None
         publish(folder, record, progress)
+    if tally.failed and not tally.named:
+        raise StarDistError(
+            f"No reply could be used, so the categories that were asked about ({tally.failed:,}) "
+            "keep their keyword names. Repeat the command, or try another --llm."
+        )
     return tally
 
 

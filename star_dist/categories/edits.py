@@ -33,7 +33,7 @@ class Edits:
         edits, known = cls(catalog, {}), set(catalog.ids)
         for row in _read_rows(file) if file.is_file() else ():
             for column in ("id", "merge_into"):
-                value = row.get(column, "")
+                row[column] = value = row.get(column, "").removesuffix(".0")  # As pandas saves it
                 if (value or column == "id") and not (value.isdecimal() and int(value) in known):
                     raise InputError(
                         f"{file}: {column} is {value!r} in the row named {row['name']!r}, and the "
@@ -121,8 +121,17 @@ def _read_rows(file: Location) -> list[dict[str, str]]:
         raise InputError(
             f"{file} must have the columns id and name. Restore its header, or delete the file."
         )
-    header = [column_key(name) if wanted(name) else name for name in header]
-    return [dict(zip(header, row, strict=True)) for row in rows if any(row)]
+    return [dict(zip(_distinct(header), row, strict=True)) for row in rows if any(row)]
+
+
+def _distinct(header: list[str]) -> list[str]:
+    """Our columns by their own spelling. A repeated name gets its column's number."""
+    names: list[str] = []
+    for number, name in enumerate(header, start=1):
+        key = re.sub("[ -]", "_", column_key(name))
+        name = key if key in COLUMNS else name
+        names.append(f"{name} ({number})".strip() if name in names else name)
+    return names
 
 
 def _unguarded(cell: str) -> str:

@@ -92,8 +92,11 @@ class Succession:
                 changes["split"].append({"id": ids[new], **origin})
             else:
                 changes["appeared"].append({"id": ids[new]})
+        alive = set(map(self.old.target, changes["kept"]))
         for gone in sorted(set(range(len(old.ids))) - set(self.matches.values())):
             shared = self.overlap[:, gone]
             into = ids[shared.argmax()] if shared.any() else None
-            changes["vanished"].append({"id": old.ids[gone], "name": names[gone], "into": into})
+            # A merged category's name lives on with its other parts.
+            name = (old.names if self.old.target(old.ids[gone]) in alive else names)[gone]
+            changes["vanished"].append({"id": old.ids[gone], "name": name, "into": into})
         return changes

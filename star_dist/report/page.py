@@ -1,6 +1,6 @@
 """A run folder → the page's content."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from importlib import resources
 from typing import Any
 
@@ -26,6 +26,7 @@ def publish(run: RunFolder, record: RunRecord, progress: Progress) -> None:
     progress.stage("Writing the report")
     edits = apply_edits(run)
     catalog, categories = edits.applied(), edits.described(unedited_categories(run))
+    _note_shared_names(categories, progress)
     names = dict(zip(edits.catalog.ids, catalog.names, strict=True))  # Of merged ids too
     links = dict(zip(edits.catalog.ids, catalog.ids, strict=True))
     plots = {
@@ -60,6 +61,15 @@ def publish(run: RunFolder, record: RunRecord, progress: Progress) -> None:
         scripts=[get_plotlyjs(), (folder / "page.js").read_text("utf-8")],
     )
     run.report.write_bytes(page.encode())
+
+
+def _note_shared_names(categories: list[dict[str, Any]], progress: Progress) -> None:
+    (_, name), count = Counter((c["coarse"], c["name"]) for c in categories).most_common(1)[0]
+    if count > 1:
+        progress.notice(
+            f"{count:,} sibling categories are named {name!r}. They stay apart unless names.csv "
+            "joins them with merge_into."
+        )
 
 
 def nearest_categories(catalog: Catalog) -> dict[int, tuple[int, float]]:
