@@ -11,10 +11,12 @@ import itertools
 import random
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 from pyarrow import parquet as pq
 
 FILLERS = ["please", "hey", "so", "um", "ok", "just", "now", "hi", "thanks", "well", "also", "oh"]
+JITTER = 0.4  # The noise's length, which leaves a cosine of 0.93
 AUTO_REPLIES = [
     "thank you for your message, we will get back to you shortly",
     "i am out of the office until monday with no access to email",
@@ -47,6 +49,16 @@ def varied(real: pa.Table, rows: int) -> pa.Table:
         texts[text] = None
     table = real.take([row % len(real) for row in range(rows)])
     return table.set_column(table.column_names.index("text"), "text", pa.array(list(texts)))
+
+
+def with_vectors(table: pa.Table, real: np.ndarray) -> pa.Table:
+    """Adds `vector`: the `real` embeddings once as they are, and then again and again in noise."""
+    chance, width, blocks = np.random.default_rng(0), real.shape[1], []
+    for first in range(0, len(table), len(real)):
+        noise = chance.standard_normal(real.shape, np.float32) * (JITTER / width**0.5)
+        block = (real + noise if first else real)[: len(table) - first]
+        blocks.append(pa.FixedSizeListArray.from_arrays(block.ravel(), width))
+    return table.append_column("vector", pa.chunked_array(blocks))
 
 
 def with_auto_replies(real: pa.Table) -> pa.Table:
