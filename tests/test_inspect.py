@@ -45,6 +45,11 @@ def test_it_counts_rows_labels_and_lengths_and_says_what_it_passed_over(tmp_path
     assert "3  billing" in inspect(tmp_path).out
 
 
+def test_an_accent_is_one_label_however_it_is_encoded(tmp_path, inspect):
+    (tmp_path / "a.csv").write_text("text,coarse\na,caf\xe9\nb,caf\xe9\nc,cafe\u0301\n")
+    assert json.loads(inspect(tmp_path, "--json").out)["coarse"] == {"caf\xe9": 3}
+
+
 def test_a_saved_hugging_face_dataset_gives_its_label_names_and_not_its_caches(tmp_path, inspect):
     features = {"coarse": {"names": ["app", "billing"], "_type": "ClassLabel"}}
     metadata = {"huggingface": json.dumps({"info": {"features": features}})}

@@ -10,6 +10,7 @@ import pyarrow as pa
 from pyarrow import compute as pc
 
 from star_dist.corpus.shard import NO_LABEL
+from star_dist.corpus.wanted import column_key
 
 PREDICTION_SCHEMA = pa.schema(
     {
@@ -83,7 +84,7 @@ class Catalog:
 
 
 def _keys(labels: Sequence[str | None]) -> np.ndarray:
-    return np.array([(label or "").strip().casefold() for label in labels], dtype=object)
+    return np.array([column_key(label or "") for label in labels], dtype=object)
 
 
 def nearest_centroids(

@@ -31,13 +31,15 @@ def merged_labels(
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     named = {value: names.get(value) or value for value in counts}
     for value, name in sorted(named.items()):
-        spellings[name.casefold()][name] += counts[value]
+        spellings[column_key(name)][name] += counts[value]
     if merged := [" = ".join(map(repr, own)) for own in spellings.values() if len(own) > 1]:
         notice(
             f"Labels that differ only in case count as one: {', '.join(merged[:SHOWN])}"
             f"{f', and {len(merged) - SHOWN:,} more' if len(merged) > SHOWN else ''}."
         )
-    return {value: spellings[name.casefold()].most_common(1)[0][0] for value, name in named.items()}
+    return {
+        value: spellings[column_key(name)].most_common(1)[0][0] for value, name in named.items()
+    }
 
 
 def merged_counts(counts: Mapping[str, int], labels: Mapping[str, str]) -> dict[str, int]:

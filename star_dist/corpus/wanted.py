@@ -1,11 +1,13 @@
 """What the reader asks of a file."""
 
+import unicodedata
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 
 def column_key(name: str) -> str:
-    return name.strip().casefold()
+    """Equal for names that differ in case, outer spaces, or how their accents are encoded."""
+    return unicodedata.normalize("NFC", name.strip().casefold())
 
 
 class Wanted(NamedTuple):
