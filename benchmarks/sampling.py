@@ -11,10 +11,10 @@ import json
 from pathlib import Path
 
 import numpy as np
-from pyarrow import parquet as pq
+from sklearn.preprocessing import normalize
 
 from benchmarks.frozen import load_split, train, use_one_thread
-from benchmarks.synthetic import varied
+from benchmarks.synthetic import jittered
 from star_dist.categories.scores import supervised_scores
 from star_dist.config import Settings
 
@@ -38,14 +38,12 @@ def main() -> None:
     data, out = options.data, options.out
     out.mkdir(parents=True, exist_ok=True)
     use_one_thread()
-    if not (out / "varied.parquet").exists():
-        rows = varied(pq.read_table(data / "train.parquet"), VARIED_ROWS)
-        pq.write_table(rows, out / "varied.parquet")
-
-    test = load_split(data, "test", out)
+    real, test = load_split(data, "train", out), load_split(data, "test", out)
+    vectors = normalize(np.concatenate(list(jittered(real.vectors, VARIED_ROWS))))
+    varied = real.take(np.arange(VARIED_ROWS) % len(real.fine))._replace(vectors=vectors)
     for side in options.sides:
         name, changes = SIDES[side]
-        split = load_split(data if name == "train" else out, name, out)
+        split = real if name == "train" else varied
         chosen = {"categories.count": len(set(split.fine)), "seed": options.seed, **changes}
         folder = out / f"{side}-{options.seed}"
         training = train(Settings().updated(chosen), split, folder)

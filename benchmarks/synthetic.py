@@ -9,6 +9,7 @@ All the texts differ, so a large corpus is full of near-duplicates and has no ex
 import argparse
 import itertools
 import random
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -51,14 +52,18 @@ def varied(real: pa.Table, rows: int) -> pa.Table:
     return table.set_column(table.column_names.index("text"), "text", pa.array(list(texts)))
 
 
+def jittered(real: np.ndarray, rows: int) -> Iterator[np.ndarray]:
+    """The `real` embeddings once as they are, and then again and again in noise."""
+    chance = np.random.default_rng(0)
+    for first in range(0, rows, len(real)):
+        noise = chance.standard_normal(real.shape, np.float32) * (JITTER / real.shape[1] ** 0.5)
+        yield (real + noise if first else real)[: rows - first]
+
+
 def with_vectors(table: pa.Table, real: np.ndarray) -> pa.Table:
-    """Adds `vector`: the `real` embeddings once as they are, and then again and again in noise."""
-    chance, width, blocks = np.random.default_rng(0), real.shape[1], []
-    for first in range(0, len(table), len(real)):
-        noise = chance.standard_normal(real.shape, np.float32) * (JITTER / width**0.5)
-        block = (real + noise if first else real)[: len(table) - first]
-        blocks.append(pa.FixedSizeListArray.from_arrays(block.ravel(), width))
-    return table.append_column("vector", pa.chunked_array(blocks))
+    blocks = jittered(real, len(table))
+    lists = [pa.FixedSizeListArray.from_arrays(block.ravel(), real.shape[1]) for block in blocks]
+    return table.append_column("vector", pa.chunked_array(lists))
 
 
 def with_auto_replies(real: pa.Table) -> pa.Table:
