@@ -25,12 +25,13 @@ from star_dist.tuning.ledger import Ledger
 from star_dist.tuning.options import SearchOptions
 from star_dist.tuning.record import Plan, check_search
 from star_dist.tuning.space import Space
-from tests.helpers import CPU, RELEASED, Steps, blobs, on_vectors, shard_of
+from tests.helpers import CPU, RELEASED, Steps, blobs, categories_of, on_vectors, shard_of
 
 
-def released(name, marker):
+def released(name, marker, but=None):
     """Parametrise `name` by the folders that hold the file `marker`."""
     folders = sorted(path.parent for path in RELEASED.glob(f"*/*/{marker}"))
+    folders = [folder for folder in folders if folder.name != but]
     assert folders
     return pytest.mark.parametrize(name, folders, ids=lambda p: f"{p.parent.name}-{p.name}")
 
@@ -71,7 +72,7 @@ def test_older_runs_keep_the_random_start_of_their_k_means(name):
     assert run.check_settings(same_command).continued(same_command) == stored
 
 
-@released("run", "run.json")
+@released("run", "run.json", but="refreshed")  # That one was given its old run's limit.
 def test_a_command_with_no_token_limit_goes_on_only_with_a_run_that_was_given_none(run, tmp_path):
     folder = RunFolder(Location.parse(shutil.copytree(run, tmp_path / "run")))
     same_command = load_recipe(str(run / "config.yaml")).updated({"encoder.max_tokens": None})
@@ -83,6 +84,16 @@ def test_a_command_with_no_token_limit_goes_on_only_with_a_run_that_was_given_no
     folder.record_file.write_json(content)
     with pytest.raises(InputError, match="max_tokens is 16 there and null here"):
         folder.check_settings(same_command)
+
+
+@released("run", "names.csv")
+def test_the_edits_and_changes_give_the_results_that_they_did(run, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "run")
+    page = api.report(str(copy), Progress()).read_bytes().decode()
+    assert categories_of(copy) == categories_of(run)
+    assert pq.read_table(copy / "assignments").equals(pq.read_table(run / "assignments"))
+    assert categories_of(copy)[0]["merged"] == [4]
+    assert "Split from Signing in" in page
 
 
 @released("run", "embeddings")
