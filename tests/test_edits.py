@@ -57,6 +57,7 @@ def test_edits_reach_every_result_and_can_be_taken_back(own_run, tmp_path):
     [
         "id,name,merge_into\n0,é,\n1,,5\n5,c,0\n",
         "id,name,Merge into\n0,é,\n1,,5.0\n5,c,0.0\n",
+        "id,name,Merge into,merge_into\n0,é,,\n1,,,5\n5,c,,0\n",
         "\ufeff ID ;Merge_Into;Name;note\r\n5;0;c;x\r\n;;;\r\n1; 5 ;;\r\n0;0; é ;\r\n",
     ],
 )

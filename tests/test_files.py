@@ -84,7 +84,13 @@ WRITERS = {
     "comma.csv": lambda path: write_csv(path, ";", header=["City, State", "text", "coarse"]),
     "semicolon.csv": lambda path: write_csv(path, header=["a;b", "text", "coarse"]),
     "wrapped.csv": lambda path: write_csv(path, ";", header=["Ticket\nno.\n1", "text", "coarse"]),
+    "survey.csv": lambda path: path.write_text(
+        '"Q1\nhow",text,coarse,"Q2\nwhy"\n"","a ""quoted"", word",1.10,\n,"two\nlines; é",1.1,\n'
+        ",NA,007,\n,,x,\n,null,,\n"
+    ),
+    "inches.csv": lambda path: write_csv(path, title='Our 27" screens\n'),
     "commas.txt": write_csv,
+    "bars.txt": lambda path: write_csv(path, "|", title="Export\n"),
     "title.csv": lambda path: write_csv(path, ";", title='sep=;\nTickets, "May\n;;\n\nBy:;me;\n'),
     "gaps.csv": lambda path: write_csv(path, title=",,\n\n") or append(path, " \n,\n,,,,\n"),
     "tabs.txt": lambda path: write_csv(path, "\t"),
@@ -208,6 +214,13 @@ def test_a_text_file_has_a_text_a_line_under_whichever_columns_are_asked_for(tmp
     (tmp_path / "a.txt").write_bytes(b'\xef\xbb\xbf"one, two\r\n\r\nNA\tNone\r\nlast')
     (table,) = Corpus.open([str(tmp_path)], ["subject", "body"]).batches()
     assert table["text"].to_pylist() == ['"one, two', "NA\tNone", "last"]
+
+
+def test_a_text_that_looks_like_a_header_and_a_wrapped_header_need_no_notice(tmp_path):
+    (tmp_path / "a.txt").write_text("Text, or call me\nmy card is lost\nrefund me\n")
+    (tmp_path / "b.csv").write_text('"How was\nit?",text\nfine,hello\n')
+    corpus = Corpus.open([str(tmp_path / name) for name in ("a.txt", "b.csv")], ["text"])
+    assert (sum(map(len, corpus.batches())), list(corpus.notes)) == (4, [])
 
 
 def test_a_folder_gives_notes_and_workbooks_only_if_it_has_nothing_better(tmp_path):

@@ -129,7 +129,7 @@ def _distinct(header: list[str]) -> list[str]:
     names: list[str] = []
     for number, name in enumerate(header, start=1):
         key = re.sub("[ -]", "_", column_key(name))
-        name = key if key in COLUMNS else name
+        name = key if key in COLUMNS and key not in header else name
         names.append(f"{name} ({number})".strip() if name in names else name)
     return names
 

@@ -17,6 +17,7 @@ from star_dist.errors import InputError
 Table = Iterator[list[str]]
 
 HEADER_LINES = 20  # How many lines with something on them are searched for the header
+WRAPPED_LINES = 100  # How many lines a header may take
 MAX_CSV_FIELD = 64_000_000  # Texts have their own limit. Another column may hold something larger.
 SNIFFED_CHARACTERS = 4096
 
@@ -27,13 +28,17 @@ def delimited_tables(file: DataFile, wanted: Wanted) -> Iterator[Table]:
         lines = enumerate(text, start=1)
         opening: list[tuple[int, str]] = []
         filled: list[tuple[int, str, list[str]]] = []
-        opened = 0  # The line of a quote that is not yet closed
-        for number, line in lines:
-            opening.append((number, line))
-            first = number
-            if line.count('"') % 2:  # A column's name may hold a line break.
-                first, opened = (opened, 0) if opened else (number, number)
-            row = " ".join(part.rstrip("\n") for _, part in opening[first - 1 :])
+        for first, line in lines:
+            opening.append((first, line))
+            row = line.rstrip("\n")
+            # A column's name may hold line breaks.
+            while (
+                _is_open(row)
+                and len(opening) < first + WRAPPED_LINES
+                and (more := next(lines, None))
+            ):
+                opening.append(more)
+                row += " " + more[1].rstrip("\n")
             delimiter, cells = _split(row, "," if file.format == "csv" else "\t", wanted)
             if any(map(str.strip, cells)):
                 filled.append((first, delimiter, cells))
@@ -46,13 +51,17 @@ def delimited_tables(file: DataFile, wanted: Wanted) -> Iterator[Table]:
             yield _delimited_rows(file, rest, delimiter, first)
 
 
+def _is_open(row: str) -> bool:
+    """Whether it ends inside a quoted field."""
+    return bool(row.count('"') % 2 and re.search(r'(^|[,;\t|])"([^"]|"")*$', row))
+
+
 def _split(line: str, usual: str, wanted: Wanted) -> tuple[str, list[str]]:
-    """The delimiter and the cells. The format's own stands if it gives the wanted columns."""
-    for delimiter in (usual, _delimiter(line, usual)):
-        cells = next(csv.reader([line], delimiter=delimiter), [])
-        if len(cells) > 1 and wanted.is_header(cells):
-            break
-    return delimiter, cells
+    """The delimiter and the cells. The format's own is taken if it alone gives the columns."""
+    found = [
+        (d, next(csv.reader([line], delimiter=d), [])) for d in (_delimiter(line, usual), usual)
+    ]
+    return max(found, key=lambda split: wanted.is_header(split[1]))
 
 
 def _delimiter(line: str, usual: str) -> str:
@@ -113,10 +122,11 @@ def text_tables(file: DataFile, wanted: Wanted) -> Iterator[Table]:
 
 def _is_table(opening: list[str], wanted: Wanted) -> bool:
     """It has a header with a wanted column, or as many tabs on every line."""
-    headers = [re.split("[,;]", line) for line in opening[:1]]
-    headers += [line.split("\t") for line in opening]
-    if any(len(cells) > 1 and any(wanted(c.strip('"\n')) for c in cells) for cells in headers):
-        return True
+    for delimiter in "\t,;|":
+        split = [line.split(delimiter) for line in opening if delimiter in line]
+        is_named = any(wanted(cell.strip('"\n')) for cells in split for cell in cells)
+        if is_named and (delimiter == "\t" or 2 * len(split) > len(opening)):
+            return True
     tabs = {line.strip().count("\t") for line in opening}
     return len(opening) > 2 and len(tabs) == 1 and 0 not in tabs
 
