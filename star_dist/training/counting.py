@@ -11,8 +11,8 @@ from star_dist.training.embeddings import Embeddings
 from star_dist.training.sample import gather_sample
 
 SAMPLE_ROWS = 20_000
-# Training draws similar categories together, so the best silhouette after it has too few.
-TOLERANCES = {"untrained": 0.0, "trained": 0.02}
+# Err towards many: too large a k draws similar categories together, and so does any training.
+TOLERANCE = 0.02
 
 
 def with_estimate(
@@ -31,7 +31,7 @@ def with_estimate(
         if sample := gather_sample(embeddings, shard, SAMPLE_ROWS, SAMPLE_ROWS_PER_CATEGORY):
             scores = score_counts(*sample)
             estimates[stage] = {
-                "chosen": choose_count(scores, TOLERANCES[stage]),
+                "chosen": choose_count(scores, TOLERANCE),
                 "considered": [{"count": count, "score": score} for count, score in scores.items()],
             }
             run.estimates.write_json(estimates)
