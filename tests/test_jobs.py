@@ -74,6 +74,8 @@ def test_the_train_job_leaves_a_whole_run_on_s3(run):
         *names,
         "embeddings",
         "model",
+        "names.csv",
+        "report.html",
         "run.json",
         "tensorboard",
     }
