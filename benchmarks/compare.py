@@ -1,7 +1,7 @@
 """The accuracy of an adapter recipe under many settings, at a minute or two for each.
 
     python -m benchmarks.compare DATA OUT [--recipe fast] [--seeds 0 1 2] [--set KEY=VALUE ...]
-        [--methods down star-down ...] [--train train] [--test test] [--zipf]
+        [--methods down star-down ...] [--train train] [--test test] [--rows N] [--zipf]
 
 DATA holds the Parquet files that --train and --test name. Without --test, only the training rows
 are scored, which is how to choose settings. OUT keeps the embeddings, and each run so that it is
@@ -92,6 +92,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--methods", nargs="+", choices=SIDES, default=["star-down"])
     parser.add_argument("--train", default="train")
     parser.add_argument("--test")
+    parser.add_argument("--rows", type=int, help="Train on a random sample of this many.")
     parser.add_argument("--zipf", action="store_true")
     options = parser.parse_args(arguments)
     data, out, changes = options.data, options.out, parse_assignments(options.set)
@@ -100,6 +101,7 @@ def main(arguments: list[str] | None = None) -> None:
 
     recipe = load_recipe(options.recipe).updated(changes)
     split = load_split(data, options.train, out, encoder=recipe.encoder)
+    split = split.take(np.arange(len(split.fine))[: options.rows])
     split = zipf(split) if options.zipf else split
     test = options.test and load_split(data, options.test, out, encoder=recipe.encoder)
     count = recipe.categories.count or len(set(split.fine))

@@ -59,7 +59,8 @@ class Sides:
         self.plain = Baseline(self.learner.objective, self.settings, keys, self.positives)
 
     def batches(self) -> list[Batch]:
-        size, rows = self.settings.training.batch_size, self.shard.corpus_rows
+        rows = self.shard.corpus_rows
+        size = self.settings.batch_rows(rows)
         dealt = {"rank": 0, "world_size": 1, "seed": 0, "epoch": 0}
         every = epoch_batches(self.shard.lengths, corpus_rows=rows, batch_size=size, **dealt)
         return [batch for batch in every if batch.real == size]
@@ -97,7 +98,7 @@ def compare(sides: Sides, turns: int, steps: int, baseline_steps: int) -> dict[s
             with _clock(sides.device) as elapsed:
                 side(batches[turn * steps : turn * steps + count])
             seconds[name] += (turn > 0) * elapsed[0] / (count * turns)
-    size = sides.settings.training.batch_size
+    size = sides.settings.batch_rows(sides.shard.corpus_rows)
     return {
         "tokens": sides.shard.inputs.shape[1],
         "bf16": sides.learner.bf16,

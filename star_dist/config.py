@@ -22,6 +22,9 @@ Tracker = Literal["mlflow", "wandb", "tensorboard"]
 MAX_AUTO_NEIGHBORS = 250
 MOST_AUTO_TOKENS = {"adapter": 512, "backbone": 256}
 MIN_STEPS_PER_ROUND = 8
+MIN_AUTO_BATCH, MAX_AUTO_BATCH = 8, 256
+# Training first blurs the categories, and a small corpus needs this many steps to get past that.
+AUTO_STEPS_PER_EPOCH = 30
 SAMPLE_ROWS_PER_CATEGORY = 20
 MOST_ROWS_PER_TREE = 4000  # Ward's tree of a coarse label takes their square in memory.
 OPTIONS = "loss.options"
@@ -130,8 +133,8 @@ class TrainingSettings(Section):
     epochs: Annotated[int, Field(ge=0)] = 10
     schedule_epochs: Count | None = None
     """The rates rise and fall as they would in a run of this many epochs, if that is more."""
-    batch_size: Count = 256
-    """Rows in a step, over all workers."""
+    batch_size: Count | None = None
+    """Rows in a step, over all workers. None takes rows ÷ 30, from 8 to 256."""
     learning_rate: Positive = 2e-3
     """The peak rate of the encoder and the coarse classifier."""
     divergence_learning_rate: Positive = 1e-4
@@ -237,9 +240,15 @@ class Settings(Section):
         return max(self.categories.sample_rows, SAMPLE_ROWS_PER_CATEGORY * self.category_count)
 
     def left_to_the_corpus(self) -> list[str]:
-        """The unset settings whose values take more than a count of rows to find."""
-        keys = ["encoder.max_tokens", *(["neighbors.k"] if self.estimates_count else [])]
+        """The unset settings that `resolved` does not fill in."""
+        keys = ["encoder.max_tokens", "training.batch_size"]
+        keys += ["neighbors.k"] if self.estimates_count else []
         return [key for key in keys if self.flat()[key] is None]
+
+    def batch_rows(self, rows: int) -> int:
+        """Those of a step, for a corpus of `rows` texts."""
+        automatic = max(MIN_AUTO_BATCH, min(rows // AUTO_STEPS_PER_EPOCH, MAX_AUTO_BATCH))
+        return self.training.batch_size or automatic
 
     def neighbor_count(self, rows: int) -> int:
         """k for a corpus of `rows` texts, where a row has at most rows − 1 neighbours."""
@@ -256,7 +265,7 @@ class Settings(Section):
         if not self.is_large(rows):
             return 1
         automatic = self.category_count * max(self.neighbor_count(rows), MAX_AUTO_NEIGHBORS)
-        most = math.ceil(rows / self.training.batch_size) // MIN_STEPS_PER_ROUND
+        most = math.ceil(rows / self.batch_rows(rows)) // MIN_STEPS_PER_ROUND
         return max(1, min(round(rows / (self.scale.round_rows or automatic)), most))
 
     def resolved(self, rows: int) -> Self:

@@ -37,7 +37,7 @@ class Footprint:
     def device_bytes(self, workers: int, gpu: bool = True) -> float:
         """What lies on the GPU if there is one: weights, a step, and the queue with its index."""
         settings, shape, chosen = self.settings, self.shape, self.settings.encoder
-        batch = min(settings.training.batch_size, self.rows)
+        batch = min(settings.batch_rows(self.rows), self.rows)
         if chosen.train == "adapter":
             frozen, trained = 0, 2 * shape.dimension * chosen.adapter_width
             activations = 3 * (shape.dimension + chosen.adapter_width)

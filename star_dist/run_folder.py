@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, model_validator
 
-from star_dist.config import UNSCALED, Settings
+from star_dist.config import MAX_AUTO_BATCH, UNSCALED, Settings
 from star_dist.errors import InputError
 from star_dist.storage import Location, read_record
 
@@ -68,6 +68,11 @@ class Record(BaseModel):
         is_older = content.get("format_version") in (1, 2)
         if is_older and content["settings"]["encoder"]["max_tokens"] == FORMAT_2_TOKENS:
             content = {**content, "automatic": ["encoder.max_tokens"]}
+        is_stored = "format_version" in content
+        if is_stored and content["settings"]["training"]["batch_size"] == MAX_AUTO_BATCH:
+            # Older releases stored this for a corpus of any size, if the command gave none.
+            automatic = {*content.get("automatic", []), "training.batch_size"}
+            content = {**content, "automatic": sorted(automatic)}
         if is_older:
             categories = {**content["settings"]["categories"], "start": "random"}
             settings = {**content["settings"], "categories": categories}

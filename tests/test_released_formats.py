@@ -86,6 +86,20 @@ def test_a_command_with_no_token_limit_goes_on_only_with_a_run_that_was_given_no
         folder.check_settings(same_command)
 
 
+@pytest.mark.parametrize("name", ["v1/adapter", "v2/search", "v3/adapter"])
+def test_a_small_run_that_began_with_the_fixed_default_batch_goes_on_with_it(name, tmp_path):
+    folder = RunFolder(Location.parse(shutil.copytree(RELEASED / name, tmp_path / "run")))
+    same_command = load_recipe(str(folder.root / "config.yaml"))
+    same_command = same_command.updated({"training.batch_size": None})
+    with pytest.raises(InputError, match="batch_size is 16 there and null here"):
+        folder.check_settings(same_command)
+
+    content = json.loads(folder.record_file.read_bytes())
+    content["settings"]["training"]["batch_size"] = 256
+    folder.record_file.write_json(content)
+    assert folder.check_settings(same_command).continued(same_command).batch_rows(48) == 256
+
+
 @released("run", "names.csv")
 def test_the_edits_and_changes_give_the_results_that_they_did(run, tmp_path):
     copy = shutil.copytree(run, tmp_path / "run")

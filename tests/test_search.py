@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from pyarrow import parquet as pq
 
 from star_dist.cluster.pruning import Pruning
+from star_dist.cluster.search import Search
 from star_dist.cluster.tracking import tracking
 from star_dist.cluster.tuner import _Searcher
 from star_dist.corpus.prepared import Prepared, stratified_quotas
@@ -183,6 +184,15 @@ def test_pruning_stops_a_poor_trial_early_but_never_the_defaults():
     assert epochs(2, 0.2) == 3
     pruning.resume(Trial(number=4, values={}, curve=[0.1] * 9), 10)
     assert epochs(4, 0.1) == 10
+
+
+def test_a_range_of_batch_sizes_starts_from_the_automatic_one(tmp_path):
+    (tmp_path / "space.yaml").write_text("training.batch_size: {low: 64, high: 128}")
+    plan = Plan(space=Space.load(str(tmp_path / "space.yaml"), SETTINGS))
+    search = Search(None, SETTINGS, None, plan, None, None, Progress())
+    record = search._new_record(SETTINGS, DATA.model_copy(update={"coarse": {"a": 1000}}), {})
+    assert record.space.including(record.defaults).extremes("training.batch_size") == [33, 128]
+    record.require_settings(SETTINGS, tmp_path)  # The same command goes on.
 
 
 def test_k_is_rescaled_from_the_sample_to_the_corpus():

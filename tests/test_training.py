@@ -4,19 +4,33 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from star_dist.categories.scores import supervised_scores
+from star_dist.encoders.adapter import Adapter
+from star_dist.encoders.backbone import Backbone
 from star_dist.errors import DivergedError, InputError
 from star_dist.memory.positives import rank_weights
 from star_dist.memory.queue import QueueShard
 from star_dist.memory.sampled import SampledQueueShard
+from star_dist.memory.search import TorchSearch
 from star_dist.storage import Location
 from star_dist.training import scoring
 from star_dist.training.batches import Batch
 from star_dist.training.checkpoints import Checkpoints
 from star_dist.training.finish import find_catalog
 from star_dist.training.loading import load_step
-from star_dist.training.loop import Callbacks
+from star_dist.training.loop import Callbacks, seed_torch
 from star_dist.training.optimizer import rate_factor
-from tests.helpers import CPU, Steps, blobs, on_texts, on_vectors, unit
+from star_dist.training.star import StarTraining
+from tests.helpers import (
+    CPU,
+    Steps,
+    blobs,
+    configured,
+    demo_rows,
+    on_texts,
+    on_vectors,
+    shard_of,
+    unit,
+)
 
 
 @pytest.fixture
@@ -29,6 +43,25 @@ def accuracy(training, embeddings, fine):
     catalog = find_catalog(embeddings, training.shard, labels, training.settings)
     found = catalog.assign(embeddings.cpu().numpy())["category"].to_numpy()
     return supervised_scores(fine, found)["acc"]
+
+
+def test_the_defaults_do_not_leave_a_small_corpus_worse_than_untrained(checkpoints):
+    rows, settings = demo_rows(), configured(categories__count=12)
+    backbone = Backbone.load(settings.encoder.name, settings.encoder)
+    vectors = backbone.embed_texts([row["text"] for row in rows])
+    labels = np.unique([row["coarse"] for row in rows], return_inverse=True)[1]
+    seed_torch(0)
+    chosen, shard = settings.encoder, shard_of(vectors.numpy(), labels)
+    encoder = Adapter(backbone.dimension, chosen.adapter_width, chosen.adapter_dropout)
+    training = StarTraining(settings, encoder, shard, labels.max() + 1, TorchSearch(CPU), CPU)
+    trained, fine = training.run(checkpoints, Callbacks()), [row["fine"] for row in rows]
+    assert accuracy(training, trained, fine) > accuracy(training, vectors, fine) - 5
+
+
+@pytest.mark.parametrize(("rows", "batch"), [(20, 8), (600, 20), (10**6, 256)])
+def test_the_automatic_batch_follows_the_corpus_and_a_given_one_does_not(rows, batch):
+    assert configured().batch_rows(rows) == batch
+    assert configured(training__batch_size=100).batch_rows(rows) == 100
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from typer import Option
 from star_dist.commands import flags
 from star_dist.commands.interrupts import resumable
 
-DEMO_SETTINGS = {"categories.count": 12, "training.batch_size": 32}
+DEMO_SETTINGS = {"categories.count": 12}
 
 
 def demo(out: flags.RunOut, verbose: flags.Verbose = False) -> None:

@@ -77,7 +77,8 @@ class Training(ABC):
         self.encoder = encoder
         self.shard = shard
         self.device = device
-        self.steps = steps_per_epoch(shard.corpus_rows, settings.training.batch_size)
+        self.batch_size = settings.batch_rows(shard.corpus_rows)
+        self.steps = steps_per_epoch(shard.corpus_rows, self.batch_size)
         self.is_large = settings.is_large(shard.corpus_rows)
         self.history: list[Metrics] = []
         self.scorer = Scorer(settings, encoder, shard, labelled)
@@ -179,7 +180,7 @@ class Training(ABC):
         batches = epoch_batches(
             self.shard.lengths,
             corpus_rows=self.shard.corpus_rows,
-            batch_size=training.batch_size,
+            batch_size=self.batch_size,
             rank=collectives.rank(),
             world_size=collectives.world_size(),
             seed=settings.seed,

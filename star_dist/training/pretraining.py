@@ -78,7 +78,8 @@ class Pretraining:
             raise InputError("There are too few texts to pre-train on. Lower --workers.")
         self.rows = np.flatnonzero(~is_held)[:each]
         self.corpus_rows = each * collectives.world_size()
-        self.steps = steps_per_epoch(self.corpus_rows, settings.training.batch_size)
+        self.batch_size = settings.batch_rows(self.corpus_rows)
+        self.steps = steps_per_epoch(self.corpus_rows, self.batch_size)
         self.history: list[Metrics] = []
         self._is_first = collectives.rank() == 0
 
@@ -130,7 +131,7 @@ class Pretraining:
         batches = epoch_batches(
             self.shard.lengths[self.rows],
             corpus_rows=self.corpus_rows,
-            batch_size=settings.training.batch_size,
+            batch_size=self.batch_size,
             rank=collectives.rank(),
             world_size=collectives.world_size(),
             seed=settings.seed,
