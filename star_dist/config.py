@@ -28,6 +28,7 @@ AUTO_STEPS_PER_EPOCH = 30
 SAMPLE_ROWS_PER_CATEGORY = 20
 MOST_ROWS_PER_TREE = 4000  # Ward's tree of a coarse label takes their square in memory.
 OPTIONS = "loss.options"
+BATCH_SIZE = "training.batch_size"
 
 UNSCALED = {"exact_rows": None, "distinct": False}
 """The section `scale` of what was stored in format 1, which had none."""
@@ -240,8 +241,8 @@ class Settings(Section):
         return max(self.categories.sample_rows, SAMPLE_ROWS_PER_CATEGORY * self.category_count)
 
     def left_to_the_corpus(self) -> list[str]:
-        """The unset settings that `resolved` does not fill in."""
-        keys = ["encoder.max_tokens", "training.batch_size"]
+        """The unset settings that a run must remember were unset, once it has chosen them."""
+        keys = ["encoder.max_tokens", BATCH_SIZE]
         keys += ["neighbors.k"] if self.estimates_count else []
         return [key for key in keys if self.flat()[key] is None]
 
@@ -269,10 +270,11 @@ class Settings(Section):
         return max(1, min(round(rows / (self.scale.round_rows or automatic)), most))
 
     def resolved(self, rows: int) -> Self:
-        """A copy with k fixed for a corpus of `rows` texts, as a run stores it."""
+        """A copy with k and the batch fixed for a corpus of `rows` texts, as a run stores it."""
+        settings = self.updated({BATCH_SIZE: self.batch_rows(rows)})
         if self.estimates_count and self.neighbors.k is None:  # Only the workers can tell.
-            return self
-        return self.updated({"neighbors.k": self.neighbor_count(rows)})
+            return settings
+        return settings.updated({"neighbors.k": self.neighbor_count(rows)})
 
     def rescaled(self, rows: int, new_rows: int) -> Self:
         """A copy for a corpus of another size, where k keeps its ratio to the automatic k."""

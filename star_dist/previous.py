@@ -2,7 +2,7 @@
 
 from star_dist.categories.description import read_description
 from star_dist.categories.edited import read_edits
-from star_dist.config import RuntimeSettings, Settings
+from star_dist.config import BATCH_SIZE, RuntimeSettings, Settings
 from star_dist.errors import InputError
 from star_dist.recipes import load_recipe
 from star_dist.run_folder import RunFolder
@@ -33,6 +33,8 @@ def _inherited(old: str) -> Settings:
     if (record := run.record()) is None:
         raise InputError(f"{run.root} is a model without its run's settings. Give --recipe too.")
     settings = record.settings.model_copy(update={"runtime": RuntimeSettings()})
+    if BATCH_SIZE in record.automatic:
+        settings = settings.updated({BATCH_SIZE: None})
     automatic = settings.updated({"neighbors.k": None, "pretraining.epochs": 0})
     if (
         settings.estimates_count

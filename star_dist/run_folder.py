@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, model_validator
 
-from star_dist.config import MAX_AUTO_BATCH, UNSCALED, Settings
+from star_dist.config import BATCH_SIZE, MAX_AUTO_BATCH, UNSCALED, Settings
 from star_dist.errors import InputError
 from star_dist.storage import Location, read_record
 
@@ -59,7 +59,7 @@ class Record(BaseModel):
     predates_ward: bool = False
     """It was started in format 1 or 2, when k-means always started at random."""
     automatic: list[str] = []
-    """The settings that its command left to the corpus, and that `resolved` cannot derive."""
+    """The settings that its command left to the corpus, by `Settings.left_to_the_corpus`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -68,11 +68,6 @@ class Record(BaseModel):
         is_older = content.get("format_version") in (1, 2)
         if is_older and content["settings"]["encoder"]["max_tokens"] == FORMAT_2_TOKENS:
             content = {**content, "automatic": ["encoder.max_tokens"]}
-        is_stored = "format_version" in content
-        if is_stored and content["settings"]["training"]["batch_size"] == MAX_AUTO_BATCH:
-            # Older releases stored this for a corpus of any size, if the command gave none.
-            automatic = {*content.get("automatic", []), "training.batch_size"}
-            content = {**content, "automatic": sorted(automatic)}
         if is_older:
             categories = {**content["settings"]["categories"], "start": "random"}
             settings = {**content["settings"], "categories": categories}
@@ -89,6 +84,9 @@ class Record(BaseModel):
             settings = settings.model_copy(update={"scale": stored.scale})
         if self.predates_ward:
             settings = settings.updated({"categories.start": "random"})
+        if settings.training.batch_size is None and stored.training.batch_size == MAX_AUTO_BATCH:
+            # Older releases took this for a corpus of any size.
+            settings = settings.updated({BATCH_SIZE: MAX_AUTO_BATCH})
         left = (key for key in settings.left_to_the_corpus() if key in self.automatic)
         return settings.updated({key: stored.flat()[key] for key in left})
 

@@ -91,7 +91,7 @@ def test_a_small_run_that_began_with_the_fixed_default_batch_goes_on_with_it(nam
     folder = RunFolder(Location.parse(shutil.copytree(RELEASED / name, tmp_path / "run")))
     same_command = load_recipe(str(folder.root / "config.yaml"))
     same_command = same_command.updated({"training.batch_size": None})
-    with pytest.raises(InputError, match="batch_size is 16 there and null here"):
+    with pytest.raises(InputError, match="batch_size is 16 there and 8 here"):
         folder.check_settings(same_command)
 
     content = json.loads(folder.record_file.read_bytes())

@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 from pyarrow import parquet as pq
 
 from star_dist.cluster.pruning import Pruning
-from star_dist.cluster.search import Search
 from star_dist.cluster.tracking import tracking
 from star_dist.cluster.tuner import _Searcher
 from star_dist.corpus.prepared import Prepared, stratified_quotas
@@ -186,13 +185,17 @@ def test_pruning_stops_a_poor_trial_early_but_never_the_defaults():
     assert epochs(4, 0.1) == 10
 
 
-def test_a_range_of_batch_sizes_starts_from_the_automatic_one(tmp_path):
+def test_an_automatic_batch_follows_the_sample_and_then_the_corpus(tmp_path):
     (tmp_path / "space.yaml").write_text("training.batch_size: {low: 64, high: 128}")
-    plan = Plan(space=Space.load(str(tmp_path / "space.yaml"), SETTINGS))
-    search = Search(None, SETTINGS, None, plan, None, None, Progress())
-    record = search._new_record(SETTINGS, DATA.model_copy(update={"coarse": {"a": 1000}}), {})
-    assert record.space.including(record.defaults).extremes("training.batch_size") == [33, 128]
-    record.require_settings(SETTINGS, tmp_path)  # The same command goes on.
+    space = Space.load(str(tmp_path / "space.yaml"), SETTINGS)
+    record = new_record(sample=300, space=space.root)
+    assert record.defaults.training.batch_size == 33  # As if the user had given it.
+    record.automatic = SETTINGS.left_to_the_corpus()
+    assert space.including(record.defaults).extremes("training.batch_size") == [10, 128]
+    for on_sample, on_corpus in ((10, 33), (64, 64)):
+        run = record.run_of(Trial(number=1, values={"training.batch_size": on_sample}))
+        assert run.settings.training.batch_size == on_corpus
+        assert ("training.batch_size" in run.automatic) == (on_sample == 10)
 
 
 def test_k_is_rescaled_from_the_sample_to_the_corpus():

@@ -1,5 +1,7 @@
 """Which categories of a refreshed run keep their ids, names and edits."""
 
+import shutil
+
 import numpy as np
 import pytest
 
@@ -8,6 +10,7 @@ from star_dist.categories.edits import Edits
 from star_dist.categories.succession import Succession
 from star_dist.errors import InputError
 from star_dist.previous import base_settings, require_suitable
+from star_dist.run_folder import RunFolder
 from star_dist.storage import Location
 from tests.helpers import unit
 
@@ -44,6 +47,13 @@ def test_a_merge_outlives_its_target():
         7: {"merge_into": "2"},
     }
     assert succession(rows).changes([None] * 5)["vanished"][0]["name"] == "c"
+
+
+def test_an_old_run_hands_on_its_batch_only_if_that_was_given(demo_run, tmp_path):
+    run = RunFolder(Location.parse(shutil.copytree(demo_run, tmp_path / "old")))
+    assert base_settings(None, str(run.root)).training.batch_size == 16
+    run.save_record(run.record().model_copy(update={"automatic": ["training.batch_size"]}))
+    assert base_settings(None, str(run.root)).training.batch_size is None
 
 
 def test_an_old_run_hands_on_its_settings_and_refuses_what_does_not_suit_it(demo_run, tmp_path):

@@ -136,8 +136,6 @@ class Search:
         k = settings.rescaled(data.trained, rows).neighbor_count(rows)
         rate, is_dec = settings.training.learning_rate, settings.method == "dec"
         space = self.plan.space or (Space.of_dec(rate) if is_dec else Space.default(k, rows))
-        if "training.batch_size" in space.root:  # The first trial needs a number.
-            settings = settings.updated({"training.batch_size": settings.batch_rows(rows)})
         for count in (settings.category_count, *space.extremes("categories.count")):
             check_labels(data, settings.updated({"categories.count": count}))
             if count > min(self.plan.sample or data.texts, data.texts):

@@ -78,7 +78,7 @@ class Pretraining:
             raise InputError("There are too few texts to pre-train on. Lower --workers.")
         self.rows = np.flatnonzero(~is_held)[:each]
         self.corpus_rows = each * collectives.world_size()
-        self.batch_size = settings.batch_rows(self.corpus_rows)
+        self.batch_size = settings.batch_rows(shard.corpus_rows)
         self.steps = steps_per_epoch(self.corpus_rows, self.batch_size)
         self.history: list[Metrics] = []
         self._is_first = collectives.rank() == 0

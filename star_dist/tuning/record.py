@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from star_dist.config import Settings
+from star_dist.config import BATCH_SIZE, Settings
 from star_dist.errors import InputError
 from star_dist.run_folder import ELSEWHERE, FORMAT_VERSION, DataRecord, Record, RunFolder, RunRecord
 from star_dist.storage import read_record
@@ -71,7 +71,8 @@ class SearchRecord(Record):
 
     @property
     def defaults(self) -> Settings:
-        return self.settings.rescaled(self.data.trained, self.rows)
+        unset = {BATCH_SIZE: None} if BATCH_SIZE in self.automatic else {}
+        return self.settings.updated(unset).rescaled(self.data.trained, self.rows)
 
     def ranked(self) -> list[Trial]:
         """The complete trials from best to worst. Of equals, the earlier is better."""
@@ -92,6 +93,11 @@ class SearchRecord(Record):
             settings = settings.updated({"neighbors.k": self.settings.neighbors.k})
         else:
             settings = settings.rescaled(self.rows, self.data.trained)
+        automatic = self.automatic
+        if settings.training.batch_size == self.defaults.training.batch_size:
+            settings = settings.updated({BATCH_SIZE: self.settings.training.batch_size})
+        else:
+            automatic = [key for key in automatic if key != BATCH_SIZE]
         revision = self.encoder_revisions[settings.encoder.name]
         data = self.data
         if encoding_of(settings) != encoding_of(self.settings):  # The cut was measured for those.
@@ -99,7 +105,7 @@ class SearchRecord(Record):
         return RunRecord(
             settings=settings,
             data=data,
-            automatic=self.automatic,
+            automatic=automatic,
             encoder_revision=revision,
             versions=self.versions,
             predates_scale=self.predates_scale,

@@ -9,7 +9,7 @@ from typing import Any, Self
 from optuna import distributions
 from pydantic import RootModel, ValidationError
 
-from star_dist.config import OPTIONS, Section, Settings
+from star_dist.config import BATCH_SIZE, OPTIONS, Section, Settings
 from star_dist.errors import InputError
 from star_dist.inputs import absolute_encoder, check_method, checked_settings
 from star_dist.recipes import parse_yaml
@@ -203,7 +203,7 @@ def _checked(key: str, entry: object, settings: Settings) -> Range | list[Any]:
     except ValidationError:
         raise InputError(f"The search space cannot give {key} as {entry!r}. {FORMS}") from None
     low, high = typed(given.low), typed(given.high)
-    has_no_start = own is None and key not in ("neighbors.k", "training.batch_size")
+    has_no_start = own is None and key not in ("neighbors.k", BATCH_SIZE)
     if key in ENCODING_SETTINGS or isinstance(low, bool) or has_no_start:
         raise InputError(f"The search space must give {key} as a list of values, not a range.")
     if low > high or (given.log and low <= 0):
