@@ -17,7 +17,7 @@ from star_dist.categories.scores import supervised_scores
 from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.backbone import Backbone
 from star_dist.encoders.base import Encoder
-from star_dist.run_folder import RunFolder
+from star_dist.run.folder import RunFolder
 from star_dist.storage import Location
 from star_dist.training.checkpoints import Checkpoints
 

@@ -10,17 +10,17 @@ from pyarrow import parquet as pq
 from sklearn.model_selection import train_test_split
 from threadpoolctl import threadpool_limits
 
-from star_dist.allocator import keep_freed_memory
 from star_dist.config import EncoderSettings, Settings
 from star_dist.corpus.shard import NO_LABEL, Shard
 from star_dist.encoders.adapter import Adapter
-from star_dist.memory.approximate import ApproximateSearch
-from star_dist.memory.search import TorchSearch
 from star_dist.neighbors.list_shard import ListShard
+from star_dist.neighbors.protocol import NeighborSearch
 from star_dist.neighbors.routing import Call
-from star_dist.neighbors.search import NeighborSearch
-from star_dist.run_folder import RunFolder
+from star_dist.queue.approximate import ApproximateSearch
+from star_dist.queue.torch_search import TorchSearch
+from star_dist.run.folder import RunFolder
 from star_dist.storage import Location
+from star_dist.training.allocator import keep_freed_memory
 from star_dist.training.checkpoints import Checkpoints
 from star_dist.training.counting import with_estimate
 from star_dist.training.dec import DecTraining

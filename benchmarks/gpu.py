@@ -20,7 +20,7 @@ from benchmarks.steps import Sides, compare
 from star_dist.config import Settings
 from star_dist.encoders.backbone import Backbone
 from star_dist.encoders.pooling import Pooling
-from star_dist.memory.queue import QueueShard
+from star_dist.queue.exact import QueueShard
 from star_dist.recipes import load_recipe
 from star_dist.training.learner import Learner
 from star_dist.training.loading import load_step

@@ -21,8 +21,8 @@ from torch.nn import functional as F
 
 from star_dist.config import Settings
 from star_dist.losses.star import StarLoss
-from star_dist.memory.positives import rank_weights
-from star_dist.memory.queue import QueueShard
+from star_dist.queue.exact import QueueShard
+from star_dist.queue.positives import rank_weights
 
 QUERIES, KEYS, DIMENSION, NEIGHBORS = 64, 8954, 768, 120
 ROUNDS = 7

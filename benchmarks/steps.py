@@ -26,8 +26,8 @@ from star_dist.config import Settings
 from star_dist.corpus.shard import Shard
 from star_dist.encoders.backbone import Backbone
 from star_dist.encoders.base import take_inputs
-from star_dist.memory.positives import find_positives, rank_weights
-from star_dist.memory.search import TorchSearch
+from star_dist.queue.positives import find_positives, rank_weights
+from star_dist.queue.torch_search import TorchSearch
 from star_dist.recipes import load_recipe
 from star_dist.training.batches import Batch, epoch_batches
 from star_dist.training.loading import load_steps

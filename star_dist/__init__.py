@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 from star_dist.errors import InputError, StarDistError
 
 if TYPE_CHECKING:
-    from star_dist.python.estimator import StarDist
-    from star_dist.python.model import Model, load
-    from star_dist.python.training import fit, tune
+    from star_dist.api.estimator import StarDist
+    from star_dist.api.model import Model, load
+    from star_dist.api.training import fit, tune
 
 __all__ = ["InputError", "Model", "StarDist", "StarDistError", "fit", "load", "tune"]
 
@@ -28,7 +28,7 @@ def __getattr__(name: str) -> Any:
     """Imported on first use, so that importing the package is quick."""
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.python.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"{__name__}.api.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -11,17 +11,17 @@ import pyarrow as pa
 import torch
 from torch.distributions import Normal, kl_divergence
 
-from star_dist import api
+from star_dist import operations
 from star_dist.categories.catalog import Catalog
-from star_dist.categories.model import save_model
 from star_dist.config import Settings
-from star_dist.corpus.embedded import Embedded
 from star_dist.corpus.shard import Shard, slot_range
 from star_dist.corpus.writer import write_parquet
 from star_dist.encoders.adapter import Adapter
-from star_dist.memory.search import TorchSearch
+from star_dist.model.predictor import save_model
 from star_dist.progress import Progress
-from star_dist.run_folder import DataRecord, RunFolder, RunRecord
+from star_dist.queue.torch_search import TorchSearch
+from star_dist.run.embedded import Embedded
+from star_dist.run.folder import DataRecord, RunFolder, RunRecord
 from star_dist.storage import Location
 from star_dist.training.loop import Callbacks, seed_torch
 from star_dist.training.pretraining import Pretraining
@@ -103,7 +103,7 @@ def write_run(folder):
     counted = {"rows": len(rows), "skipped": 0, "unlabelled": 0, "coarse": coarse}
     data = DataRecord(files=[str(DEMO)], fingerprint="", **counted)
     source.save_record(RunRecord(settings=settings.resolved(len(rows)), data=data, finished=True))
-    api.recut(str(source.root), str(folder / "run"), 12, Progress())
+    operations.recut(str(source.root), str(folder / "run"), 12, Progress())
     return folder / "run"
 
 

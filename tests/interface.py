@@ -57,7 +57,7 @@ def signatures():
 
 
 def routes():
-    from star_dist.service import build_app
+    from star_dist.serving.routes import build_app
 
     described = build_app(None, "").openapi()
     schemas = described["components"]["schemas"]

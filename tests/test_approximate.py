@@ -5,9 +5,9 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from star_dist.memory.approximate import ApproximateSearch
 from star_dist.neighbors.list_shard import ListShard
 from star_dist.neighbors.routing import Routes, recall
+from star_dist.queue.approximate import ApproximateSearch
 from tests.helpers import blobs
 
 KEYS = blobs(3000, dimension=24, categories=40, noise=0.25)[0].astype(np.float16)

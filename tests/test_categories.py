@@ -5,7 +5,6 @@ import torch
 from star_dist.categories import clustering, ward
 from star_dist.categories.catalog import Catalog
 from star_dist.categories.clustering import find_centroids
-from star_dist.categories.model import Model, save_model
 from star_dist.categories.scores import (
     NO_ROW,
     nearest_rows,
@@ -15,6 +14,7 @@ from star_dist.categories.scores import (
 from star_dist.config import CategorySettings
 from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.backbone import Backbone
+from star_dist.model.predictor import Model, save_model
 from star_dist.storage import Location
 from star_dist.training.sample import gather_sample
 from tests.helpers import blobs, configured, demo_rows, shard_of, unit

@@ -5,7 +5,7 @@ from sklearn.metrics import silhouette_score
 
 from star_dist.categories import ward
 from star_dist.categories.counting import choose_count, cosine_silhouette, score_counts
-from star_dist.run_folder import RunFolder
+from star_dist.run.folder import RunFolder
 from star_dist.storage import Location
 from star_dist.training.counting import with_estimate
 from tests.helpers import blobs, configured, shard_of

@@ -10,11 +10,11 @@ from torch import multiprocessing
 from torch.nn import functional as F
 
 from star_dist.encoders.adapter import Adapter
-from star_dist.memory import positives as positives_module
-from star_dist.memory.positives import find_positives, rank_weights
-from star_dist.memory.queue import QueueShard
-from star_dist.memory.sampled import SampledQueueShard
-from star_dist.memory.search import TorchSearch
+from star_dist.queue import positives as positives_module
+from star_dist.queue.exact import QueueShard
+from star_dist.queue.positives import find_positives, rank_weights
+from star_dist.queue.sampled import SampledQueueShard
+from star_dist.queue.torch_search import TorchSearch
 from star_dist.storage import Location
 from star_dist.training.batches import Batch, epoch_batches
 from star_dist.training.checkpoints import Checkpoints

@@ -7,8 +7,8 @@ from torch import distributed as dist
 from torch import multiprocessing
 
 from star_dist.encoders.adapter import Adapter
-from star_dist.memory.search import TorchSearch
-from star_dist.memory.variants import Rows
+from star_dist.queue.torch_search import TorchSearch
+from star_dist.queue.variants import Rows
 from star_dist.storage import Location
 from star_dist.training.batches import Batch
 from star_dist.training.checkpoints import Checkpoints

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 from pyarrow import parquet as pq
 
-from star_dist import api
+from star_dist import operations
 from star_dist.categories.catalog import Catalog
-from star_dist.categories.edited import edited_id, read_edits, set_edits_aside
-from star_dist.categories.edits import Edits
 from star_dist.errors import InputError
+from star_dist.model.names_file import Edits
+from star_dist.model.results import edited_id, read_edits, set_edits_aside
 from star_dist.progress import Progress
-from star_dist.run_folder import RunFolder
+from star_dist.run.folder import RunFolder
 from star_dist.storage import Location
 from tests.helpers import DEMO, RELEASED, categories_of, edit_names
 
@@ -32,8 +32,8 @@ def test_edits_reach_every_result_and_can_be_taken_back(own_run, tmp_path):
     first_id = edited_id(folder, read_edits(folder))
     edit_names(own_run, {0: {"name": "Größe", "description": "Both"}, 11: {"merge_into": 0}})
 
-    api.predict(str(own_run), [str(DEMO)], str(tmp_path / "p.parquet"), [], None, Progress())
-    api.report(str(own_run), Progress())
+    operations.predict(str(own_run), [str(DEMO)], str(tmp_path / "p.parquet"), [], None, Progress())
+    operations.report(str(own_run), Progress())
     edited, merged = pq.read_table(own_run / "assignments"), categories_of(own_run)
     predicted = pq.read_table(tmp_path / "p.parquet")
     assert predicted.drop("similarity").equals(edited.drop(["row", "similarity"]))
@@ -46,7 +46,7 @@ def test_edits_reach_every_result_and_can_be_taken_back(own_run, tmp_path):
     assert model == {file: file.read_bytes() for file in model}
 
     (own_run / "names.csv").unlink()
-    api.report(str(own_run), Progress())
+    operations.report(str(own_run), Progress())
     assert pq.read_table(own_run / "assignments").equals(saved)
     assert categories_of(own_run) == before
     assert (own_run / "names.csv").read_bytes() == names
@@ -102,13 +102,13 @@ def test_added_columns_need_no_names_of_their_own(tmp_path):
 
 def test_siblings_with_one_name_get_a_notice(own_run, capsys):
     edit_names(own_run, {0: {"name": "same"}, 1: {"name": "same"}})
-    api.report(str(own_run), Progress())
+    operations.report(str(own_run), Progress())
     assert "2 sibling categories are named 'same'" in capsys.readouterr().err
 
 
 def test_edits_of_a_replaced_model_are_kept_under_another_name(own_run):
     edit_names(own_run, {0: {"name": "mine"}})
-    api.report(str(own_run), Progress())
+    operations.report(str(own_run), Progress())
     set_edits_aside(RunFolder(Location.parse(own_run)))
     (kept,) = own_run.glob("names*.csv")
     assert kept.name != "names.csv"
@@ -119,9 +119,9 @@ def test_edits_of_a_replaced_model_are_kept_under_another_name(own_run):
 @pytest.mark.parametrize("name", ["v1/backbone", "v1/search", "v3/adapter"])
 def test_released_runs_take_edits_and_a_report(name, tmp_path):
     run = shutil.copytree(RELEASED / name, tmp_path / "run")
-    api.report(str(run), Progress())
+    operations.report(str(run), Progress())
     edit_names(run, {0: {"name": "mine"}, 1: {"merge_into": 0}})
-    api.report(str(run), Progress())
+    operations.report(str(run), Progress())
     assignments = pq.read_table(run / "assignments")
     assert assignments.schema == pq.read_table(RELEASED / name / "assignments").schema
     assert assignments["name"].to_pylist().count("mine") == categories_of(run)[0]["size"]

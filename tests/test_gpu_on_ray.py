@@ -15,7 +15,7 @@ pytestmark = [pytest.mark.cuda, pytest.mark.ray]
 def test_a_fit_on_every_gpu_learns_the_categories(tmp_path, exact_rows):
     import ray
 
-    from star_dist import api
+    from star_dist import operations
     from star_dist.cluster.session import session
     from star_dist.neighbors.faiss_index import start_faiss
     from star_dist.progress import Progress
@@ -29,7 +29,10 @@ def test_a_fit_on_every_gpu_learns_the_categories(tmp_path, exact_rows):
     with session(verbose=False):
         probe = ray.remote(num_gpus=1)(lambda: start_faiss(1, gpu=True) is not None)
         assert ray.get(probe.remote()), "FAISS sees no GPU"
-        result = api.fit([str(DEMO)], str(tmp_path), settings, Progress())
+        result = operations.fit([str(DEMO)], str(tmp_path), settings, Progress())
     assert result.record.settings.runtime.workers == torch.cuda.device_count()
     assert all(epoch.get("recall", 1) > 0.9 for epoch in result.history)
-    assert api.evaluate(str(tmp_path), [str(DEMO)], [], "fine", "centroid", Progress())["acc"] > 80
+    assert (
+        operations.evaluate(str(tmp_path), [str(DEMO)], [], "fine", "centroid", Progress())["acc"]
+        > 80
+    )

@@ -3,7 +3,7 @@ import csv
 import pyarrow as pa
 import pytest
 
-from star_dist import api
+from star_dist import operations
 from star_dist.categories.groups import ranked
 from star_dist.errors import InputError
 from star_dist.progress import Progress
@@ -36,8 +36,11 @@ def test_every_answer_is_written_with_its_id_and_predicts_category(tmp_path, mon
     data, answers = [str(tmp_path / "answers.csv")], ["my card", "=1+1", "", "the parcel", "app"]
     lines = [f"s{number},{answer}" for number, answer in enumerate(answers)]
     (tmp_path / "answers.csv").write_text("\n".join(["student,text", *lines]))
-    assert api.groups(RUN, data, str(tmp_path / "groups.csv"), [], "student", 1, Progress()) == 5
-    api.predict(RUN, data, str(tmp_path / "predicted.csv"), [], "student", Progress())
+    assert (
+        operations.groups(RUN, data, str(tmp_path / "groups.csv"), [], "student", 1, Progress())
+        == 5
+    )
+    operations.predict(RUN, data, str(tmp_path / "predicted.csv"), [], "student", Progress())
     grouped, predicted = (
         {row["student"]: row for row in csv.DictReader((tmp_path / name).read_text().splitlines())}
         for name in ("groups.csv", "predicted.csv")
@@ -46,6 +49,6 @@ def test_every_answer_is_written_with_its_id_and_predicts_category(tmp_path, mon
     assert [grouped[f"s{n}"]["text"] for n in range(5)] == ["my card", "'=1+1", *answers[2:]]
     assert list(grouped)[-1] == "s2"
 
-    monkeypatch.setattr(api.labelling, "MOST_GROUPED_ROWS", 4)
+    monkeypatch.setattr(operations.labelling, "MOST_GROUPED_ROWS", 4)
     with pytest.raises(InputError, match="at most 4 rows"):
-        api.groups(RUN, data, str(tmp_path / "groups.csv"), [], None, 1, Progress())
+        operations.groups(RUN, data, str(tmp_path / "groups.csv"), [], None, 1, Progress())

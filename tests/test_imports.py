@@ -20,8 +20,11 @@ def test_only_the_cluster_package_imports_ray():
     ("modules", "absent"),
     [
         ("cli", "numpy pyarrow torch ray"),
-        ("cli api python.model python.training", "torch ray sklearn plotly openai"),
-        ("training.loop training.finish memory.search categories.model", "ray faiss transformers"),
+        ("cli operations api.model api.training", "torch ray sklearn plotly openai"),
+        (
+            "training.loop training.finish queue.torch_search model.predictor",
+            "ray faiss transformers",
+        ),
     ],
 )
 def test_heavy_libraries_load_only_where_they_are_needed(modules, absent):

@@ -13,7 +13,7 @@ import pytest
 import yaml
 from pyarrow import parquet as pq
 
-from star_dist.categories.description import model_id
+from star_dist.model.description import model_id
 from star_dist.storage import Location
 from tests.helpers import DEMO, MARGIN_LOSS
 from tests.servers import BIN, ray_head, ray_node, s3_server, submit

@@ -6,14 +6,14 @@ import time
 
 import pytest
 
-from star_dist import lock
 from star_dist.errors import InputError, StarDistError
 from star_dist.progress import Progress
+from star_dist.run import lock
 from star_dist.storage import Location
 
 HOLDER = """
 import sys
-from star_dist.lock import Location, Progress, locked
+from star_dist.run.lock import Location, Progress, locked
 with locked(Location.parse(sys.argv[1]), Progress()):
     print("held", flush=True)
     sys.stdin.read()

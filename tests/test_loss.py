@@ -6,8 +6,8 @@ from star_dist.config import LossSettings
 from star_dist.losses.coarse import CoarseLoss
 from star_dist.losses.divergence import GaussianHeads, divergence, key_factors, query_factors
 from star_dist.losses.star import StarLoss
-from star_dist.memory.positives import rank_weights
-from star_dist.memory.queue import QueueShard
+from star_dist.queue.exact import QueueShard
+from star_dist.queue.positives import rank_weights
 from tests.helpers import naive_divergence, naive_star_loss
 
 

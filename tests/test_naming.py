@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from pyarrow import parquet as pq
 
-from star_dist import api
+from star_dist import operations
 from star_dist.errors import InputError, StarDistError
 from star_dist.naming.chats import LocalChat, ServedChat
 from star_dist.naming.keywords import find_keywords, keyword_names
@@ -110,14 +110,14 @@ def test_an_outage_and_bad_replies_lose_nothing_and_repeating_resumes(own_run, m
         endpoint(lambda n: replies.get(n, 503)) as (url, requests),
         pytest.raises(StarDistError, match=r"status 503.*Repeat") as error,
     ):
-        api.name(str(own_run), "m", url, Progress())
+        operations.name(str(own_run), "m", url, Progress())
     names = [entry["name"] for entry in categories_of(own_run).values()]
     assert names == ["One", *(before[id]["name"] for id in range(1, 10)), "mine"]
     assert set(requests) == {f"Bearer {KEY}"}
     assert KEY not in str(error.value)
 
     with endpoint(lambda n: f"Name: Name {n}\nDescription: d") as (url, requests):
-        assert api.name(str(own_run), "m", url, Progress()) == (9, 0, 2)
+        assert operations.name(str(own_run), "m", url, Progress()) == (9, 0, 2)
     names = {"One", "mine", *(f"Name {n}" for n in range(1, 10))}
     assert set(pq.read_table(own_run / "assignments")["name"].to_pylist()) == names
     assert not any(KEY.encode() in file.read_bytes() for file in own_run.rglob("*.*"))
@@ -131,10 +131,10 @@ def test_a_wrong_key_or_model_is_named(status, message):
 
 def test_refusals_are_a_failure_and_the_names_before_them_are_applied(own_run):
     with endpoint(lambda _: 400) as (url, _), pytest.raises(StarDistError, match="No reply"):
-        api.name(str(own_run), "m", url, Progress())
+        operations.name(str(own_run), "m", url, Progress())
     replies = {1: "Name: One\nDescription: d"}
     with endpoint(lambda n: replies.get(n, 401)) as (url, _), pytest.raises(InputError):
-        api.name(str(own_run), "m", url, Progress())
+        operations.name(str(own_run), "m", url, Progress())
     assert categories_of(own_run)[0]["name"] == "One"
 
 
@@ -143,7 +143,9 @@ def test_a_real_server_names_the_categories(own_run):
     port = free_port()
     command = [BIN / "transformers", "serve", SMALL_MODEL, "--dtype", "float32"]
     with serving([*command, "--host", "127.0.0.1", "--port", str(port)], port, os.environ):
-        tally = api.name(str(own_run), SMALL_MODEL, f"http://127.0.0.1:{port}/v1", Progress())
+        tally = operations.name(
+            str(own_run), SMALL_MODEL, f"http://127.0.0.1:{port}/v1", Progress()
+        )
     assert (tally.named + tally.failed, tally.earlier) == (2, 10)
     assert sum(bool(c["description"]) for c in categories_of(own_run).values()) == tally.named > 0
 

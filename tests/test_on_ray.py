@@ -14,9 +14,7 @@ import yaml
 from pyarrow import parquet as pq
 from ray._private import state
 
-from star_dist import api
-from star_dist.categories.description import model_id
-from star_dist.categories.shards import Manifest, Shards
+from star_dist import operations
 from star_dist.cluster.datasets import read_corpus
 from star_dist.cluster.faiss_service import FaissSearch, start_shard
 from star_dist.cluster.placement import Placement
@@ -24,12 +22,14 @@ from star_dist.cluster.prepare import slot_runs, write_parts
 from star_dist.cluster.scan import summarise
 from star_dist.cluster.session import session
 from star_dist.config import EncoderSettings
-from star_dist.corpus.prepared import Prepared
 from star_dist.errors import DivergedError, InputError
-from star_dist.inputs import open_corpus
+from star_dist.model.description import model_id
+from star_dist.operations.inputs import open_corpus
 from star_dist.progress import Progress
 from star_dist.recipes import load_recipe
-from star_dist.run_folder import RunFolder
+from star_dist.run.folder import RunFolder
+from star_dist.run.prepared import Prepared
+from star_dist.run.sharded_predictions import Manifest, Shards
 from star_dist.storage import Location
 from tests.helpers import DEMO, blobs, configured, demo_rows
 from tests.servers import wait_until
@@ -103,7 +103,7 @@ def run(data, tmp_path_factory):
         training__batch_size=33,
         training__epochs=7,
     )
-    api.fit(data, str(folder), settings, Progress())
+    operations.fit(data, str(folder), settings, Progress())
     return folder
 
 
@@ -112,7 +112,7 @@ def test_two_workers_learn_the_fine_categories(run):
     assert [metrics["epoch"] for metrics in history] == list(range(1, 8))
     assert history[-1]["contrast_loss"] < 0.8 * history[0]["contrast_loss"]
     for inference in ("centroid", "clustering"):
-        scores = api.evaluate(str(run), [str(DEMO)], [], "fine", inference, Progress())
+        scores = operations.evaluate(str(run), [str(DEMO)], [], "fine", inference, Progress())
         assert scores["rows"] == 480
         assert scores["acc"] > 80
 
@@ -149,7 +149,9 @@ def test_every_input_row_is_assigned_once_and_in_order(run):
 def test_a_moved_model_predicts_the_saved_assignments(run, data, tmp_path):
     shutil.copytree(run / "model", tmp_path / "model")
     out = tmp_path / "out.parquet"
-    assert api.predict(str(tmp_path / "model"), data, str(out), [], "ticket", Progress()) == (
+    assert operations.predict(
+        str(tmp_path / "model"), data, str(out), [], "ticket", Progress()
+    ) == (
         483,
         3,
     )
@@ -165,12 +167,12 @@ def test_a_moved_model_predicts_the_saved_assignments(run, data, tmp_path):
 
 def test_a_recut_is_a_whole_run_and_cutting_it_back_gives_the_first(run, data, tmp_path):
     finer, back, out = tmp_path / "finer", tmp_path / "back", tmp_path / "out.parquet"
-    assert len(api.recut(str(run), str(finer), 20, Progress()).categories) == 20
-    api.predict(str(finer), data, str(out), [], "ticket", Progress())
+    assert len(operations.recut(str(run), str(finer), 20, Progress()).categories) == 20
+    operations.predict(str(finer), data, str(out), [], "ticket", Progress())
     saved = pq.read_table(finer / "assignments")
     assert pq.read_table(out).drop("similarity").equals(saved.drop(["row", "similarity"]))
 
-    api.recut(str(finer), str(back), 13, Progress())
+    operations.recut(str(finer), str(back), 13, Progress())
     for name in (
         "model/head.safetensors",
         "model/model.json",
@@ -192,7 +194,7 @@ def test_a_rerun_of_a_sharded_prediction_writes_only_what_is_missing(run, data, 
     shards.part(200).write_bytes(b"written before")
     arguments = (str(tmp_path), [], "ticket", 1, Progress())
 
-    assert api.predict_sharded(str(run), data, *arguments) == (483, 3)
+    assert operations.predict_sharded(str(run), data, *arguments) == (483, 3)
     assert shards.marker.is_file()
     assert shards.part(200).read_bytes() == b"written before"
     shards.part(200).delete()
@@ -200,7 +202,7 @@ def test_a_rerun_of_a_sharded_prediction_writes_only_what_is_missing(run, data, 
     expected = saved.take([*range(200), *range(301, 483)])
     assert predicted.drop("similarity").equals(expected.drop("similarity"))
     with pytest.raises(InputError, match="other rows"):
-        api.predict_sharded(str(run), [f"{data[0]}/a.parquet"], *arguments)
+        operations.predict_sharded(str(run), [f"{data[0]}/a.parquet"], *arguments)
 
 
 class Saboteur(Progress):
@@ -229,7 +231,7 @@ def test_the_config_repeats_the_run_exactly_despite_kills_and_no_fine_column(run
     again = tmp_path / "again"
     settings = load_recipe(str(run / "config.yaml")).updated({"runtime.checkpoint_minutes": 1e-9})
     saboteur = Saboteur(again / "checkpoints")
-    api.fit(data, again.as_uri(), settings, saboteur)
+    operations.fit(data, again.as_uri(), settings, saboteur)
     assert saboteur.killed == ["FaissShard", "RayTrainWorker"]
     assert any("Restarting from the last checkpoint" in text for text in saboteur.notices)
     for name in ("model/head.safetensors", "categories.json"):
@@ -242,10 +244,12 @@ def test_a_finished_run_is_never_overwritten(run, data):
         return {path: path.stat().st_mtime_ns for path in run.rglob("*")}
 
     before, settings = contents(), load_recipe(str(run / "config.yaml"))
-    result = api.fit(data, str(run), settings.updated({"runtime.workers": 1}), Progress())
+    result = operations.fit(data, str(run), settings.updated({"runtime.workers": 1}), Progress())
     assert len(result.categories) == 13
     with pytest.raises(InputError, match="other data"):
-        api.fit([f"{data[0]}/b.parquet", f"{data[0]}/a.parquet"], str(run), settings, Progress())
+        operations.fit(
+            [f"{data[0]}/b.parquet", f"{data[0]}/a.parquet"], str(run), settings, Progress()
+        )
     assert contents() == before
 
 
@@ -265,18 +269,21 @@ def test_own_vectors_with_copies_train_in_rounds_and_every_row_is_assigned(tmp_p
         training__batch_size=128,
         training__epochs=2,
     )
-    result = api.fit([data], str(run), settings, Progress())
+    result = operations.fit([data], str(run), settings, Progress())
 
     assert (result.record.data.copies, result.record.data.skipped) == (1000, 1)
     assert (len(result.categories), result.record.settings.neighbors.k) == (6, 250)
     assert RunFolder(Location.parse(run)).check_settings(settings).finished
-    assert api.recut(str(run), str(tmp_path / "cut"), 6, Progress()).categories == result.categories
+    assert (
+        operations.recut(str(run), str(tmp_path / "cut"), 6, Progress()).categories
+        == result.categories
+    )
     assert all(epoch["recall"] > 0.9 for epoch in result.history)
-    assert api.evaluate(str(run), [data], [], "fine", "centroid", Progress())["acc"] > 99
+    assert operations.evaluate(str(run), [data], [], "fine", "centroid", Progress())["acc"] > 99
     saved = pq.read_table(run / "assignments")
     assert saved["row"].to_pylist() == list(range(5001))
     assert [c["size"] for c in result.categories] == np.bincount(saved["category"][:-1]).tolist()
-    api.predict_sharded(str(run), [data], str(tmp_path / "out"), [], "ticket", 1, Progress())
+    operations.predict_sharded(str(run), [data], str(tmp_path / "out"), [], "ticket", 1, Progress())
     assert pq.read_table(tmp_path / "out").drop("similarity").equals(saved.drop("similarity"))
 
 
@@ -293,7 +300,7 @@ def test_refusals_on_ray_leave_no_run_folder(tmp_path, tiny_encoder, last_line, 
     (tmp_path / "data.csv").write_text("text,coarse\n" + "x,a\ny,b\n" * 10_000 + last_line)
     settings = configured(categories__count=2, encoder__name=str(tiny_encoder), **changes)
     with pytest.raises(InputError, match=message), session(verbose=False):
-        api.fit([str(tmp_path / "data.csv")], str(tmp_path / "run"), settings, Progress())
+        operations.fit([str(tmp_path / "data.csv")], str(tmp_path / "run"), settings, Progress())
     assert not (tmp_path / "run").exists()
 
 
@@ -307,7 +314,7 @@ def test_divergence_on_a_worker_reaches_the_user(tmp_path):
         training__learning_rate=1e30,
     )
     with pytest.raises(DivergedError, match="epoch 1"):
-        api.fit([str(data)], str(run), settings, Progress())
+        operations.fit([str(data)], str(run), settings, Progress())
     assert not (run / "model").exists()
 
 
@@ -315,10 +322,10 @@ def test_dec_runs_on_two_workers_with_no_labels_and_saves_its_grid(data, tiny_en
     changes = {"encoder.name": str(tiny_encoder), "dec.head": "som", "runtime.workers": 2}
     changes |= {"categories.count": 7, "training.epochs": 2}
     run, out = str(tmp_path / "run"), str(tmp_path / "out.parquet")
-    result = api.fit(data, run, load_recipe("dec-bilstm").updated(changes), Progress())
+    result = operations.fit(data, run, load_recipe("dec-bilstm").updated(changes), Progress())
     assert [category["grid"] for category in result.categories][2:4] == [[0, 2], [1, 0]]
     assert all(category["size"] and not category["coarse"] for category in result.categories)
     assert all(metrics["clustering_loss"] > 0 for metrics in result.history)
-    api.predict(run, data, out, [], None, Progress())
+    operations.predict(run, data, out, [], None, Progress())
     assert pq.read_table(out)["category"].equals(pq.read_table(f"{run}/assignments")["category"])
-    assert api.recut(run, f"{run}-4", 4, Progress()).categories[3]["grid"] == [1, 1]
+    assert operations.recut(run, f"{run}-4", 4, Progress()).categories[3]["grid"] == [1, 1]

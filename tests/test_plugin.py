@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from star_dist.errors import InputError
-from star_dist.inputs import checked_settings
 from star_dist.losses.plugin import PluginLoss
-from star_dist.memory.queue import QueueShard
+from star_dist.operations.inputs import checked_settings
+from star_dist.queue.exact import QueueShard
 from star_dist.recipes import load_recipe, parse_assignments
 from star_dist.storage import Location
 from star_dist.training.checkpoints import Checkpoints

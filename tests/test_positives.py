@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from star_dist.memory.positives import alpha_at, find_positives, rank_weights
-from star_dist.memory.queue import QueueShard
-from star_dist.memory.search import TorchSearch
+from star_dist.queue.exact import QueueShard
+from star_dist.queue.positives import alpha_at, find_positives, rank_weights
+from star_dist.queue.torch_search import TorchSearch
 from tests.helpers import CPU, blobs
 
 

@@ -10,7 +10,7 @@ import pytest
 from pyarrow import parquet as pq
 
 from star_dist.cli import main
-from star_dist.corpus import public
+from star_dist.corpus import benchmarks as public
 
 DATA = Path(os.environ.get("BENCHMARK_DATA", "absent"))
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="BENCHMARK_DATA names no folder")

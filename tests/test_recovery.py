@@ -7,9 +7,9 @@ from contextlib import contextmanager
 import pytest
 import torch
 
-from star_dist.categories.description import model_id
 from star_dist.errors import StorageError
-from star_dist.run_folder import RunFolder
+from star_dist.model.description import model_id
+from star_dist.run.folder import RunFolder
 from star_dist.storage import Location
 from star_dist.training.checkpoints import Checkpoints
 from star_dist.training.loop import Callbacks

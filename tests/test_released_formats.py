@@ -7,21 +7,21 @@ import numpy as np
 import pytest
 from pyarrow import parquet as pq
 
-from star_dist import api
-from star_dist.categories.description import model_id
-from star_dist.categories.shards import Shards
+from star_dist import operations
 from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.backbone import Backbone
 from star_dist.errors import InputError
-from star_dist.memory.search import TorchSearch
+from star_dist.model.description import model_id
 from star_dist.progress import Progress
+from star_dist.queue.torch_search import TorchSearch
 from star_dist.recipes import load_recipe
-from star_dist.run_folder import RunFolder
+from star_dist.run.folder import RunFolder
+from star_dist.run.sharded_predictions import Shards
 from star_dist.storage import Location
 from star_dist.training.checkpoints import Checkpoints
 from star_dist.training.loop import Callbacks
 from star_dist.training.star import StarTraining
-from star_dist.tuning.ledger import Ledger
+from star_dist.tuning.folder import Ledger
 from star_dist.tuning.options import SearchOptions
 from star_dist.tuning.record import Plan, check_search
 from star_dist.tuning.space import Space
@@ -39,7 +39,7 @@ def released(name, marker, but=None):
 @released("run", "run.json")
 def test_the_model_predicts_what_it_did(run, tmp_path):
     out = tmp_path / "out.parquet"
-    api.predict(str(run), [str(run.parent / "data.csv")], str(out), [], None, Progress())
+    operations.predict(str(run), [str(run.parent / "data.csv")], str(out), [], None, Progress())
     predicted, saved = pq.read_table(out), pq.read_table(run / "assignments")
     assert predicted["name"].equals(saved["name"])
     np.testing.assert_allclose(predicted["similarity"], saved["similarity"], atol=1e-5)
@@ -103,7 +103,7 @@ def test_a_small_run_that_began_with_the_fixed_default_batch_goes_on_with_it(nam
 @released("run", "names.csv")
 def test_the_edits_and_changes_give_the_results_that_they_did(run, tmp_path):
     copy = shutil.copytree(run, tmp_path / "run")
-    page = api.report(str(copy), Progress()).read_bytes().decode()
+    page = operations.report(str(copy), Progress()).read_bytes().decode()
     assert categories_of(copy) == categories_of(run)
     assert pq.read_table(copy / "assignments").equals(pq.read_table(run / "assignments"))
     assert categories_of(copy)[0]["merged"] == [4]
@@ -112,7 +112,7 @@ def test_the_edits_and_changes_give_the_results_that_they_did(run, tmp_path):
 
 @released("run", "embeddings")
 def test_the_embeddings_can_be_recut(run, tmp_path):
-    result = api.recut(str(run), str(tmp_path / "new"), 7, Progress())
+    result = operations.recut(str(run), str(tmp_path / "new"), 7, Progress())
     assert len(result.categories) == 7
     assert sum(category["size"] for category in result.categories) == result.record.data.texts
 

@@ -8,10 +8,10 @@ import pyarrow as pa
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from star_dist import api
-from star_dist.corpus.embedded import Embedded
+from star_dist import operations
 from star_dist.progress import Progress
 from star_dist.report import page as report
+from star_dist.run.embedded import Embedded
 from star_dist.storage import Location
 from tests.helpers import RELEASED, edit_names
 
@@ -76,9 +76,9 @@ def test_markup_in_texts_labels_and_names_stays_text(tmp_path, visit):
     sources = pa.Table.from_batches(embedded.sources())
     marked = sources.drop("text").append_column("text", [[MARKUP] * len(sources)])
     embedded.write_rows(0, marked.to_batches(), [])
-    api.report(str(run), Progress())
+    operations.report(str(run), Progress())
     edit_names(run, {id: {"name": "<i>a</i>", "description": MARKUP} for id in range(9)})
-    api.report(str(run), Progress())
+    operations.report(str(run), Progress())
 
     page = visit(run)
     page.locator(".category summary").first.click()
@@ -97,7 +97,7 @@ def test_a_search_shows_its_trials_and_importance(tmp_path, visit):
     for trial in record["trials"]:
         trial.update(status="complete", score=trial["curve"][-1])
     (run / "search.json").write_text(json.dumps(record))
-    api.report(str(run), Progress())
+    operations.report(str(run), Progress())
     page = visit(run)
     expect(page.locator("table tr")).to_have_count(4)
     expect(page.locator("#trials .trace")).to_have_count(3)

@@ -6,8 +6,8 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from star_dist.config import LossSettings
-from star_dist.memory.queue import QueueShard
-from star_dist.memory.sampled import SampledQueueShard
+from star_dist.queue.exact import QueueShard
+from star_dist.queue.sampled import SampledQueueShard
 from star_dist.storage import Location
 from star_dist.training.batches import epoch_batches
 from star_dist.training.checkpoints import Checkpoints

@@ -12,16 +12,16 @@ from hypothesis import strategies as st
 from pyarrow import parquet as pq
 
 from star_dist.cluster.pruning import Pruning
-from star_dist.cluster.tracking import tracking
 from star_dist.cluster.tuner import _Searcher
-from star_dist.corpus.prepared import Prepared, stratified_quotas
 from star_dist.corpus.writer import write_parquet
-from star_dist.display import search_lines
 from star_dist.errors import DivergedError, InputError, StorageError, WorkerError
+from star_dist.operations.summaries import search_lines
 from star_dist.progress import Progress
-from star_dist.run_folder import DataRecord, RunFolder
+from star_dist.run.folder import DataRecord, RunFolder
+from star_dist.run.prepared import Prepared, stratified_quotas
 from star_dist.storage import Location
-from star_dist.tuning.ledger import Ledger
+from star_dist.tracking import tracking
+from star_dist.tuning.folder import Ledger
 from star_dist.tuning.options import SearchOptions
 from star_dist.tuning.record import Plan, SearchRecord, Trial, check_search
 from star_dist.tuning.space import Space

@@ -13,7 +13,7 @@ import yaml
 from pyarrow import parquet as pq
 from ray.serve.schema import ServeDeploySchema
 
-from star_dist import api
+from star_dist import operations
 from star_dist.cluster import serve
 from star_dist.errors import InputError
 from star_dist.progress import Progress
@@ -33,7 +33,7 @@ def call(url, body=None):
 @pytest.mark.ray
 def test_concurrent_clients_get_the_runs_assignments_and_bad_requests_a_refusal(own_run):
     edit_names(own_run, {0: {"name": "mine"}})
-    api.report(str(own_run), Progress())
+    operations.report(str(own_run), Progress())
     saved, texts = pq.read_table(own_run / "assignments"), [row["text"] for row in demo_rows()]
     port = free_port()
     root, url = f"http://127.0.0.1:{port}", f"http://127.0.0.1:{port}/predict"

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from star_dist.categories.catalog import Catalog
-from star_dist.categories.edits import Edits
-from star_dist.categories.succession import Succession
 from star_dist.errors import InputError
-from star_dist.previous import base_settings, require_suitable
-from star_dist.run_folder import RunFolder
+from star_dist.model.names_file import Edits
+from star_dist.model.succession import Succession
+from star_dist.operations.previous import base_settings, require_suitable
+from star_dist.run.folder import RunFolder
 from star_dist.storage import Location
 from tests.helpers import unit
 

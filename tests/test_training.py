@@ -7,10 +7,10 @@ from star_dist.categories.scores import supervised_scores
 from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.backbone import Backbone
 from star_dist.errors import DivergedError, InputError
-from star_dist.memory.positives import rank_weights
-from star_dist.memory.queue import QueueShard
-from star_dist.memory.sampled import SampledQueueShard
-from star_dist.memory.search import TorchSearch
+from star_dist.queue.exact import QueueShard
+from star_dist.queue.positives import rank_weights
+from star_dist.queue.sampled import SampledQueueShard
+from star_dist.queue.torch_search import TorchSearch
 from star_dist.storage import Location
 from star_dist.training import scoring
 from star_dist.training.batches import Batch

@@ -3,9 +3,9 @@ import pytest
 import torch
 
 from star_dist.categories.scores import supervised_scores
-from star_dist.memory.queue import NO_SLOT, QueueShard
-from star_dist.memory.search import TorchSearch
-from star_dist.memory.variants import Rows, make_variant
+from star_dist.queue.exact import NO_SLOT, QueueShard
+from star_dist.queue.torch_search import TorchSearch
+from star_dist.queue.variants import Rows, make_variant
 from star_dist.storage import Location
 from star_dist.training import scoring
 from star_dist.training.checkpoints import Checkpoints

@@ -1,157 +1,151 @@
-"""The operations that make a run."""
+"""`fit` and `tune` for Python programs."""
 
-import json
-from collections.abc import Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, cast
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, Literal
 
-from star_dist.categories.description import model_id
-from star_dist.config import Settings
+from star_dist import operations
+from star_dist.api.data import PREFIX, Data, PathLike, as_files, is_vectors, values_of
+from star_dist.api.model import Model
+from star_dist.config import Settings, flatten
 from star_dist.corpus.files import DEFAULT_ENCODING
-from star_dist.corpus.prepared import Prepared
-from star_dist.corpus.reader import Column, Embedding
 from star_dist.environment import lasting_output
 from star_dist.errors import InputError
-from star_dist.inputs import (
-    FINE_FIX,
-    check_labels,
-    checked_settings,
-    load_backbone,
-    open_corpus,
-    open_for_training,
-    output_folder,
-    require_tracker,
-)
-from star_dist.lock import locked
-from star_dist.previous import require_suitable
+from star_dist.operations import summaries
+from star_dist.operations.previous import base_settings
 from star_dist.progress import Progress
-from star_dist.run_folder import RunFolder, RunRecord
 from star_dist.storage import Location
-from star_dist.tuning.options import LabelledTexts, SearchOptions
+from star_dist.tuning.options import SearchOptions
 
-if TYPE_CHECKING:
-    from star_dist.tuning.record import SearchRecord
-
-
-@dataclass(frozen=True)
-class FitResult:
-    record: RunRecord
-    categories: list[dict[str, Any]]
-    history: list[dict[str, Any]]
-    estimates: dict[str, Any]
-    changes: dict[str, Any] = field(default_factory=dict)
+RECIPES: Any = "the recipe's"
 
 
 def fit(
-    data: Sequence[str],
-    out: str,
-    settings: Settings,
-    progress: Progress,
-    verbose: bool = False,
+    data: Data,
+    out: PathLike,
+    categories: int | Literal["auto"] | None = None,
+    *,
+    text: str | Sequence[str] | None = None,
+    coarse: str | Sequence[Any] | None = RECIPES,
+    id: str | None = None,
+    embedding: str | None = None,
+    recipe: PathLike | None = None,
+    start_from: PathLike | None = None,
+    workers: int | None = None,
+    seed: int | None = None,
+    settings: Mapping[str, Any] | None = None,
     encoding: str = DEFAULT_ENCODING,
-) -> FitResult:
-    """Train on `data` into the run folder `out`, or resume the same run there."""
-    settings = checked_settings(settings)
-    run = RunFolder(output_folder(out, data))
-    corpus = open_for_training(data, settings, progress, encoding)
-    require_tracker(settings)
-    record = run.check_settings(settings)
-    is_finished = record is not None and record.finished  # Then nothing will be written.
-    if settings.start_from and not is_finished:
-        require_suitable(settings.start_from, settings, run.root, corpus.dimension)
-    with nullcontext(run.record_file) if is_finished else locked(run.root, progress) as claim:
-        record = run.check_settings(settings)  # Another command may have just let go of it.
+    quiet: bool = False,
+) -> Model:
+    """Find `categories` in `data`, and write the run folder `out`. Calling it again resumes.
 
-        backbone = None
-        is_encoded = record and (record.finished or Prepared(run.prepared).manifest.is_file())
-        if not (corpus.vector or is_encoded):
-            progress.stage("Loading the encoder")
-            backbone = load_backbone(settings)
-        progress.stage("Starting Ray")
-        from star_dist.cluster.fit import fit_on_ray
-        from star_dist.cluster.session import session
-
-        with session(verbose):
-            return _result(fit_on_ray(corpus, settings, run, claim, backbone, progress), run)
+    `coarse` is a column's name, or beside a list of texts a list of labels, or None for no labels.
+    `settings` is as --set, such as {"training.epochs": 5}. The rest are the command's flags.
+    """
+    base = base_settings(_path(recipe), _path(start_from))
+    given = _given(categories, text, id, embedding, workers, seed)
+    with _opened(data, out, base, given, coarse, settings) as (paths, chosen):
+        with Progress(quiet) as progress:
+            result = operations.fit(paths, os.fspath(out), chosen, progress, encoding=encoding)
+        progress.notice("\n".join(summaries.summary_lines(result, os.fspath(out))))
+    return Model(out)
 
 
 def tune(
-    data: Sequence[str],
-    out: str,
-    settings: Settings,
-    options: SearchOptions,
-    progress: Progress,
-    verbose: bool = False,
+    data: Data,
+    out: PathLike,
+    categories: int | None = None,
+    *,
+    trials: int,
+    space: PathLike | None = None,
+    sample: int | None = None,
+    labelled: Data = None,
+    fine: str = "fine",
+    time_budget: float | None = None,
+    seeds: int = 3,
+    concurrency: int | None = None,
+    prune: bool = True,
+    text: str | Sequence[str] | None = None,
+    coarse: str | Sequence[Any] | None = RECIPES,
+    id: str | None = None,
+    embedding: str | None = None,
+    recipe: PathLike | None = None,
+    workers: int | None = None,
+    seed: int | None = None,
+    settings: Mapping[str, Any] | None = None,
     encoding: str = DEFAULT_ENCODING,
-) -> tuple[FitResult, "SearchRecord"]:
-    """Search for settings, and leave the best trial's run in `out`. Or continue the same search."""
-    from star_dist.tuning.record import Plan, check_search
-    from star_dist.tuning.space import Space
+    quiet: bool = False,
+) -> Model:
+    """Search for settings as `star-dist tune` does, and return the best trial's model.
 
-    settings = checked_settings(settings)
-    run = RunFolder(output_folder(out, [*data, *options.labelled]))
-    corpus = open_for_training(data, settings, progress, encoding)
-    require_tracker(settings)
-    options.check(settings)
-    labelled = None
-    if options.labelled:
-        fine, text = Column(options.fine, FINE_FIX), settings.columns.text
-        vectors = corpus.vector and Embedding(corpus.vector.name, corpus.dimension)
-        rows = open_corpus(
-            options.labelled, [] if vectors else text, fine, None, progress, vectors, encoding
+    `time_budget` is in seconds. The other arguments are `fit`'s, or the command's flags.
+    """
+    for name, value in {"trials": trials, "seeds": seeds, "concurrency": concurrency}.items():
+        if value is not None and value < 1:
+            raise InputError(f"{name} must be 1 or more, not {value}.")
+    base = base_settings(_path(recipe), None)
+    given = _given(categories, text, id, embedding, workers, seed)
+    with ExitStack() as stack:
+        paths, chosen = stack.enter_context(_opened(data, out, base, given, coarse, settings))
+        judged: list[str] = []
+        if labelled is not None:
+            columns = [*chosen.columns.text, chosen.columns.embedding, fine]
+            judged = stack.enter_context(as_files(labelled, columns, _folder(out)))
+        options = SearchOptions(
+            trials, _path(space), sample, judged, fine, time_budget, seeds, concurrency, prune
         )
-        labelled = LabelledTexts.read(rows)
-    plan = Plan(
-        space=None if options.space is None else Space.load(options.space, settings),
-        sample=options.sample,
-        labelled=labelled.fingerprint if labelled else None,
-    )
-    check_search(run, settings, plan)
-    with locked(run.root, progress) as claim:
-        record = check_search(run, settings, plan)  # Another command may have just let go of it.
-
-        if not corpus.vector:
-            progress.stage("Loading the encoder")
-        from star_dist.cluster.search import Search
-        from star_dist.cluster.session import session
-
-        search = Search(corpus, settings, options, plan, labelled, run, progress)
-        encoders = search.encoders()
-        progress.stage("Starting Ray")
-        with session(verbose):
-            record = search.run_on_ray(record, encoders, claim)
-        return _result(cast(RunRecord, run.record()), run), record
+        with Progress(quiet) as progress:
+            _, search = operations.tune(
+                paths, os.fspath(out), chosen, options, progress, False, encoding
+            )
+        progress.notice("\n".join(summaries.search_lines(search)))
+    return Model(out)
 
 
-def recut(run: str, out: str, count: int | str, progress: Progress) -> FitResult:
-    """Make a new run from the encoder and the embeddings of `run`, with `count` categories."""
-    source, target = RunFolder(Location.parse(run)), RunFolder(lasting_output(out))
-    if f"{target.root}/".startswith(f"{source.root}/"):
-        raise InputError(f"recut leaves {source.root} as it is. Give a folder outside it as --out.")
-    model, record = source.finished_model(), source.record()
-    if not (record and record.finished and source.embeddings.files()):
-        raise InputError(
-            f"{source.root} has no embeddings to cut. Only a whole, finished run has them, and "
-            "only with runtime.keep_embeddings on. Fit again with a new --out."
-        )
-    settings = record.settings.updated({"categories.count": count})
-    check_labels(record.data, settings)
-    if not settings.estimates_count and settings.category_count > record.data.texts:
-        raise InputError(f"Cannot find {count:,} categories in {record.data.texts:,} texts.")
-    changes = {"settings": settings, "finished": False, "recut_of": model_id(model)}
-    record = record.model_copy(update=changes)
-    target.check_recut(record)
-    with locked(target.root, progress):
-        target.check_recut(record)  # Another command may have just let go of it.
-        from star_dist.recut import write_recut
-
-        write_recut(source, target, record, progress)
-    return _result(record, target)
+def _path(path: PathLike | None) -> str | None:
+    return None if path is None else os.fspath(path)
 
 
-def _result(record: RunRecord, run: RunFolder) -> FitResult:
-    categories = json.loads(run.categories.read_bytes())
-    return FitResult(
-        record, categories, run.read_metrics(), run.read_estimates(), run.read_changes()
-    )
+def _given(*values: Any) -> dict[str, Any]:
+    keys = "categories.count columns.text columns.id columns.embedding runtime.workers seed"
+    return {key: v for key, v in zip(keys.split(), values, strict=True) if v is not None}
+
+
+def _folder(out: PathLike) -> Location:
+    """Where rows from memory are put, since every node can reach it."""
+    folder = lasting_output(os.fspath(out))
+    if folder.is_file():
+        raise InputError(f"{folder} is a file. Give a folder as out.")
+    return folder
+
+
+@contextmanager
+def _opened(
+    data: Data,
+    out: PathLike,
+    base: Settings,
+    given: dict[str, Any],
+    coarse: Any,
+    changes: Mapping[str, Any] | None,
+) -> Iterator[tuple[list[str], Settings]]:
+    """The paths to train on, and the settings."""
+    if (values := values_of(data)) is not None:
+        if isinstance(coarse, str):
+            raise InputError("With a list of texts, give coarse a label for each, or None.")
+        column = "vector" if is_vectors(values) else "text"
+        given = {**given, "columns.text": "text", "columns.id": None}
+        given["columns.embedding"] = "vector" if column == "vector" else None
+        data = {column: values, **({} if coarse is None else {"coarse": coarse})}
+        coarse = None if coarse is None else "coarse"
+    elif not isinstance(coarse, str | None):
+        raise InputError("With a table or a file, coarse is the name of a column, or None.")
+    if coarse is not RECIPES:
+        given = {**given, "columns.coarse": coarse}
+    settings, folder = base.updated({**given, **flatten(changes or {})}), _folder(out)
+    own = settings.columns
+    with as_files(data, [*own.text, own.coarse, own.id, own.embedding], folder) as paths:
+        yield paths, settings
+    for file in folder.children():
+        if file.name.startswith(PREFIX):  # Left by a call that was killed.
+            file.delete()

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute as pc
 
+from star_dist.corpus.columns import column_key
 from star_dist.corpus.shard import NO_LABEL
-from star_dist.corpus.wanted import column_key
 
 PREDICTION_SCHEMA = pa.schema(
     {

@@ -3,11 +3,11 @@
 import pyarrow as pa
 
 from star_dist.categories.catalog import Catalog
-from star_dist.categories.description import read_catalog
 from star_dist.cluster.datasets import read_parts
-from star_dist.corpus.prepared import Prepared
 from star_dist.corpus.writer import write_parquet
-from star_dist.run_folder import RunFolder
+from star_dist.model.description import read_catalog
+from star_dist.run.folder import RunFolder
+from star_dist.run.prepared import Prepared
 from star_dist.storage import Location
 
 ROWS_PER_FILE = 1_000_000

@@ -18,9 +18,9 @@ from ray.train.v2._internal.constants import get_env_vars_to_propagate
 from ray.train.v2._internal.execution.controller import TrainController
 from ray.train.v2._internal.execution.worker_group import worker_group
 
-from star_dist.cluster.job import Event, Job
 from star_dist.cluster.rendezvous import torch_config
 from star_dist.cluster.reservations import release
+from star_dist.training.task import Event, Job
 
 SECONDS_BETWEEN_LOOKS = 0.25
 SECONDS_TO_ABORT = 3
@@ -80,7 +80,7 @@ def _follow(controller: Any) -> Iterator[Event]:
 
 
 def _work(job: Job, controller_name: str) -> None:
-    from star_dist.cluster.worker import work  # Only the workers pay for this import.
+    from star_dist.training.rank import work  # Only the workers pay for this import.
 
     controller = ray.get_actor(controller_name)
     posted: list[ray.ObjectRef] = []

@@ -12,8 +12,8 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from star_dist.neighbors.faiss_index import FaissShard
+from star_dist.neighbors.protocol import merge_matches
 from star_dist.neighbors.routing import Call
-from star_dist.neighbors.search import merge_matches
 
 RETRIES = 2
 

@@ -7,29 +7,29 @@ from typing import TYPE_CHECKING
 
 from star_dist.cluster.assignments import write_assignments
 from star_dist.cluster.datasets import read_corpus
-from star_dist.cluster.job import Event, Job
 from star_dist.cluster.nodes import require_shared
 from star_dist.cluster.placement import Placement, current_cluster, place, worker_memory
 from star_dist.cluster.prepare import prepare
 from star_dist.cluster.reservations import new_owner
 from star_dist.cluster.scan import Scan, sample_openings, shuffle, summarise
-from star_dist.cluster.tracking import Tracker, tracking
 from star_dist.cluster.train import train
 from star_dist.config import Settings
 from star_dist.corpus.labels import merged_counts, merged_labels, note_padded
-from star_dist.corpus.prepared import Prepared
 from star_dist.corpus.reader import Corpus
 from star_dist.encoders.limits import choose_limit
-from star_dist.encoders.scripts import script_warning
+from star_dist.encoders.writing_systems import script_warning
 from star_dist.environment import package_versions
 from star_dist.errors import InputError
-from star_dist.footprint import EncoderShape, Footprint
-from star_dist.inputs import check_labels
+from star_dist.operations.inputs import check_labels
 from star_dist.progress import Progress
 from star_dist.report.page import publish
-from star_dist.run_folder import MODEL_FILE, DataRecord, Record, RunFolder, RunRecord
+from star_dist.run.folder import MODEL_FILE, DataRecord, Record, RunFolder, RunRecord
+from star_dist.run.prepared import Prepared
 from star_dist.storage import Location
+from star_dist.tracking import Tracker, tracking
 from star_dist.training.checkpoints import Checkpoints
+from star_dist.training.footprint import EncoderShape, Footprint
+from star_dist.training.task import Event, Job
 
 if TYPE_CHECKING:
     from star_dist.encoders.backbone import Backbone

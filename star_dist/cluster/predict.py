@@ -11,8 +11,6 @@ import pyarrow as pa
 import ray.data
 
 from star_dist.categories.catalog import Catalog, unassigned
-from star_dist.categories.description import model_id
-from star_dist.categories.shards import Manifest, Shards
 from star_dist.cluster.datasets import from_reads, read_corpus
 from star_dist.cluster.nodes import require_shared, require_visible
 from star_dist.cluster.placement import Placement, current_cluster, place_many
@@ -21,12 +19,14 @@ from star_dist.config import RuntimeSettings
 from star_dist.corpus.reader import Corpus
 from star_dist.corpus.writer import write_parquet
 from star_dist.errors import InputError
+from star_dist.model.description import model_id
 from star_dist.progress import Progress
-from star_dist.run_folder import MODEL_FILE
+from star_dist.run.folder import MODEL_FILE
+from star_dist.run.sharded_predictions import Manifest, Shards
 from star_dist.storage import Location
 
 if TYPE_CHECKING:
-    from star_dist.categories.model import Model
+    from star_dist.model.predictor import Model
 
 READS_FOR_EACH_WORKER = 2
 TEXTS_PER_CALL = 4096
@@ -143,7 +143,7 @@ class _Predictor:
         """Loaded late, because Ray hides an error in a constructor."""
         import torch
 
-        from star_dist.categories.model import Model
+        from star_dist.model.predictor import Model
 
         torch.set_num_threads(self._threads)
         require_visible(self._folder / MODEL_FILE)

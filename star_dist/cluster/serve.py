@@ -11,11 +11,11 @@ from fastapi import FastAPI
 from ray import serve
 from ray.serve._private import replica
 
-from star_dist.categories.edited import edited_id, read_edits
 from star_dist.corpus.reader import as_read
 from star_dist.errors import InputError
-from star_dist.run_folder import RunFolder
-from star_dist.service import MAX_TEXTS, Texts, build_app
+from star_dist.model.results import edited_id, read_edits
+from star_dist.run.folder import RunFolder
+from star_dist.serving.routes import MAX_TEXTS, Texts, build_app
 from star_dist.storage import Location
 
 REQUESTS_AT_A_REPLICA, REQUESTS_IN_LINE = 128, 1024
@@ -29,7 +29,7 @@ def _text_count(requests: list[Texts]) -> int:
 @serve.ingress()
 class Labeller:
     def __init__(self, run: RunFolder, is_private: bool = False) -> None:
-        from star_dist.categories.model import Model
+        from star_dist.model.predictor import Model
 
         if is_private:  # A replica opens a port for other replicas, and has no setting for where.
             bind = replica.add_port_to_grpc_server

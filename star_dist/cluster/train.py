@@ -10,12 +10,12 @@ from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
 
 from star_dist.cluster.attempt import attempt
 from star_dist.cluster.failures import describe, plain_error, root_cause
-from star_dist.cluster.job import Event, Job
 from star_dist.cluster.nodes import answering_nodes, listed_nodes
 from star_dist.cluster.placement import Placement, current_cluster, shrink
 from star_dist.cluster.reservations import release
 from star_dist.errors import StarDistError
 from star_dist.storage import PARTIAL_SUFFIX
+from star_dist.training.task import Event, Job
 
 SECONDS_TO_SETTLE = 2  # For released resources to show as free.
 

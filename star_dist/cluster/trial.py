@@ -8,13 +8,13 @@ from typing import Any
 
 from ray import tune
 
-from star_dist.cluster.job import Job
 from star_dist.cluster.placement import Cluster, Placement
 from star_dist.cluster.train import train
 from star_dist.config import RuntimeSettings
-from star_dist.corpus.prepared import Prepared
 from star_dist.errors import StarDistError
-from star_dist.run_folder import RunFolder
+from star_dist.run.folder import RunFolder
+from star_dist.run.prepared import Prepared
+from star_dist.training.task import Job
 from star_dist.tuning.record import SearchRecord, Trial
 from star_dist.tuning.space import encoding_of
 

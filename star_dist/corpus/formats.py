@@ -11,8 +11,8 @@ import pyarrow as pa
 from pyarrow import parquet as pq
 
 from star_dist.corpus import sheets
+from star_dist.corpus.columns import Wanted, column_key
 from star_dist.corpus.files import DataFile, Format
-from star_dist.corpus.wanted import Wanted, column_key
 from star_dist.errors import InputError
 
 BATCH_ROWS = 16_384

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pyarrow as pa
 
-from star_dist.corpus.wanted import column_key
+from star_dist.corpus.columns import column_key
 
 SHOWN = 3
 

@@ -10,8 +10,8 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+from star_dist.corpus.columns import Wanted
 from star_dist.corpus.files import DataFile
-from star_dist.corpus.wanted import Wanted
 from star_dist.errors import InputError
 
 Table = Iterator[list[str]]

@@ -4,13 +4,13 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from star_dist.categories.edited import read_edits, unedited_categories
-from star_dist.categories.edits import Edits
 from star_dist.errors import InputError
+from star_dist.model.names_file import Edits
+from star_dist.model.results import read_edits, unedited_categories
 from star_dist.naming.chats import Chat
 from star_dist.naming.prompt import BadReplyError, Naming, messages_for, parse_reply
 from star_dist.progress import Progress
-from star_dist.run_folder import RunFolder
+from star_dist.run.folder import RunFolder
 
 
 class Tally(NamedTuple):

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from star_dist.neighbors.search import Matches
+from star_dist.neighbors.protocol import Matches
 
 MAX_GPU_NEIGHBORS = 2048
 GPU_SCRATCH_BYTES = 256 * 2**20  # FAISS would reserve 1.5 GiB of a GPU that is also training.

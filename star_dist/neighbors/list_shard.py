@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from star_dist.neighbors.faiss_index import MAX_GPU_NEIGHBORS, start_faiss
-from star_dist.neighbors.search import Matches
+from star_dist.neighbors.protocol import Matches
 
 K_MEANS_ITERATIONS = 5
 

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.cluster import hierarchy
 
 from star_dist.neighbors.list_shard import Filed
-from star_dist.neighbors.search import Matches
+from star_dist.neighbors.protocol import Matches
 
 NOTHING = -1
 SAMPLE_KEYS_PER_LIST = 32

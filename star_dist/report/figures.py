@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from star_dist.categories.catalog import Catalog
-from star_dist.corpus.embedded import Embedded
+from star_dist.run.embedded import Embedded
 from star_dist.training.history import Metrics
 
 Figure = dict[str, Any]

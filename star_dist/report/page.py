@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from star_dist.categories.catalog import Catalog
-from star_dist.categories.edited import apply_edits, unedited_categories
-from star_dist.corpus.embedded import Embedded
+from star_dist.model.results import apply_edits, unedited_categories
 from star_dist.progress import Progress
 from star_dist.report import figures
-from star_dist.run_folder import RunFolder, RunRecord
+from star_dist.run.embedded import Embedded
+from star_dist.run.folder import RunFolder, RunRecord
 
 SHOWN_EXAMPLES = 8
 EXAMPLE_BYTES = 4 * 2**20  # Of all categories together, so that the page stays small.

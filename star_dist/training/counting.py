@@ -2,11 +2,11 @@
 
 from typing import Literal
 
+from star_dist import collectives
 from star_dist.categories.counting import choose_count, score_counts
 from star_dist.config import SAMPLE_ROWS_PER_CATEGORY, Settings
 from star_dist.corpus.shard import Shard
-from star_dist.memory import collectives
-from star_dist.run_folder import RunFolder
+from star_dist.run.folder import RunFolder
 from star_dist.training.embeddings import Embeddings
 from star_dist.training.sample import gather_sample
 

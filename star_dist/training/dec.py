@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from star_dist import collectives
 from star_dist.categories.heads import centroids_for
 from star_dist.categories.repair import cluster_means, fill_empty
 from star_dist.config import Settings
 from star_dist.corpus.shard import Shard
 from star_dist.encoders.base import Encoder
-from star_dist.memory import collectives
 from star_dist.training.batches import Batch
 from star_dist.training.dec_objective import HEADS, LOSS_NAMES, DecObjective
 from star_dist.training.embeddings import Embeddings

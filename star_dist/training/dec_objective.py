@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from star_dist import collectives
 from star_dist.config import Settings
 from star_dist.encoders.augmentation import WordNoise
 from star_dist.encoders.base import Encoder
 from star_dist.losses.clustering import ClusteringHead
 from star_dist.losses.instance import instance_loss
-from star_dist.memory import collectives
 from star_dist.training.objective import Step
 
 if TYPE_CHECKING:

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from star_dist import collectives
 from star_dist.categories.catalog import Catalog, outlier_threshold, with_sources
 from star_dist.categories.heads import centroids_for
 from star_dist.config import SAMPLE_ROWS_PER_CATEGORY, Settings
-from star_dist.corpus.embedded import EXAMPLE_CHARACTERS, Embedded
 from star_dist.corpus.shard import Shard, Spool
-from star_dist.memory import collectives
 from star_dist.naming.keywords import find_keywords, keyword_names
+from star_dist.run.embedded import EXAMPLE_CHARACTERS, Embedded
 from star_dist.training.embeddings import Embeddings
 from star_dist.training.sample import gather_sample
 

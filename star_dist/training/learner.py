@@ -7,7 +7,7 @@ from torch import Tensor
 
 from star_dist.config import Settings
 from star_dist.encoders.momentum import MomentumEncoder
-from star_dist.memory.queue import QueueShard
+from star_dist.queue.exact import QueueShard
 from star_dist.training.objective import Objective, Step
 from star_dist.training.optimizer import Optimizer
 

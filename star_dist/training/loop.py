@@ -9,18 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from star_dist import collectives
 from star_dist.config import Settings
 from star_dist.corpus.shard import Shard
 from star_dist.encoders.base import Encoder
 from star_dist.errors import DivergedError
-from star_dist.memory import collectives
 from star_dist.training.batches import Batch, epoch_batches, steps_per_epoch
 from star_dist.training.checkpoints import Checkpoints, as_history, as_tensor
 from star_dist.training.embeddings import Embeddings, OnDemand
 from star_dist.training.history import Metrics, is_done, kept_epoch
-from star_dist.training.midpoints import Midpoint, Midpoints
 from star_dist.training.optimizer import Optimizer, rate_factor
 from star_dist.training.scoring import Labelled, Scorer
+from star_dist.training.step_checkpoints import Midpoint, Midpoints
 
 # Reading the loss makes the host wait for the device, so it is checked only this often.
 STEPS_PER_CHECK = 50

@@ -13,7 +13,7 @@ from star_dist.losses.base import QueueLoss
 from star_dist.losses.coarse import CoarseLoss
 from star_dist.losses.plugin import PluginLoss
 from star_dist.losses.star import StarLoss
-from star_dist.memory.queue import QueueShard
+from star_dist.queue.exact import QueueShard
 
 LOSS_NAMES = ("loss", "contrast_loss", "divergence_loss", "coarse_loss")
 

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from star_dist import collectives
 from star_dist.config import TrainingSettings
-from star_dist.memory import collectives
 
 
 def uses_bf16(precision: str, device: torch.device) -> bool:

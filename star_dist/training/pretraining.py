@@ -10,18 +10,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from star_dist import collectives
 from star_dist.config import Settings
 from star_dist.corpus.shard import NO_LABEL, Shard
 from star_dist.encoders.base import EMBED_BATCH_ROWS, Encoder, take_inputs, to_device
 from star_dist.errors import DivergedError, InputError
 from star_dist.losses.coarse import CoarseLoss
-from star_dist.memory import collectives
 from star_dist.training.batches import Batch, epoch_batches, steps_per_epoch
 from star_dist.training.checkpoints import Checkpoints, as_history, as_tensor
 from star_dist.training.history import Metrics, best_epoch
 from star_dist.training.loop import STEPS_PER_LOOK_AT_THE_CLOCK, Callbacks, seed_torch
-from star_dist.training.midpoints import Midpoints
 from star_dist.training.optimizer import Optimizer, rate_factor
+from star_dist.training.step_checkpoints import Midpoints
 
 if TYPE_CHECKING:
     from star_dist.encoders.masked import MaskedLanguageModel

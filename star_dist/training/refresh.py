@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from typing import Self, cast
 
 from star_dist.categories.catalog import Catalog, nearest_centroids
-from star_dist.categories.edited import read_edits
-from star_dist.categories.model import adapter_weights
-from star_dist.categories.succession import Succession
 from star_dist.config import Settings
 from star_dist.corpus.shard import Shard
 from star_dist.encoders.base import Encoder
-from star_dist.run_folder import RunFolder
+from star_dist.model.predictor import adapter_weights
+from star_dist.model.results import read_edits
+from star_dist.model.succession import Succession
+from star_dist.run.folder import RunFolder
 from star_dist.storage import Location
 from star_dist.training.embeddings import Embeddings, OnDemand
 from star_dist.training.sample import Sample, gather_sample

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from star_dist import collectives
 from star_dist.corpus.shard import Shard
-from star_dist.memory import collectives
 from star_dist.training.embeddings import Embeddings
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from star_dist import collectives
 from star_dist.categories.heads import centroids_for
 from star_dist.categories.scores import (
     nearest_rows,
@@ -15,7 +16,6 @@ from star_dist.categories.scores import (
 from star_dist.config import Settings
 from star_dist.corpus.shard import Shard
 from star_dist.encoders.base import Encoder
-from star_dist.memory import collectives
 from star_dist.storage import Location
 from star_dist.training.embeddings import Embeddings
 from star_dist.training.sample import Sample, gather_sample

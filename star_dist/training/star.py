@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from star_dist import collectives
 from star_dist.config import Settings
 from star_dist.corpus.shard import Shard
 from star_dist.encoders.base import Encoder
-from star_dist.memory import collectives
-from star_dist.memory.positives import alpha_at
-from star_dist.memory.queue import QueueShard
-from star_dist.memory.sampled import SampledQueueShard
-from star_dist.memory.variants import Rows, make_variant
-from star_dist.neighbors.search import NeighborSearch
+from star_dist.neighbors.protocol import NeighborSearch
+from star_dist.queue.exact import QueueShard
+from star_dist.queue.positives import alpha_at
+from star_dist.queue.sampled import SampledQueueShard
+from star_dist.queue.variants import Rows, make_variant
 from star_dist.training.batches import Batch
 from star_dist.training.embeddings import Embeddings, OnDemand
 from star_dist.training.history import Metrics

@@ -11,7 +11,7 @@ from pydantic import RootModel, ValidationError
 
 from star_dist.config import BATCH_SIZE, OPTIONS, Section, Settings
 from star_dist.errors import InputError
-from star_dist.inputs import absolute_encoder, check_method, checked_settings
+from star_dist.operations.inputs import absolute_encoder, check_method, checked_settings
 from star_dist.recipes import parse_yaml
 from star_dist.storage import Location
 from star_dist.tuning.options import require_searchable

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from star_dist.errors import DivergedError, StarDistError, WorkerError
 from star_dist.progress import Progress
-from star_dist.tuning.ledger import Ledger
+from star_dist.tuning.folder import Ledger
 from star_dist.tuning.record import Trial
 
 if TYPE_CHECKING:
-    from star_dist.cluster.tracking import Tracker
+    from star_dist.tracking import Tracker
 
 
 class Supervisor:

@@ -1,0 +1,51 @@
+"""The star-dist command."""
+
+import sys
+from collections.abc import Sequence
+from importlib import metadata
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from star_dist.cli.data import datasets, inspect
+from star_dist.cli.labelling import evaluate, groups, predict
+from star_dist.cli.presenting import export, name, report, serve
+from star_dist.cli.training import demo, fit, recut, tune
+from star_dist.errors import StarDistError
+
+app = typer.Typer(
+    help="Find the fine categories inside coarsely labelled texts, and label new texts with them.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+COMMANDS = (demo, inspect, fit, tune, recut, name, report, predict, groups, evaluate, serve, export)
+for command in (*COMMANDS, datasets):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(metadata.version("star-dist"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="star-dist")
+    except (StarDistError, OSError) as error:
+        from star_dist.storage import without_secrets
+
+        print(f"Error: {without_secrets(str(error))}", file=sys.stderr)
+        sys.exit(getattr(error, "exit_status", 1))

@@ -1,0 +1,50 @@
+"""The commands that need no run."""
+
+import json
+from typing import Annotated
+
+from typer import Argument, Option
+
+from star_dist.cli import flags
+
+
+def inspect(
+    data: flags.Data,
+    as_json: flags.Json = False,
+    text: flags.Text = None,
+    embedding: flags.Embedding = None,
+    encoding: flags.Encoding = "utf-8",
+    coarse: flags.Coarse = None,
+    no_coarse: flags.NoCoarse = False,
+    id: flags.Id = None,
+) -> None:
+    """Show what fit would read from DATA: rows, labels and lengths."""
+    from star_dist.corpus.inspection import inspect_corpus
+    from star_dist.operations import summaries
+    from star_dist.operations.inputs import open_columns
+    from star_dist.progress import Progress
+
+    columns = flags.chosen_settings(
+        "fast", None, None, None, None, text, coarse, no_coarse, id, None, embedding
+    ).columns
+    with Progress() as progress:
+        found = inspect_corpus(open_columns(data, columns, progress, encoding), progress.notice)
+    lines = [json.dumps(found)] if as_json else summaries.inspection_lines(found, columns)
+    print(*lines, sep="\n")
+
+
+def datasets(
+    name: Annotated[
+        str, Argument(metavar="NAME", help="hwu64, clinc, wos, agnews or stackoverflow.")
+    ],
+    out: Annotated[str, Option(metavar="DIR", help="The folder for the Parquet files.")],
+    copies: Annotated[
+        str | None,
+        Option("--from", metavar="DIR", help="Convert the published files in this folder."),
+    ] = None,
+) -> None:
+    """Download a public benchmark, and write it as Parquet."""
+    from star_dist.corpus.benchmarks import write_benchmark
+
+    for line in write_benchmark(name.lower(), out, copies):
+        print(line)

@@ -1,0 +1,125 @@
+"""The commands that put a run's categories on rows."""
+
+import json
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from star_dist.cli import flags
+from star_dist.cli.interrupts import resumable
+
+
+class Inference(StrEnum):
+    centroid = "centroid"
+    clustering = "clustering"
+
+
+def predict(
+    run: flags.Run,
+    data: flags.Data,
+    out: Annotated[
+        str,
+        Option(
+            metavar="PATH",
+            help="A .csv, .tsv, .xlsx, .parquet, .jsonl or .arrow file, or a --sharded folder.",
+        ),
+    ],
+    text: flags.RunText = None,
+    embedding: flags.RunEmbedding = None,
+    encoding: flags.Encoding = "utf-8",
+    id: flags.Id = None,
+    coarse: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="Give each row a category of its coarse label there."),
+    ] = None,
+    sharded: Annotated[
+        bool, Option("--sharded", help="Run on Ray, into Parquet files. Repeat it to resume.")
+    ] = False,
+    workers: Annotated[
+        int | None,
+        Option(
+            metavar="N", min=1, help="With --sharded, the most processes. [default: all that fit]"
+        ),
+    ] = None,
+    verbose: flags.Verbose = False,
+) -> None:
+    """Give each row of DATA one of the run's categories."""
+    from star_dist import operations
+    from star_dist.progress import Progress
+    from star_dist.storage import without_secrets
+
+    if sharded:
+        with resumable("finished files") as progress:
+            rows, skipped = operations.predict_sharded(
+                run,
+                data,
+                out,
+                text or [],
+                id,
+                workers,
+                progress,
+                verbose,
+                embedding,
+                encoding,
+                coarse,
+            )
+    elif workers:
+        raise typer.BadParameter("--workers needs --sharded.")
+    else:
+        with Progress() as progress:
+            rows, skipped = operations.predict(
+                run, data, out, text or [], id, progress, embedding, encoding, coarse
+            )
+    print(f"Wrote {rows:,} rows to {without_secrets(out)}.")
+    if skipped:
+        print(f"Rows with no text or vector, kept with a null category: {skipped:,}.")
+
+
+def groups(
+    run: flags.Run,
+    data: flags.Data,
+    out: Annotated[str, Option(metavar="FILE", help="A file in any format that predict writes.")],
+    ends: Annotated[
+        int, Option(metavar="N", min=1, help="How many to mark as most and as least typical.")
+    ] = 3,
+    text: flags.RunText = None,
+    embedding: flags.RunEmbedding = None,
+    encoding: flags.Encoding = "utf-8",
+    id: flags.Id = None,
+) -> None:
+    """List the texts of DATA by category, from the most typical to the least."""
+    from star_dist import operations
+    from star_dist.progress import Progress
+    from star_dist.storage import without_secrets
+
+    with Progress() as progress:
+        rows = operations.groups(
+            run, data, out, text or [], id, ends, progress, embedding, encoding
+        )
+    print(f"Wrote {rows:,} rows to {without_secrets(out)}.")
+
+
+def evaluate(
+    run: flags.Run,
+    data: flags.Data,
+    fine: flags.Fine = "fine",
+    inference: Annotated[
+        Inference, Option(help="Use the run's centroids, or cluster DATA anew with k-means.")
+    ] = Inference.centroid,
+    as_json: flags.Json = False,
+    text: flags.RunText = None,
+    embedding: flags.RunEmbedding = None,
+    encoding: flags.Encoding = "utf-8",
+) -> None:
+    """Score the run's categories against true fine labels: ACC, ARI and NMI."""
+    from star_dist import operations
+    from star_dist.operations import summaries
+    from star_dist.progress import Progress
+
+    with Progress() as progress:
+        scores = operations.evaluate(
+            run, data, text or [], fine, inference.value, progress, embedding, encoding
+        )
+    print(json.dumps(scores) if as_json else summaries.score_line(scores))

@@ -1,0 +1,134 @@
+"""The saved model, which labels new texts with no Ray and no network."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self, cast
+
+import numpy as np
+import pyarrow as pa
+import safetensors.numpy
+import safetensors.torch
+import torch
+
+from star_dist.categories.catalog import Catalog
+from star_dist.config import EncoderSettings, Settings
+from star_dist.corpus.vectors import vector_inputs
+from star_dist.encoders.adapter import Adapter
+from star_dist.encoders.base import Encoder
+from star_dist.model.description import (
+    FORMAT_VERSION,
+    HEAD_FILE,
+    CategoryRecord,
+    Description,
+    read_catalog,
+    read_description,
+    read_head,
+)
+from star_dist.run.folder import MODEL_FILE
+from star_dist.storage import Location
+
+if TYPE_CHECKING:
+    from star_dist.encoders.backbone import Backbone
+
+
+def save_model(
+    folder: Location, encoder: Encoder, catalog: Catalog, settings: Settings, untrained: Location
+) -> None:
+    """Save a trained backbone, or an adapter with the `untrained` backbone that it sits on."""
+    tensors = {"centroids": torch.from_numpy(catalog.centroids)}
+    if isinstance(encoder, Adapter):
+        untrained.copy_to(folder / "backbone")  # Under the user's own vectors there is none.
+        tensors.update({f"adapter.{n}": t.cpu() for n, t in encoder.state_dict().items()})
+    else:
+        with (folder / "backbone").uploading() as local:
+            cast("Backbone", encoder).save(local)
+    (folder / HEAD_FILE).write_bytes(safetensors.torch.save(tensors))
+    description = Description(
+        text_columns=list(settings.columns.text),
+        max_tokens=settings.encoder.max_tokens or 0,  # Vectors have none.
+        adapter_width=encoder.width if isinstance(encoder, Adapter) else None,
+        embedding_column=settings.columns.embedding,
+        dimension=encoder.dimension if settings.columns.embedding else None,
+        **_fields(catalog),
+    )
+    (folder / MODEL_FILE).write_json(description.model_dump())  # Last: it marks the model as whole.
+
+
+def save_with_catalog(source: Location, folder: Location, catalog: Catalog) -> None:
+    """Copy the model in `source`, with other categories."""
+    (source / "backbone").copy_to(folder / "backbone")
+    arrays = {**read_head(source), "centroids": catalog.centroids}
+    (folder / HEAD_FILE).write_bytes(safetensors.numpy.save(arrays))
+    changes = {**_fields(catalog), "format_version": FORMAT_VERSION}
+    description = read_description(source).model_copy(update=changes)
+    (folder / MODEL_FILE).write_json(description.model_dump())
+
+
+def _fields(catalog: Catalog) -> dict[str, Any]:
+    entries = zip(catalog.ids, catalog.names, catalog.coarse, strict=True)
+    records = [CategoryRecord(id=id, name=name, coarse=coarse) for id, name, coarse in entries]
+    return {"categories": records, "threshold": catalog.threshold, "next_id": catalog.next_id}
+
+
+def adapter_weights(folder: Location) -> dict[str, torch.Tensor]:
+    """Empty if the model has no adapter."""
+    arrays = {name: array for name, array in read_head(folder).items() if name != "centroids"}
+    return {name.removeprefix("adapter."): torch.tensor(array) for name, array in arrays.items()}
+
+
+@dataclass(frozen=True)
+class Model:
+    """Takes texts, or if it has no backbone, vectors as the reader gives them."""
+
+    backbone: "Backbone | None"
+    adapter: Adapter | None
+    catalog: Catalog
+
+    @classmethod
+    def load(cls, folder: Location, edited: Catalog | None = None) -> Self:
+        description, catalog = read_description(folder), edited or read_catalog(folder)
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+        backbone = None
+        if description.embedding_column is None:
+            # Workers that train an adapter save a model without paying for this import.
+            from star_dist.encoders.backbone import Backbone
+
+            with (folder / "backbone").downloaded() as local:
+                settings = EncoderSettings(max_tokens=description.max_tokens)
+                backbone = Backbone.load(local, settings).to(device)
+        adapter = None
+        if description.adapter_width:
+            adapter = Adapter(catalog.centroids.shape[1], description.adapter_width)
+            adapter.to(device).eval().load_state_dict(adapter_weights(folder))
+        return cls(backbone, adapter, catalog)
+
+    @property
+    def column(self) -> str:
+        """Which of the reader's columns it takes."""
+        return "text" if self.backbone else "vector"
+
+    def embed(self, texts: Sequence[Any]) -> np.ndarray:
+        """Unit vectors in fp32: [texts, D]."""
+        if self.backbone:
+            embeddings = self.backbone.embed_texts(texts).cpu().numpy()
+        else:
+            embeddings = vector_inputs(texts)[0]
+        if self.adapter is None:
+            return embeddings
+        lengths = np.full(len(texts), embeddings.shape[1])
+        return self.adapter.embed(embeddings, lengths).cpu().numpy()
+
+    def predict(self, texts: Sequence[Any], within: Sequence[str | None] | None = None) -> pa.Table:
+        """One row for each text, null where there is none. `within` has their coarse labels."""
+        rows = [row for row, text in enumerate(texts) if text is not None]
+        labels = None if within is None else [within[row] for row in rows]
+        assigned = self.catalog.assign(self.embed([texts[row] for row in rows]), labels)
+        if len(rows) == len(texts):
+            return assigned
+        absent = np.array([text is None for text in texts], dtype=bool)
+        return assigned.take(pa.array(np.cumsum(~absent) - 1, mask=absent))
+
+    def predict_table(self, table: pa.Table) -> pa.Table:
+        """For the reader's rows, each within its label if labels were read."""
+        within = table["label"].to_pylist() if table["label"].null_count < len(table) else None
+        return self.predict(table[self.column].to_pylist(), within)

@@ -1,0 +1,73 @@
+"""The old run of `fit --from`: the settings that it hands on, and whether it suits the new one."""
+
+from star_dist.config import BATCH_SIZE, RuntimeSettings, Settings
+from star_dist.errors import InputError
+from star_dist.model.description import read_description
+from star_dist.model.results import read_edits
+from star_dist.recipes import load_recipe
+from star_dist.run.folder import RunFolder
+from star_dist.storage import Location, without_secrets
+
+
+def base_settings(recipe: str | None, old: str | None) -> Settings:
+    """The recipe if one is named, or else the old run's settings, or else `fast`."""
+    if old is None:
+        return load_recipe(recipe or "fast")
+    settings = _with_old_task(load_recipe(recipe), old) if recipe else _inherited(old)
+    return settings.updated({"start_from": old})
+
+
+def _with_old_task(recipe: Settings, old: str) -> Settings:
+    """The old run's K, columns and encoder, wherever the recipe keeps the default."""
+    if (record := RunFolder(Location.parse(old)).record()) is None:
+        return recipe
+    own, default, stored = recipe.flat(), Settings().flat(), record.settings.flat()
+    keys = ["categories.count", "encoder.name", *(k for k in own if k.startswith("columns."))]
+    return recipe.updated({key: stored[key] for key in keys if own[key] == default[key]})
+
+
+def _inherited(old: str) -> Settings:
+    """Its settings, less what followed from its corpus or its machine. It is past pre-training."""
+    run = RunFolder(Location.parse(old))
+    run.finished_model()
+    if (record := run.record()) is None:
+        raise InputError(f"{run.root} is a model without its run's settings. Give --recipe too.")
+    settings = record.settings.model_copy(update={"runtime": RuntimeSettings()})
+    if BATCH_SIZE in record.automatic:
+        settings = settings.updated({BATCH_SIZE: None})
+    automatic = settings.updated({"neighbors.k": None, "pretraining.epochs": 0})
+    if (
+        settings.estimates_count
+        or automatic.neighbor_count(record.data.trained) == settings.neighbors.k
+    ):
+        return automatic
+    return automatic.updated({"neighbors.k": settings.neighbors.k})
+
+
+def lasting_name(old: str) -> str:
+    """As the settings store it: a folder by its whole path, and a URI without its key."""
+    return without_secrets(old) if "://" in old else Location.parse(old).path
+
+
+def require_suitable(old: str, settings: Settings, out: Location, dimension: int | None) -> None:
+    run = RunFolder(Location.parse(old))
+    if f"{out}/".startswith(f"{run.root}/"):
+        raise InputError(f"--from leaves {run.root} as it is. Give a folder outside it as --out.")
+    stored, encoder = read_description(run.finished_model()), settings.encoder
+    read_edits(run)  # A mistake in them should show now, and not after training.
+    if stored.dimension != dimension:
+        took = f"vectors of {stored.dimension} numbers" if stored.dimension else "texts"
+        raise InputError(f"{run.root} was trained on {took}, so --from needs those too.")
+    if not dimension and (record := run.record()) and record.settings.encoder.name != encoder.name:
+        raise InputError(
+            f"--from trains on with the old run's encoder, {record.settings.encoder.name}, so "
+            f"encoder.name cannot be {encoder.name}. To change it, fit without --from."
+        )
+    width = encoder.adapter_width if encoder.train == "adapter" else None
+    if stored.adapter_width not in (None, width):
+        raise InputError(
+            f"{run.root} has an adapter, so --from needs encoder.train=adapter and "
+            f"encoder.adapter_width={stored.adapter_width}. Leave out --recipe to get those."
+        )
+    if settings.masks_tokens:
+        raise InputError("A saved model cannot be pre-trained. Use --set pretraining.epochs=0.")

@@ -1,0 +1,164 @@
+"""What the commands print about a finished run."""
+
+import bisect
+import itertools
+import math
+import shlex
+import textwrap
+from collections import Counter
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from star_dist.config import Columns
+from star_dist.operations import FitResult
+from star_dist.storage import without_secrets
+from star_dist.training.history import kept_epoch
+
+if TYPE_CHECKING:
+    from star_dist.tuning.record import SearchRecord
+
+LINE_WIDTH = 100
+DEMO_EXAMPLES = 3
+ALTERNATIVES = 7
+LISTED = 30
+COLLAPSED_SHARE, COLLAPSED_DIVISOR = 0.9, 4  # Nine texts in ten, in a quarter of the categories
+
+
+def summary_lines(result: FitResult, out: str, with_score: bool = True) -> Iterator[str]:
+    settings, data = result.record.settings, result.record.data
+    sizes = [category["size"] for category in result.categories]
+    parents = {category["coarse"] for category in result.categories}
+    merged = sum(len(category.get("merged", [])) for category in result.categories)
+    under = f" under {len(parents):,} coarse labels" if data.coarse else ""
+    yield f"Found {len(sizes):,} categories{under} in {data.texts:,} texts."
+    if childless := data.coarse.keys() - parents:
+        yield f"Coarse labels that are the majority of no category: {len(childless):,}."
+    if settings.estimates_count:
+        yield from _estimate_lines(result.estimates["trained"], without_secrets(out))
+    elif len(sizes) + merged < settings.category_count:
+        yield f"Too few of the texts are distinct to make {settings.category_count:,} categories."
+    yield f"Category sizes run from {min(sizes):,} to {max(sizes):,}."
+    if not data.coarse:
+        yield from _collapse_lines(sizes, data.copies > 0)
+    if data.copies:
+        yield f"Rows that repeat another, assigned but not trained on: {data.copies:,}."
+    if data.skipped:
+        content = "vector" if settings.columns.embedding else "text"
+        yield f"Rows with no {content}, kept with a null category: {data.skipped:,}."
+    if data.coarse and data.unlabelled:
+        yield f"Rows with no coarse label, assigned like the rest: {data.unlabelled:,}."
+    if data.texts_cut:
+        yield (
+            f"The token limit cuts {data.texts_cut:.1%} of the texts, and on average "
+            f"{data.share_cut:.1%} of a text is not read. encoder.max_tokens sets it."
+        )
+    if result.history:
+        kept = result.history[kept_epoch(result.history, settings.training) - 1]
+        score = f", with a label-free score of {kept['score']:.3f}" if with_score else ""
+        yield f"The model is from epoch {kept['epoch']} of {len(result.history)}{score}."
+    if result.changes:
+        yield from _change_lines(result)
+    yield f"The run is in {without_secrets(out)}. Start with its report.html."
+
+
+def _change_lines(result: FitResult) -> Iterator[str]:
+    changes, names = result.changes, {c["id"]: c["name"] for c in result.categories}
+    parts = ", each part of a merged one counted" if set(changes["kept"]) - names.keys() else ""
+    yield f"Categories that kept their id{parts}: {len(changes['kept']):,}."
+    for kind in ("appeared", "split", "vanished"):
+        yield f"{kind.capitalize()}: {len(changes[kind]):,}."
+        for entry in changes[kind][:LISTED]:
+            origin = f" (from {entry['from_name']})" if kind == "split" else ""
+            yield f"  {entry['id']:>5}  {entry.get('name') or names.get(entry['id'], '')}{origin}"
+        if len(changes[kind]) > LISTED:
+            yield f"  ... and {len(changes[kind]) - LISTED:,} more, which changes.json lists."
+
+
+def _collapse_lines(sizes: list[int], has_copies: bool) -> Iterator[str]:
+    """Without coarse labels, nothing keeps a few categories from taking nearly all the texts."""
+    totals = list(itertools.accumulate(sorted(sizes, reverse=True)))
+    few = len(sizes) // COLLAPSED_DIVISOR
+    if few and totals[few - 1] >= COLLAPSED_SHARE * totals[-1]:
+        count = bisect.bisect_left(totals, COLLAPSED_SHARE * totals[-1]) + 1
+        yield (
+            f"Warning: {totals[count - 1] / totals[-1]:.0%} of the texts are in {count:,} of the "
+            f"{len(sizes):,} categories. Unless that is how the texts are"
+            f"{', or comes from their copies' if has_copies else ''}, training has collapsed: "
+            "try fewer training.epochs or a lower training.learning_rate."
+        )
+
+
+def _estimate_lines(estimate: dict[str, Any], out: str) -> Iterator[str]:
+    """The chosen K, among evenly spaced ones of those that were tried."""
+    scores = {entry["count"]: entry["score"] for entry in estimate["considered"]}
+    shown = {estimate["chosen"], *list(scores)[:: math.ceil(len(scores) / ALTERNATIVES)]}
+    yield "That number is an estimate. Some that were considered, each with its score:"
+    yield "  " + "  ".join(f"{count:,} ({scores[count]:.3f})" for count in sorted(shown))
+    yield f"To try another: star-dist recut {shlex.quote(out)} --categories K --out NEW_RUN"
+
+
+def search_lines(search: "SearchRecord") -> Iterator[str]:
+    """The winner's lead, beside how much the seed alone moves its score."""
+    (winner, *others), defaults = search.ranked(), search.trials[0]
+    name, digits = ("ACC", 2) if search.plan.labelled else ("label-free score", 4)
+    best = winner.score or 0
+    counts = Counter(trial.status for trial in search.trials)
+    yield f"Trials: {', '.join(f'{count:,} {status}' for status, count in counts.items())}."
+    yield f"Trial {winner.number} is the best, with {name} {best:.{digits}f}."
+    yield f"  {winner.listed_values()}"
+    rivals = {"the defaults": defaults} if defaults in others else {}
+    if others and others[0] is not defaults:
+        rivals[f"the runner-up, trial {others[0].number},"] = others[0]
+    leads = {rival: best - (trial.score or 0) for rival, trial in rivals.items()}
+    if winner is defaults:
+        yield "Those are the defaults."
+    elif defaults not in others:
+        yield f"Trial 0, the defaults, did not complete ({defaults.status}), and may be better."
+    if leads:
+        yield f"It leads {' and '.join(f'{r} by {lead:.{digits}f}' for r, lead in leads.items())}."
+    scores = [best, *(r.score for r in search.repeats_of(winner) if r.score is not None)]
+    if len(scores) > 1:
+        low, high = min(scores), max(scores)
+        yield (
+            f"Over {len(scores)} seeds it scores {low:.{digits}f} to {high:.{digits}f}, "
+            f"a spread of {high - low:.{digits}f}."
+        )
+        if leads.get("the defaults", math.inf) <= high - low:
+            yield "Its lead over the defaults is within that spread, and may be luck."
+
+
+def tree_lines(result: FitResult) -> Iterator[str]:
+    """Each coarse label's categories, with their most typical texts."""
+    for coarse, categories in itertools.groupby(result.categories, lambda c: c["coarse"]):
+        yield coarse
+        for category in categories:
+            yield f"  {category['name']} ({category['size']} texts)"
+            for example in category["examples"][:DEMO_EXAMPLES]:
+                yield "      " + textwrap.shorten(example, LINE_WIDTH - 6, placeholder="...")
+        yield ""
+
+
+def inspection_lines(found: dict[str, Any], columns: Columns) -> Iterator[str]:
+    files, labels = found["files"], Counter(found["coarse"])
+    sources = f"{len(files):,} file{'s' * (len(files) > 1)}"
+    yield f"Rows that can be used: {found['rows']:,}, from {sources}."
+    for file in files[:LISTED]:
+        yield f"  {file['rows']:>10,}  {file['path']}"
+    if len(files) > LISTED:
+        yield f"  ... and {len(files) - LISTED:,} more, which --json lists."
+    content = "vector" if columns.embedding else "text"
+    yield f"Rows skipped for having no {content}: {found['skipped']:,}."
+    if found["characters"]:
+        lengths = "{min:,} to {max:,}, with a median of {median:,} and 95% within {p95:,}"
+        yield f"Characters in a text: {lengths.format(**found['characters'])}."
+    if columns.coarse is not None:
+        yield f"Rows with no coarse label: {found['unlabelled']:,}."
+        yield f"Coarse labels: {len(labels):,}."
+        for label, count in labels.most_common(LISTED):
+            yield f"  {count:>10,}  {label if label.isprintable() else repr(label)}"
+        if len(labels) > LISTED:
+            yield f"  ... and {len(labels) - LISTED:,} more, which --json lists."
+
+
+def score_line(scores: dict[str, float]) -> str:
+    return "ACC {acc:.2f}  ARI {ari:.2f}  NMI {nmi:.2f}  ({rows:,} rows)".format(**scores)

@@ -1,1 +1,0 @@
-"""What `from star_dist import ...` gives."""

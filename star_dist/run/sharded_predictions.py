@@ -1,0 +1,72 @@
+"""A folder of predictions: Parquet files in input order, and what they were made from."""
+
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+from star_dist.errors import InputError
+from star_dist.run.folder import ELSEWHERE
+from star_dist.storage import PARTIAL_SUFFIX, Location, read_record
+
+FORMAT_VERSION = 1
+PART_ROWS = 32_768
+
+
+class Manifest(BaseModel):
+    format_version: int = FORMAT_VERSION
+    model_id: str
+    fingerprint: str  # Of the input
+    id: str | None
+    rows: int
+    skipped: int  # Rows with no text
+    part_rows: int = PART_ROWS
+
+
+@dataclass(frozen=True)
+class Shards:
+    """Parquet readers pass over names that start with an underscore or a dot."""
+
+    folder: Location
+
+    @property
+    def marker(self) -> Location:
+        """Written last, with the manifest's content."""
+        return self.folder / "_SUCCESS"
+
+    @property
+    def manifest(self) -> Location:
+        return self.folder / "_manifest.json"
+
+    def part(self, first_row: int) -> Location:
+        return self.folder / f"rows-{first_row:012d}.parquet"
+
+    def check_model(self, model_id: str) -> Manifest | None:
+        """The manifest of the predictions that this model would go on with, if there are any."""
+        if not self.manifest.is_file():
+            if self.folder.is_file() or any(f.name[0] != "." for f in self.folder.files()):
+                raise InputError(
+                    f"{self.folder} exists, and does not hold sharded predictions. Give a new "
+                    "folder as --out."
+                )
+            return None
+        stored = read_record(self.manifest, Manifest, FORMAT_VERSION)
+        if stored.model_id != model_id:
+            raise InputError(
+                f"{self.folder} holds predictions of the model {stored.model_id}, and this one is "
+                f"{model_id}. An edit of names.csv makes another model. {ELSEWHERE}"
+            )
+        return stored
+
+    def start(self, wanted: Manifest) -> Manifest:
+        stored = self.check_model(wanted.model_id)
+        if stored is None:
+            self.manifest.write_json(wanted.model_dump())
+        elif (stored.fingerprint, stored.id) != (wanted.fingerprint, wanted.id):
+            raise InputError(f"{self.folder} holds predictions of other rows. {ELSEWHERE}")
+        return stored or wanted
+
+    def finish(self, manifest: Manifest) -> None:
+        for file in self.folder.children():
+            if file.name.endswith(PARTIAL_SUFFIX) and file.name.startswith(".rows-"):
+                file.delete()  # Left by a worker that was killed.
+        self.marker.write_json(manifest.model_dump())

@@ -1,0 +1,221 @@
+"""What each Ray Train worker runs."""
+
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, cast
+
+import ray.train.torch
+import torch
+from threadpoolctl import threadpool_limits
+
+from star_dist import collectives
+from star_dist.categories.catalog import Catalog
+from star_dist.cluster.datasets import read_parts
+from star_dist.cluster.faiss_service import FaissSearch, caller, start_shard
+from star_dist.cluster.nodes import require_visible
+from star_dist.config import Settings
+from star_dist.corpus.shard import Shard, Spool, slot_range
+from star_dist.corpus.writer import write_parquet
+from star_dist.encoders.adapter import Adapter
+from star_dist.encoders.base import Encoder
+from star_dist.model.names_file import Edits
+from star_dist.model.predictor import save_model
+from star_dist.model.results import set_edits_aside
+from star_dist.neighbors.faiss_index import FaissShard
+from star_dist.neighbors.list_shard import ListShard
+from star_dist.neighbors.protocol import NeighborSearch
+from star_dist.queue.approximate import ApproximateSearch
+from star_dist.run.embedded import Embedded
+from star_dist.run.prepared import Prepared
+from star_dist.training.allocator import keep_freed_memory
+from star_dist.training.checkpoints import Checkpoints
+from star_dist.training.counting import with_estimate
+from star_dist.training.dec import DecTraining
+from star_dist.training.embeddings import Embeddings, OnDemand
+from star_dist.training.finish import (
+    as_described,
+    assignment_tables,
+    describe_categories,
+    find_catalog,
+    predict_shard,
+)
+from star_dist.training.history import Metrics
+from star_dist.training.loop import Callbacks, Training, seed_torch
+from star_dist.training.pretraining import Pretraining
+from star_dist.training.refresh import Previous
+from star_dist.training.scoring import Labelled
+from star_dist.training.star import StarTraining
+from star_dist.training.task import Event, Job
+
+if TYPE_CHECKING:
+    from star_dist.encoders.backbone import Backbone
+
+SECONDS_BETWEEN_UPDATES = 0.5
+
+
+class _Reporter(Callbacks):
+    def __init__(self, job: Job, post: Callable[[Event], None]) -> None:
+        self._job = job
+        self._post = post
+        self._last_update = 0.0
+
+    def send(self, event: Event) -> None:
+        if collectives.rank() == 0:
+            self._post(event)
+
+    def on_step(self, done: int, total: int) -> None:
+        if done == total or time.monotonic() - self._last_update > SECONDS_BETWEEN_UPDATES:
+            self._last_update = time.monotonic()
+            self.send(Event("step", (done, total)))
+
+    def on_epoch(self, history: list[Metrics]) -> None:
+        self._job.run.save_metrics(history)
+        self.send(Event("epoch", history))
+
+
+class _PretrainingReporter(_Reporter):
+    def on_epoch(self, history: list[Metrics]) -> None:
+        self._job.run.save_metrics(history, self._job.run.pretraining)
+        line = (
+            "Pre-training epoch {epoch}/{epochs}  coarse loss {coarse_loss:.3f}  "
+            "masked loss {masked_loss:.3f}  held-out coarse accuracy {coarse_accuracy:.1f}"
+        )
+        epochs = self._job.settings.pretraining.epochs
+        self.send(Event("pretraining", line.format(**history[-1], epochs=epochs)))
+
+
+def work(job: Job, post: Callable[[Event], None]) -> None:
+    settings, run, prepared, reporter = job.settings, job.run, job.prepared, _Reporter(job, post)
+    rank, device = collectives.rank(), ray.train.torch.get_device()
+    torch.set_num_threads(job.placement.threads)
+    threadpool_limits(1, "blas")  # NumPy's threads would spin on the CPUs that FAISS then needs.
+    keep_freed_memory()
+    require_visible(prepared.manifest)
+    if rank == 0:
+        run.assigned.delete()  # An earlier attempt may have had more ranks.
+        run.embeddings.delete()
+
+    if device.type == "cuda" and job.footprint and not settings.runtime.memory_gb:
+        job.footprint.require_device(job.placement.workers, torch.cuda.mem_get_info(device)[1])
+
+    connect = _start_search(job, device) if settings.method == "star" else None
+    # Ray Train's own split would drop the remainder of the rows, and deal the rest anew each time.
+    slots = slot_range(job.texts, rank, collectives.world_size())
+    parts = read_parts(prepared.parts_holding(slots))
+    spool = Spool(parts.iter_batches(batch_size=None, batch_format="pyarrow"), slots, job.texts)
+    encoder = _untrained_encoder(settings, prepared, spool.shard).to(device)
+    previous = None
+    if settings.start_from:
+        previous = Previous.load(settings, encoder, spool.shard)
+    checkpoints = Checkpoints(run.checkpoints, settings.runtime.keep_checkpoints)
+    if job.settings.estimates_count:
+        reporter.send(Event("stage", "Estimating the number of categories"))
+        untrained = OnDemand(encoder, spool.shard)
+        settings = with_estimate(settings, untrained, spool.shard, run, "untrained")
+    if settings.pretraining.epochs:
+        reporter.send(Event("stage", "Pre-training"))
+        _pretrain(job, encoder, spool.shard, checkpoints, _PretrainingReporter(job, post))
+    is_scored = job.is_trial and rank == 0 and prepared.labelled.is_file()
+    labelled = Labelled.load(prepared.labelled) if is_scored else None
+
+    reporter.send(Event("stage", "Training"))
+    training: Training
+    if connect:
+        labels, search = len(job.labels), connect(settings)
+        training = StarTraining(settings, encoder, spool.shard, labels, search, device, labelled)
+    else:
+        training = DecTraining(settings, encoder, spool.shard, device, labelled)
+    embeddings = training.run(checkpoints, reporter)
+
+    reporter.send(Event("stage", "Finding the categories"))
+    if job.settings.estimates_count:
+        settings = with_estimate(settings, embeddings, spool.shard, run, "trained")
+    catalog = find_catalog(embeddings, spool.shard, job.labels, settings, training.own_centroids())
+    if job.is_trial:
+        sample = training.scorer.sample(embeddings)
+        reporter.send(Event("scores", training.scorer.scores(sample, catalog.centroids)))
+        return
+    _write_results(job, encoder, embeddings, spool, catalog, previous)
+    if rank == 0:
+        run.save_metrics(training.history)  # Even if it has no epoch.
+
+
+def _start_search(job: Job, device: torch.device) -> Callable[[Settings], NeighborSearch]:
+    """Start this rank's FAISS actor. The result joins it to the others, once k is known."""
+    name = f"star-dist-faiss-{uuid.uuid4().hex}"
+    is_approximate = job.settings.is_large(job.texts) and job.settings.scale.recall < 1
+    kind = ListShard if is_approximate else FaissShard
+    actor = start_shard(name, job.placement.threads, device.index, kind)
+
+    def connect(settings: Settings) -> NeighborSearch:
+        names = collectives.all_gather_objects(name)
+        if not is_approximate:
+            return FaissSearch(actor, names)
+        positives = settings.neighbor_count(job.texts) + 1
+        return ApproximateSearch(caller(names), positives, settings.scale.recall)
+
+    return connect
+
+
+def _pretrain(
+    job: Job, encoder: Encoder, shard: Shard, checkpoints: Checkpoints, reporter: Callbacks
+) -> None:
+    settings, masked = job.settings, None
+    if settings.masks_tokens:
+        from star_dist.encoders.masked import MaskedLanguageModel
+
+        with job.prepared.masked_model.downloaded() as folder:
+            share = settings.pretraining.masked_share
+            masked = MaskedLanguageModel(cast("Backbone", encoder), folder, share)
+    device = ray.train.torch.get_device()
+    Pretraining(settings, encoder, masked, shard, len(job.labels), device).run(
+        checkpoints, reporter
+    )
+
+
+def _write_results(
+    job: Job,
+    encoder: Encoder,
+    embeddings: Embeddings,
+    spool: Spool,
+    catalog: Catalog,
+    previous: Previous | None,
+) -> None:
+    run, prepared, slots = job.run, job.prepared, spool.shard.slots
+    kept = Embedded(run.embeddings) if job.settings.runtime.keep_embeddings else None
+    predictions = predict_shard(catalog, embeddings, spool.shard, kept)
+    if kept:
+        kept.write_rows(slots.start, spool.sources(), prepared.copies(slots))
+    assignments = assignment_tables(spool, prepared.copies(slots), predictions)
+    write_parquet(run.assigned / f"rank-{collectives.rank()}.parquet", assignments)
+    copies = prepared.copies(slots)
+    categories = describe_categories(catalog, spool.sources(), copies, predictions, slots.start)
+    succession = previous.succeeded_by(catalog, embeddings, spool.shard) if previous else None
+    if collectives.rank() == 0:
+        if succession:
+            categories = succession.inherited(categories)
+            catalog = replace(catalog, next_id=succession.next_id)
+        catalog = as_described(catalog, categories)
+        set_edits_aside(run)
+        with run.replacing_model() as folder:
+            save_model(folder, encoder, catalog, job.settings, prepared.backbone)
+        run.categories.write_json(categories)
+        if succession:
+            Edits(catalog, succession.edited_rows()).write(run.names, categories)
+            run.changes.write_json(succession.changes(catalog.coarse))
+
+
+def _untrained_encoder(settings: Settings, prepared: Prepared, shard: Shard) -> Encoder:
+    chosen = settings.encoder
+    seed_torch(settings.seed, 0)
+    if chosen.train == "adapter":
+        return Adapter(shard.inputs.shape[1], chosen.adapter_width, chosen.adapter_dropout)
+
+    from star_dist.encoders.backbone import Backbone
+
+    with prepared.backbone.downloaded() as folder:
+        backbone = Backbone.load(folder, chosen)
+    backbone.freeze_for_training(chosen.train_word_embeddings)
+    return backbone

@@ -1,0 +1,78 @@
+"""Checkpoints from inside an epoch, which also hold every rank's part of the queue.
+
+A midpoint is a folder: a file from each rank, and then one of the weights, which marks it whole.
+It serves only the number of workers that wrote it. Others start its epoch again.
+"""
+
+import re
+import time
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from torch import Tensor
+
+from star_dist import collectives
+from star_dist.storage import Location
+from star_dist.training.checkpoints import read_tensors, write_tensors
+
+SHARED_FILE = "state.safetensors"
+
+
+class Midpoint(NamedTuple):
+    step: int  # How many steps of the run were done
+    shared: dict[str, Tensor]
+    own: dict[str, Tensor]
+
+
+class Midpoints:
+    """Every rank must make each call."""
+
+    def __init__(self, folder: Location, minutes: float, name: str = "step") -> None:
+        self._name = name
+        self._folder = folder
+        self._seconds = minutes * 60
+        self._last_saved = time.monotonic()
+
+    def is_due(self) -> bool:
+        """By rank 0's clock."""
+        return collectives.from_first(time.monotonic() - self._last_saved >= self._seconds)
+
+    def save(self, step: int, shared: Mapping[str, Tensor], own: Mapping[str, Tensor]) -> None:
+        """Write a midpoint, and only then drop the older ones. `shared` is rank 0's."""
+        folder = self._folder_of(step)
+        write_tensors(folder / _own_file(), own)
+        collectives.barrier()
+        if collectives.rank() == 0:
+            write_tensors(folder / SHARED_FILE, shared)
+        self.clear(keep=folder.name)
+
+    def clear(self, keep: str = "") -> None:
+        """Drop the midpoints that a newer checkpoint has made useless."""
+        if collectives.rank() == 0:
+            for folder in self._folder.children():
+                if folder.name.startswith(f"{self._name}-") and folder.name != keep:
+                    (folder / SHARED_FILE).delete()
+                    folder.delete()
+        collectives.barrier()
+        self._last_saved = time.monotonic()
+
+    def latest(self, after_step: int) -> Midpoint | None:
+        step = collectives.from_first(self._latest_step() if collectives.rank() == 0 else None)
+        if step <= after_step:
+            return None
+        folder = self._folder_of(step)
+        shared, own = (read_tensors(folder / name, folder) for name in (SHARED_FILE, _own_file()))
+        return Midpoint(step, shared, own)
+
+    def _latest_step(self) -> int:
+        pattern = rf"{self._name}-(\d+)-workers-{collectives.world_size()}"
+        whole = (file.parent for file in self._folder.files() if file.name == SHARED_FILE)
+        names = (re.fullmatch(pattern, folder.name) for folder in whole)
+        return max((int(name[1]) for name in names if name), default=0)
+
+    def _folder_of(self, step: int) -> Location:
+        return self._folder / f"{self._name}-{step:09d}-workers-{collectives.world_size()}"
+
+
+def _own_file() -> str:
+    return f"rank-{collectives.rank()}.safetensors"

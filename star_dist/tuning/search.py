@@ -1,0 +1,224 @@
+"""The stages of `tune`: prepare once, run the trials, and make the best into an ordinary run."""
+
+import time
+from dataclasses import dataclass, replace
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from star_dist.cluster.fit import finish, limit_tokens, read, require_same_encoder
+from star_dist.cluster.placement import current_cluster, place, place_many, widen, worker_memory
+from star_dist.cluster.prepare import prepare
+from star_dist.cluster.reservations import new_owner
+from star_dist.cluster.scan import Shuffled, shuffle
+from star_dist.cluster.train import SECONDS_TO_SETTLE
+from star_dist.cluster.trial import Workshop
+from star_dist.cluster.tuner import run_trials
+from star_dist.config import Settings
+from star_dist.corpus.labels import merged_values
+from star_dist.corpus.reader import Corpus
+from star_dist.corpus.vectors import vector_inputs
+from star_dist.encoders.backbone import Backbone
+from star_dist.environment import package_versions
+from star_dist.errors import InputError, StarDistError
+from star_dist.operations.inputs import check_labels, load_backbone
+from star_dist.progress import Progress
+from star_dist.report.page import publish
+from star_dist.run.folder import DataRecord, RunFolder, RunRecord
+from star_dist.run.prepared import stratified_quotas
+from star_dist.storage import Location
+from star_dist.tracking import Tracker, tracking
+from star_dist.training.footprint import EncoderShape, Footprint
+from star_dist.training.scoring import Labelled
+from star_dist.training.task import Job
+from star_dist.tuning.folder import Ledger
+from star_dist.tuning.options import LabelledTexts, SearchOptions
+from star_dist.tuning.record import Plan, SearchRecord, Trial
+from star_dist.tuning.space import ENCODING_SETTINGS, Space, encoding_of
+from star_dist.tuning.study import export_study
+from star_dist.tuning.supervisor import Supervisor
+
+
+class Encoders(NamedTuple):
+    revisions: dict[str, str | None]  # Of every encoder that a trial might use, by name
+    first: Backbone | None  # The first trial's
+
+
+@dataclass(frozen=True)
+class Search:
+    corpus: Corpus
+    settings: Settings
+    options: SearchOptions
+    plan: Plan
+    labelled: LabelledTexts | None
+    run: RunFolder
+    progress: Progress
+
+    def encoders(self) -> Encoders:
+        """Load every encoder that a trial might use, so that a wrong name is refused at once."""
+        if self.corpus.dimension:
+            return Encoders({self.settings.encoder.name: None}, None)
+        revisions: dict[str, str | None] = {}
+        first = None
+        for settings in (self.plan.space or Space({})).encodings(self.settings):
+            if settings.encoder.name not in revisions or settings.masks_tokens:
+                backbone = load_backbone(settings)
+                revisions[settings.encoder.name] = backbone.revision()
+                first = first or backbone
+        return Encoders(revisions, first)
+
+    def run_on_ray(
+        self, record: SearchRecord | None, encoders: Encoders, claim: Location
+    ) -> SearchRecord:
+        """Start or continue the search. Nothing is written until every check has passed."""
+        runtime, options = self.settings.runtime, self.options
+        cluster = current_cluster()  # Later, what we have just let go of would look taken.
+        wide = place(runtime, cluster)
+        scanned, data = read(self.corpus, self.settings, record, claim, wide, self.progress)
+        settings, shape = record.settings if record else self.settings, None
+        if encoders.first:
+            train = settings.encoder.train
+            if self.plan.space and "backbone" in self.plan.space.extremes("encoder.train"):
+                settings = settings.updated({"encoder.train": "backbone"})  # Its limit is lower.
+            settings, data = limit_tokens(scanned, encoders.first, settings, data, self.progress)
+            settings = settings.updated({"encoder.train": train})
+            shape = encoders.first.shape()
+        shuffled = shuffle(scanned, settings)
+        data = data.model_copy(update={"copies": data.texts - shuffled.slots})
+        longest = scanned.summary.longest
+        del scanned  # Frees the object store.
+        record = record or self._new_record(settings, data, encoders.revisions)
+        record.data.require_same(data, self.run.root)
+        ledger = Ledger(self.run, record)
+        if ledger.is_finished(options):
+            self.progress.notice("This search has already finished. Raise --trials to go on.")
+            ledger.tidy(options)
+            return record
+        for name, revision in encoders.revisions.items():
+            require_same_encoder(name, record.encoder_revisions[name], revision, self.run)
+        if wide.workers > record.rows:
+            raise InputError(
+                f"{record.rows} distinct texts are too few for {wide.workers} workers."
+            )
+        shape = shape or EncoderShape(self.corpus.dimension or 0)
+        footprint = Footprint(record.settings, shape, data.trained, longest)
+        footprint.require_host(wide.workers, wide.gpu, *worker_memory(wide, runtime, cluster))
+        waiting = ledger.reopened()
+        ledger.save()
+
+        workshop = Workshop(record, self.run, runtime, cluster, wide, new_owner())
+        with tracking(runtime.tracker, self.run, self.progress) as tracker:
+            self._prepare(shuffled, workshop)
+            del shuffled
+            new = max(0, options.trials - len(record.trials))
+            supervisor = Supervisor(ledger, tracker, self.progress, options.seconds)
+            try:
+                self._run(workshop, supervisor, "Searching", waiting, new, options.prune)
+            finally:
+                if supervisor.fatal is None:
+                    ledger.mark_stopped()
+                    export_study(record, self.run.study)
+            winner = self._winner(ledger)
+            is_outdated = ledger.is_published(winner)
+            self._publish(winner, ledger, workshop, tracker)
+            supervisor = Supervisor(ledger, tracker, self.progress)
+            repeats = ledger.repeats(winner, options.seeds)
+            self._run(workshop, supervisor, "Repeating the winner with other seeds", repeats)
+        ledger.tidy(options)
+        if is_outdated:  # The report lists the trials.
+            publish(self.run, cast(RunRecord, self.run.record()), self.progress)
+        return record
+
+    def _new_record(
+        self, settings: Settings, data: DataRecord, revisions: dict[str, str | None]
+    ) -> SearchRecord:
+        settings, rows = settings.resolved(data.trained), self.plan.rows_of(data)
+        k = settings.rescaled(data.trained, rows).neighbor_count(rows)
+        rate, is_dec = settings.training.learning_rate, settings.method == "dec"
+        space = self.plan.space or (Space.of_dec(rate) if is_dec else Space.default(k, rows))
+        for count in (settings.category_count, *space.extremes("categories.count")):
+            check_labels(data, settings.updated({"categories.count": count}))
+            if count > min(self.plan.sample or data.texts, data.texts):
+                raise InputError(f"Cannot find {count:,} categories in {rows:,} texts.")
+        if not self.labelled and space.root.keys() & {"categories.count", *ENCODING_SETTINGS}:
+            self.progress.notice(
+                "The label-free score depends on K and on the untrained encoder, so it compares "
+                "trials that differ in those poorly. Give --labelled for such a search."
+            )
+        return SearchRecord(
+            settings=settings,
+            data=data,
+            automatic=self.settings.left_to_the_corpus(),
+            plan=self.plan,
+            space=space,
+            encoder_revisions=revisions,
+            versions=package_versions(),
+        )
+
+    def _prepare(self, shuffled: Shuffled, workshop: Workshop) -> None:
+        record, data = workshop.record, workshop.record.data
+        placement = workshop.placement
+        if placement.gpu:  # A pool that starts with one GPU, and grows to all the trials'.
+            most = self.options.concurrency or self.options.trials
+            each, at_once = place_many(workshop.runtime, workshop.cluster, most)
+            placement = each._replace(workers=each.workers * at_once)
+        for settings in record.space.encodings(record.settings):
+            prepared, encoder = workshop.prepared(encoding_of(settings)), settings.encoder
+            lacks_rows = not prepared.manifest.is_file()
+            if lacks_rows or (self.labelled and not prepared.labelled.is_file()):
+                backbone = None if self.corpus.vector else Backbone.load(encoder.name, encoder)
+                if lacks_rows:
+                    prepare(shuffled, prepared, backbone, settings, placement, self.progress)
+                if self.labelled:
+                    rows, frozen = self.labelled.texts, encoder.train == "adapter"
+                    inputs = backbone.inputs(rows, frozen) if backbone else vector_inputs(rows)
+                    fine = merged_values(self.labelled.fine, self.progress.notice)
+                    Labelled(*inputs, np.array(fine)).save(prepared.labelled)
+            if record.rows < data.trained and not prepared.sample.manifest.is_file():
+                prepared.write_sample(stratified_quotas(shuffled.counts, record.rows))
+
+    def _run(
+        self,
+        workshop: Workshop,
+        supervisor: Supervisor,
+        stage: str,
+        waiting: list[Trial],
+        new: int = 0,
+        prune: bool = False,
+    ) -> None:
+        if count := len(waiting) + new:
+            most = min(count, self.options.concurrency or count)
+            placement, at_once = place_many(workshop.runtime, workshop.cluster, most)
+            self.progress.stage(f"{stage}, {at_once} at a time")
+            workshop = replace(workshop, placement=placement)
+            run_trials(workshop, supervisor, waiting, new, at_once, prune)
+
+    def _winner(self, ledger: Ledger) -> Trial:
+        record = ledger.record
+        if not record.ranked():
+            raise StarDistError(
+                f"No trial completed. The defaults {record.trials[0].status}: "
+                f"{record.trials[0].error}. See {self.run.trials_table}."
+            )
+        if ledger.has_trials_left(self.options):
+            self.progress.notice("The time budget is spent. Repeat the command to search on.")
+        elif len(record.trials) < self.options.trials:
+            self.progress.notice(f"The space holds only {len(record.trials)} different trials.")
+        return record.ranked()[0]
+
+    def _publish(self, winner: Trial, ledger: Ledger, workshop: Workshop, tracker: Tracker) -> None:
+        if ledger.is_published(winner):
+            return
+        placement, is_refit = workshop.placement, ledger.record.rows < ledger.record.data.trained
+        if is_refit and placement.gpu:
+            time.sleep(SECONDS_TO_SETTLE)
+            placement = widen(placement, workshop.runtime, current_cluster())
+        runtime = workshop.runtime.model_copy(update={"workers": placement.workers})
+        record = ledger.adopt(winner, runtime)
+        if is_refit:
+            k = record.settings.neighbors.k
+            self.progress.notice(f"Refitting trial {winner.number} on every text, with k = {k}.")
+        prepared = workshop.prepared(encoding_of(record.settings))
+        labels = list(record.data.coarse)
+        job = Job(record.settings, prepared, record.data.trained, labels, self.run, placement)
+        finish(job, record, tracker, self.progress)
