@@ -52,7 +52,7 @@ def all_gather_objects(value: T) -> list[T]:
     return values
 
 
-def gather_on_first(value: T) -> list[T]:
+def gather_on_rank_0(value: T) -> list[T]:
     """Every rank's value on rank 0, and an empty list elsewhere."""
     if world_size() == 1:
         return [value]
@@ -73,7 +73,7 @@ def exchange(parts: list[T]) -> list[T]:
     return received
 
 
-def from_first(value: T | None) -> T:
+def broadcast(value: T | None) -> T:
     """Rank 0's value, on every rank."""
     box = [value]
     if world_size() > 1:

@@ -22,7 +22,7 @@ def package_versions() -> dict[str, str]:
     return versions
 
 
-def lasting_output(out: str) -> Location:
+def persistent_location(out: str) -> Location:
     """Where `out` is, unless that would go with the temporary folder that a job runs in."""
     target = Location.parse(out)
     is_relative = "://" not in out and not Path(out).expanduser().is_absolute()

@@ -14,7 +14,7 @@ from star_dist.categories.scores import (
 from star_dist.config import CategorySettings
 from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.backbone import Backbone
-from star_dist.model.predictor import Model, save_model
+from star_dist.model.predictor import Predictor, save_model
 from star_dist.storage import Location
 from star_dist.training.sample import gather_sample
 from tests.helpers import blobs, configured, demo_rows, shard_of, unit
@@ -135,7 +135,7 @@ def test_a_reloaded_model_assigns_alike_in_any_batch(tiny_encoder, tmp_path, kin
     expected = catalog.assign(embeddings)
 
     save_model(Location.parse(tmp_path), encoder, catalog, settings, Location.parse(tiny_encoder))
-    model = Model.load(Location.parse(tmp_path))
+    model = Predictor.load(Location.parse(tmp_path))
 
     assert {file.suffix for file in tmp_path.rglob("*.*")} == {".json", ".safetensors"}
     together = model.predict([None, *texts, None])

@@ -160,9 +160,13 @@ def test_too_few_distinct_texts_make_fewer_categories(tmp_path, head, rows, coun
 
 def test_the_heads_learn_at_a_multiple_of_the_encoders_rate():
     learner = on_vectors(blobs(20)[0], dec__head="kmeansr", dec__head_rate_scale=50).learner
-    peaks = {id(p): group["peak"] for group in learner.adamw.param_groups for p in group["params"]}
+    learning_rates = {
+        id(p): group["peak"] for group in learner.adamw.param_groups for p in group["params"]
+    }
     for name, weight in learner.weights.items():
-        assert peaks[id(weight)] == pytest.approx(2e-3 * (1 if name.startswith("encoder.") else 50))
+        assert learning_rates[id(weight)] == pytest.approx(
+            2e-3 * (1 if name.startswith("encoder.") else 50)
+        )
 
 
 def one_step(rank=0, world_size=1):

@@ -21,7 +21,7 @@ from star_dist.storage import Location
 from star_dist.training.checkpoints import Checkpoints
 from star_dist.training.loop import Callbacks
 from star_dist.training.star import StarTraining
-from star_dist.tuning.folder import Ledger
+from star_dist.tuning.folder import SearchFolder
 from star_dist.tuning.options import SearchOptions
 from star_dist.tuning.record import Plan, check_search
 from star_dist.tuning.space import Space
@@ -151,10 +151,10 @@ def test_the_search_can_be_extended(search, tmp_path):
     run = RunFolder(Location.parse(shutil.copytree(search, tmp_path / "search")))
     space = {"loss.temperature": {"low": 0.02, "high": 0.3, "log": True}, "neighbors.k": [4, 8, 12]}
     settings = load_recipe(str(search / "config.yaml"))
-    ledger = Ledger(run, check_search(run, settings, Plan(space=Space(space))))
-    assert ledger.is_finished(SearchOptions(3, seeds=2))
-    assert ledger.has_trials_left(SearchOptions(4))
-    ledger.save()
+    search_folder = SearchFolder(run, check_search(run, settings, Plan(space=Space(space))))
+    assert search_folder.is_finished(SearchOptions(3, seeds=2))
+    assert search_folder.has_trials_left(SearchOptions(4))
+    search_folder.save()
     assert run.trials_table.read_bytes() == (search / "trials.csv").read_bytes()
 
 

@@ -21,7 +21,7 @@ from star_dist.run.folder import DataRecord, RunFolder
 from star_dist.run.prepared import Prepared, stratified_quotas
 from star_dist.storage import Location
 from star_dist.tracking import tracking
-from star_dist.tuning.folder import Ledger
+from star_dist.tuning.folder import SearchFolder
 from star_dist.tuning.options import SearchOptions
 from star_dist.tuning.record import Plan, SearchRecord, Trial, check_search
 from star_dist.tuning.space import Space
@@ -45,38 +45,48 @@ def new_record(sample=None, space=None):
 
 
 @pytest.fixture
-def ledger(tmp_path):
-    return Ledger(RunFolder(Location.parse(tmp_path)), new_record())
+def search_folder(tmp_path):
+    return SearchFolder(RunFolder(Location.parse(tmp_path)), new_record())
 
 
 @pytest.fixture
-def tracker(ledger):
-    with tracking(None, ledger.run, Progress()) as tracker:
+def tracker(search_folder):
+    with tracking(None, search_folder.run, Progress()) as tracker:
         yield tracker
 
 
 @pytest.fixture
-def supervisor(ledger, tracker):
-    return Supervisor(ledger, tracker, Progress())
+def supervisor(search_folder, tracker):
+    return Supervisor(search_folder, tracker, Progress())
 
 
 def play(supervisor, trial, curve, score=None, failure=None):
     supervisor.start(trial)
     for epoch, value in enumerate(curve, start=1):
-        folder = RunFolder(supervisor.ledger.run.trials / trial.name).checkpoints
+        folder = RunFolder(supervisor.search_folder.run.trials / trial.name).checkpoints
         (folder / "weights").write_bytes(trial.name.encode())
         supervisor.epoch(trial, {"epoch": epoch, "score": value})
     supervisor.end(trial, score, failure)
 
 
 @pytest.fixture
-def played(ledger, supervisor):
-    play(supervisor, ledger.reopened()[0], [0.4, 0.5], 0.5)
-    play(supervisor, ledger.add({"neighbors.k": 10}), [0.9])
-    play(supervisor, ledger.add({"neighbors.k": 20}), [0.5, 0.6], 0.62)
-    play(supervisor, ledger.add({"neighbors.k": 30}), [], failure=DivergedError("NaN. Try this."))
-    play(supervisor, ledger.add({"neighbors.k": 40}), [0.1], failure=WorkerError("Out of memory"))
-    return ledger
+def played(search_folder, supervisor):
+    play(supervisor, search_folder.reopened()[0], [0.4, 0.5], 0.5)
+    play(supervisor, search_folder.add({"neighbors.k": 10}), [0.9])
+    play(supervisor, search_folder.add({"neighbors.k": 20}), [0.5, 0.6], 0.62)
+    play(
+        supervisor,
+        search_folder.add({"neighbors.k": 30}),
+        [],
+        failure=DivergedError("NaN. Try this."),
+    )
+    play(
+        supervisor,
+        search_folder.add({"neighbors.k": 40}),
+        [0.1],
+        failure=WorkerError("Out of memory"),
+    )
+    return search_folder
 
 
 def test_every_outcome_is_recorded_and_only_the_leader_keeps_checkpoints(played, supervisor):
@@ -141,33 +151,33 @@ def test_a_search_goes_on_only_if_its_scores_stay_comparable(played, changes, pl
         check_search(played.run, SETTINGS.updated(changes), plan)
 
 
-def test_a_spent_budget_waits_for_one_trial_and_leaves_the_rest_to_resume(ledger, tracker):
-    supervisor = Supervisor(ledger, tracker, Progress(), seconds=1e-9)
+def test_a_spent_budget_waits_for_one_trial_and_leaves_the_rest_to_resume(search_folder, tracker):
+    supervisor = Supervisor(search_folder, tracker, Progress(), seconds=1e-9)
     assert not supervisor.must_stop()
-    play(supervisor, ledger.reopened()[0], [0.4, 0.5], 0.5)
+    play(supervisor, search_folder.reopened()[0], [0.4, 0.5], 0.5)
     assert supervisor.must_stop()
-    play(supervisor, late := ledger.add({"neighbors.k": 10}), [0.9])
-    assert ledger.reopened() == [late]
-    (ledger.run.prepared / "rows").write_bytes(b"")
-    ledger.tidy(SearchOptions(2))
-    assert (ledger.run.trials / late.name).files()
-    assert ledger.run.prepared.files()
+    play(supervisor, late := search_folder.add({"neighbors.k": 10}), [0.9])
+    assert search_folder.reopened() == [late]
+    (search_folder.run.prepared / "rows").write_bytes(b"")
+    search_folder.tidy(SearchOptions(2))
+    assert (search_folder.run.trials / late.name).files()
+    assert search_folder.run.prepared.files()
 
 
-def test_the_summary_says_if_the_defaults_did_not_complete(ledger, supervisor):
-    play(supervisor, ledger.reopened()[0], [], failure=WorkerError("Out of memory"))
-    play(supervisor, ledger.add({"neighbors.k": 10}), [0.4, 0.5], 0.5)
-    assert "did not complete (failed)" in "".join(search_lines(ledger.record))
+def test_the_summary_says_if_the_defaults_did_not_complete(search_folder, supervisor):
+    play(supervisor, search_folder.reopened()[0], [], failure=WorkerError("Out of memory"))
+    play(supervisor, search_folder.add({"neighbors.k": 10}), [0.4, 0.5], 0.5)
+    assert "did not complete (failed)" in "".join(search_lines(search_folder.record))
 
 
-def test_a_full_disk_ends_the_search_and_is_not_blamed_on_the_trial(ledger, supervisor):
-    play(supervisor, trial := ledger.reopened()[0], [0.4], failure=StorageError("No space"))
+def test_a_full_disk_ends_the_search_and_is_not_blamed_on_the_trial(search_folder, supervisor):
+    play(supervisor, trial := search_folder.reopened()[0], [0.4], failure=StorageError("No space"))
     assert supervisor.must_stop()
-    assert ledger.reopened() == [trial]
+    assert search_folder.reopened() == [trial]
 
 
-def test_the_defaults_come_first_and_no_values_come_twice(ledger, supervisor):
-    searcher, tried = _Searcher(supervisor, ledger.reopened()), []
+def test_the_defaults_come_first_and_no_values_come_twice(search_folder, supervisor):
+    searcher, tried = _Searcher(supervisor, search_folder.reopened()), []
     while (config := searcher.suggest(str(len(tried)))) != searcher.FINISHED:
         tried.append(config["trial"]["values"]["neighbors.k"])
     assert (tried[0], sorted(tried[1:])) == (100, [10, 20, 30, 40])

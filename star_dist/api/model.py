@@ -39,7 +39,7 @@ class Model:
         folder = RunFolder(Location.parse(run))
         edits, self._folder = read_edits(folder), folder.finished_model()
         self._stored = read_description(self._folder)
-        self._model = predictor.Model.load(self._folder, edits.applied())
+        self._model = predictor.Predictor.load(self._folder, edits.applied())
         self.path: str = without_secrets(str(folder.root))
         """The run folder."""
         self.categories: list[dict[str, Any]] = edits.described(unedited_categories(folder))

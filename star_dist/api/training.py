@@ -10,7 +10,7 @@ from star_dist.api.data import PREFIX, Data, PathLike, as_files, is_vectors, val
 from star_dist.api.model import Model
 from star_dist.config import Settings, flatten
 from star_dist.corpus.files import DEFAULT_ENCODING
-from star_dist.environment import lasting_output
+from star_dist.environment import persistent_location
 from star_dist.errors import InputError
 from star_dist.operations import summaries
 from star_dist.operations.previous import base_settings
@@ -114,7 +114,7 @@ def _given(*values: Any) -> dict[str, Any]:
 
 def _folder(out: PathLike) -> Location:
     """Where rows from memory are put, since every node can reach it."""
-    folder = lasting_output(os.fspath(out))
+    folder = persistent_location(os.fspath(out))
     if folder.is_file():
         raise InputError(f"{folder} is a file. Give a folder as out.")
     return folder

@@ -20,7 +20,7 @@ from ray.train.v2._internal.execution.worker_group import worker_group
 
 from star_dist.cluster.rendezvous import torch_config
 from star_dist.cluster.reservations import release
-from star_dist.training.task import Event, Job
+from star_dist.training.task import Event, TrainingTask
 
 SECONDS_BETWEEN_LOOKS = 0.25
 SECONDS_TO_ABORT = 3
@@ -31,15 +31,15 @@ CONTROLLER_ENVIRONMENT = {
 }
 
 
-def attempt(job: Job, owner: str) -> Generator[Event, None, None]:
+def attempt(task: TrainingTask, owner: str) -> Generator[Event, None, None]:
     """Train until the workers finish or fail, or until this generator is closed.
 
     Whatever it reserves has a name that starts with `owner`, and is released at the end.
     """
-    name, placement = f"{owner}{uuid.uuid4().hex[:8]}", job.placement
+    name, placement = f"{owner}{uuid.uuid4().hex[:8]}", task.placement
     with torch_config(placement.gpu) as backend:
         trainer = _Trainer(
-            functools.partial(_work, job, name),
+            functools.partial(_work, task, name),
             torch_config=backend,
             scaling_config=ray.train.ScalingConfig(
                 num_workers=placement.workers,
@@ -49,8 +49,8 @@ def attempt(job: Job, owner: str) -> Generator[Event, None, None]:
             # A new name each time: the checkpoints are ours, so Ray has nothing to resume.
             run_config=ray.train.RunConfig(
                 name=name,
-                storage_path=job.run.prepared.path,
-                storage_filesystem=job.run.prepared.filesystem,
+                storage_path=task.run.prepared.path,
+                storage_filesystem=task.run.prepared.filesystem,
                 failure_config=ray.train.FailureConfig(
                     max_failures=0, controller_failure_limit=0, max_preemption_failures=0
                 ),
@@ -79,7 +79,7 @@ def _follow(controller: Any) -> Iterator[Event]:
         raise error
 
 
-def _work(job: Job, controller_name: str) -> None:
+def _work(task: TrainingTask, controller_name: str) -> None:
     from star_dist.training.rank import work  # Only the workers pay for this import.
 
     controller = ray.get_actor(controller_name)
@@ -89,7 +89,7 @@ def _work(job: Job, controller_name: str) -> None:
         posted[:] = [controller.post.remote(event)]
 
     try:
-        work(job, post)
+        work(task, post)
     finally:
         ray.get(posted)
 

@@ -29,7 +29,7 @@ from star_dist.storage import Location
 from star_dist.tracking import Tracker, tracking
 from star_dist.training.checkpoints import Checkpoints
 from star_dist.training.footprint import EncoderShape, Footprint
-from star_dist.training.task import Event, Job
+from star_dist.training.task import Event, TrainingTask
 
 if TYPE_CHECKING:
     from star_dist.encoders.backbone import Backbone
@@ -102,8 +102,10 @@ def fit_on_ray(
         if saved := Checkpoints(run.checkpoints).epochs():
             progress.notice(f"Resuming after epoch {saved[-1]}.")
         labels = list(data.coarse)
-        job = Job(settings, prepared, data.trained, labels, run, placement, footprint=footprint)
-        record = finish(job, record, tracker, progress)
+        task = TrainingTask(
+            settings, prepared, data.trained, labels, run, placement, footprint=footprint
+        )
+        record = finish(task, record, tracker, progress)
     run.prepared.delete()
     return record
 
@@ -142,24 +144,28 @@ def read(
     return Scan(dataset, summary, labels), data
 
 
-def finish(job: Job, record: RunRecord, tracker: Tracker, progress: Progress) -> RunRecord:
+def finish(
+    task: TrainingTask, record: RunRecord, tracker: Tracker, progress: Progress
+) -> RunRecord:
     """Train what is left, write the model and the assignments, and mark the run finished."""
-    tracker.start(TRACKED_NAME, job.settings, record.provenance())
-    with closing(train(job, new_owner())) as events:
+    tracker.start(TRACKED_NAME, task.settings, record.provenance())
+    with closing(train(task, new_owner())) as events:
         try:
-            _show(events, job.settings.training.epochs, tracker, progress)
+            _show(events, task.settings.training.epochs, tracker, progress)
         except KeyboardInterrupt:
             progress.notice("Stopping the workers...")
             raise
     progress.stage("Writing the assignments")
-    write_assignments(job.prepared, job.run, record.data.rows, job.settings.columns.id)
+    write_assignments(task.prepared, task.run, record.data.rows, task.settings.columns.id)
     record = record.model_copy(update={"finished": True})
     if record.settings.estimates_count:
-        trained_with = _with_count(record.settings, job.run.read_estimates()["untrained"]["chosen"])
-        k = trained_with.neighbor_count(job.texts)
+        trained_with = _with_count(
+            record.settings, task.run.read_estimates()["untrained"]["chosen"]
+        )
+        k = trained_with.neighbor_count(task.texts)
         record.settings = record.settings.updated({"neighbors.k": k})
-    publish(job.run, record, progress)
-    job.run.save_record(record)
+    publish(task.run, record, progress)
+    task.run.save_record(record)
     tracker.end(TRACKED_NAME)
     return record
 

@@ -26,7 +26,7 @@ from star_dist.run.sharded_predictions import Manifest, Shards
 from star_dist.storage import Location
 
 if TYPE_CHECKING:
-    from star_dist.model.predictor import Model
+    from star_dist.model.predictor import Predictor
 
 READS_FOR_EACH_WORKER = 2
 TEXTS_PER_CALL = 4096
@@ -139,15 +139,15 @@ class _Predictor:
         self._threads = placement.threads
 
     @functools.cached_property
-    def _model(self) -> "Model":
+    def _model(self) -> "Predictor":
         """Loaded late, because Ray hides an error in a constructor."""
         import torch
 
-        from star_dist.model.predictor import Model
+        from star_dist.model.predictor import Predictor
 
         torch.set_num_threads(self._threads)
         require_visible(self._folder / MODEL_FILE)
-        model = Model.load(self._folder, self._edited)
+        model = Predictor.load(self._folder, self._edited)
         if not self._manifest.model_id.startswith(model_id(self._folder)):
             raise InputError(f"The model in {self._folder} was replaced while it was in use.")
         return model

@@ -29,13 +29,13 @@ def _text_count(requests: list[Texts]) -> int:
 @serve.ingress()
 class Labeller:
     def __init__(self, run: RunFolder, is_private: bool = False) -> None:
-        from star_dist.model.predictor import Model
+        from star_dist.model.predictor import Predictor
 
         if is_private:  # A replica opens a port for other replicas, and has no setting for where.
             bind = replica.add_port_to_grpc_server
             replica.add_port_to_grpc_server = lambda server, _: bind(server, "127.0.0.1:0")
         edits = read_edits(run)
-        self._model = Model.load(run.finished_model(), edits.applied())
+        self._model = Predictor.load(run.finished_model(), edits.applied())
         self._model_id = edited_id(run, edits)
 
     def __serve_build_asgi_app__(self) -> FastAPI:

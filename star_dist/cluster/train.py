@@ -15,20 +15,20 @@ from star_dist.cluster.placement import Placement, current_cluster, shrink
 from star_dist.cluster.reservations import release
 from star_dist.errors import StarDistError
 from star_dist.storage import PARTIAL_SUFFIX
-from star_dist.training.task import Event, Job
+from star_dist.training.task import Event, TrainingTask
 
 SECONDS_TO_SETTLE = 2  # For released resources to show as free.
 
 
-def train(job: Job, owner: str) -> Generator[Event, None, None]:
+def train(task: TrainingTask, owner: str) -> Generator[Event, None, None]:
     """Train from the run's last checkpoint to the end. Closing the generator stops the workers."""
-    wanted = placement = job.placement
-    failures, saved = 0, _saved(job)
+    wanted = placement = task.placement
+    failures, saved = 0, _saved(task)
     while True:
         nodes = listed_nodes()
         yield Event("stage", f"Starting {_workers(placement)}")
         try:
-            if (yield from _until_reinforced(replace(job, placement=placement), wanted, owner)):
+            if (yield from _until_reinforced(replace(task, placement=placement), wanted, owner)):
                 return
             placement = placement._replace(workers=wanted.workers)
             yield Event("notice", f"There is room for {_workers(placement)} again.")
@@ -47,25 +47,27 @@ def train(job: Job, owner: str) -> Generator[Event, None, None]:
                     placement = shrink(wanted, cluster)
                 yield Event("notice", f"Still waiting for room for {_workers(placement)}.")
             else:
-                before, saved = saved, _saved(job)
+                before, saved = saved, _saved(task)
                 failures = failures + 1 if saved == before else 1
-                if failures > job.settings.runtime.max_failures:
+                if failures > task.settings.runtime.max_failures:
                     raise plain_error(error) from None
                 yield Event("notice", f"Restarting from the last checkpoint. {describe(error)}")
 
 
-def _until_reinforced(job: Job, wanted: Placement, owner: str) -> Generator[Event, None, bool]:
+def _until_reinforced(
+    task: TrainingTask, wanted: Placement, owner: str
+) -> Generator[Event, None, bool]:
     """Whether training finished. It stops after an epoch if the missing workers could join it."""
-    missing, name, room = wanted.workers - job.placement.workers, f"{owner}missing", None
+    missing, name, room = wanted.workers - task.placement.workers, f"{owner}missing", None
     try:
-        with closing(attempt(job, owner)) as events:
+        with closing(attempt(task, owner)) as events:
             for event in events:
                 yield event
                 if missing and room is None and event.kind == "step":
                     # This also tells the autoscaler to replace the node.
-                    bundles = [job.placement.bundle] * missing
+                    bundles = [task.placement.bundle] * missing
                     room = ray.util.placement_group(bundles, name=name)
-                epochs = job.settings.training.epochs
+                epochs = task.settings.training.epochs
                 goes_on = event.kind == "epoch" and len(event.value) < epochs
                 if room and (goes_on or event.kind == "pretraining"):
                     is_reserved = ray.util.placement_group_table(room)["state"] == "CREATED"
@@ -77,8 +79,8 @@ def _until_reinforced(job: Job, wanted: Placement, owner: str) -> Generator[Even
             release(name)
 
 
-def _saved(job: Job) -> list[str]:
-    return [f.path for f in job.run.checkpoints.files() if not f.name.endswith(PARTIAL_SUFFIX)]
+def _saved(task: TrainingTask) -> list[str]:
+    return [f.path for f in task.run.checkpoints.files() if not f.name.endswith(PARTIAL_SUFFIX)]
 
 
 def _workers(placement: Placement) -> str:

@@ -14,7 +14,7 @@ from star_dist.config import RuntimeSettings
 from star_dist.errors import StarDistError
 from star_dist.run.folder import RunFolder
 from star_dist.run.prepared import Prepared
-from star_dist.training.task import Job
+from star_dist.training.task import TrainingTask
 from star_dist.tuning.record import SearchRecord, Trial
 from star_dist.tuning.space import encoding_of
 
@@ -24,7 +24,7 @@ Result = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Workshop:
+class TrialContext:
     """What all the trials of one command share."""
 
     record: SearchRecord
@@ -41,11 +41,11 @@ class Workshop:
     def owner_of(self, trial: Trial) -> str:
         return f"{self.owner}{trial.name}:"
 
-    def job(self, trial: Trial) -> Job:
+    def task(self, trial: Trial) -> TrainingTask:
         record = self.record
         settings = record.settings_of(trial).model_copy(update={"runtime": self.runtime})
         prepared = self.prepared(encoding_of(settings))
-        return Job(
+        return TrainingTask(
             settings,
             replace(prepared, is_sample=record.rows < record.data.trained),
             record.rows,
@@ -59,13 +59,13 @@ class Workshop:
 class TrialRunner(tune.Trainable):
     """Unlike a function, a class is told when its trial is stopped, and can stop the workers."""
 
-    def setup(self, config: dict[str, Any], workshop: Workshop) -> None:
-        self._workshop = workshop
-        self._results = _results(workshop, Trial(**config["trial"]))
+    def setup(self, config: dict[str, Any], context: TrialContext) -> None:
+        self._context = context
+        self._results = _results(context, Trial(**config["trial"]))
 
     def reset_config(self, config: dict[str, Any]) -> bool:
         self.cleanup()
-        self._results = _results(self._workshop, Trial(**config["trial"]))
+        self._results = _results(self._context, Trial(**config["trial"]))
         return True
 
     def step(self) -> Result:
@@ -80,11 +80,11 @@ def epoch_result(number: int, epoch: int, epochs: int, objective: float) -> Resu
     return {"number": number, "percent": 100 * epoch / epochs, "objective": objective}
 
 
-def _results(workshop: Workshop, trial: Trial) -> Generator[Result, None, None]:
-    job, metric = workshop.job(trial), workshop.record.plan.metric
-    epochs, seen, last, score = job.settings.training.epochs, 0, time.monotonic(), None
+def _results(context: TrialContext, trial: Trial) -> Generator[Result, None, None]:
+    task, metric = context.task(trial), context.record.plan.metric
+    epochs, seen, last, score = task.settings.training.epochs, 0, time.monotonic(), None
     try:
-        with closing(train(job, workshop.owner_of(trial))) as events:
+        with closing(train(task, context.owner_of(trial))) as events:
             for kind, value in events:
                 if kind == "epoch":
                     for metrics in value[seen:]:

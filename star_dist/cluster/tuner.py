@@ -19,7 +19,7 @@ from ray.tune.search.optuna import OptunaSearch
 from star_dist.cluster.failures import describe
 from star_dist.cluster.pruning import Pruning
 from star_dist.cluster.reservations import release
-from star_dist.cluster.trial import Result, TrialRunner, Workshop
+from star_dist.cluster.trial import Result, TrialContext, TrialRunner
 from star_dist.errors import WorkerError
 from star_dist.tuning.record import Trial
 from star_dist.tuning.study import frozen, untried
@@ -36,7 +36,7 @@ NODE_SLIVER = 0.001
 
 
 def run_trials(
-    workshop: Workshop,
+    context: TrialContext,
     supervisor: Supervisor,
     waiting: Sequence[Trial],
     new: int,
@@ -44,7 +44,7 @@ def run_trials(
     prune: bool,
 ) -> None:
     """Run the `waiting` trials, and then `new` ones that Optuna chooses."""
-    record, scheduler = workshop.record, None
+    record, scheduler = context.record, None
     if prune:
         scheduler = Pruning()
         for trial in record.trials:
@@ -60,18 +60,18 @@ def run_trials(
     with tempfile.TemporaryDirectory() as scratch, patch.dict(os.environ, TUNE_ENVIRONMENT):
         try:
             tune.run(
-                tune.with_parameters(TrialRunner, workshop=workshop),
-                name=workshop.owner,
+                tune.with_parameters(TrialRunner, context=context),
+                name=context.owner,
                 storage_path=scratch,
                 search_alg=searcher,
                 scheduler=scheduler,
                 stop=_Stopper(supervisor),
-                callbacks=[_Follower(workshop, supervisor, searcher)],
+                callbacks=[_Follower(context, supervisor, searcher)],
                 num_samples=len(waiting) + new,
                 max_concurrent_trials=at_once,
                 resources_per_trial=tune.PlacementGroupFactory([here]),
                 reuse_actors=True,
-                max_failures=workshop.runtime.max_failures,  # Of the actor that follows a trial
+                max_failures=context.runtime.max_failures,  # Of the actor that follows a trial
                 trial_dirname_creator=lambda trial: trial.trial_id,
                 raise_on_failed_trial=False,
                 verbose=0,
@@ -80,7 +80,7 @@ def run_trials(
             supervisor.progress.notice("Stopping the workers...")
             raise
         finally:
-            release(workshop.owner)
+            release(context.owner)
     if supervisor.fatal:
         raise supervisor.fatal
 
@@ -89,7 +89,7 @@ class _Searcher(OptunaSearch):
     """Gives the waiting trials first, and never the same values twice."""
 
     def __init__(self, supervisor: Supervisor, waiting: Sequence[Trial]) -> None:
-        record = self._record = supervisor.ledger.record
+        record = self._record = supervisor.search_folder.record
         seed = (record.settings.seed + len(record.trials)) % 2**32
         sampler = optuna.samplers.TPESampler(seed=seed, constant_liar=True)
         super().__init__(record.space.distributions(), "score", "max", sampler=sampler)
@@ -132,10 +132,10 @@ class _Searcher(OptunaSearch):
         values = self._record.space.from_optuna(super().suggest(trial_id))
         if all(values != trial.values for trial in self._record.trials):
             self._suggested.add(trial_id)
-            return self._supervisor.ledger.add(values)
+            return self._supervisor.search_folder.add(values)
         super().on_trial_complete(trial_id, error=True)
         other = untried(self._record)
-        return None if other is None else self._supervisor.ledger.add(other)
+        return None if other is None else self._supervisor.search_folder.add(other)
 
     def _recall(self, trial: Trial) -> None:
         if trial.seed is None and self._record.space.holds(trial.values):
@@ -157,8 +157,8 @@ class _Stopper(tune.Stopper):
 
 
 class _Follower(tune.Callback):
-    def __init__(self, workshop: Workshop, supervisor: Supervisor, searcher: _Searcher) -> None:
-        self._workshop = workshop
+    def __init__(self, context: TrialContext, supervisor: Supervisor, searcher: _Searcher) -> None:
+        self._context = context
         self._supervisor = supervisor
         self._searcher = searcher
 
@@ -178,11 +178,11 @@ class _Follower(tune.Callback):
 
     def on_trial_recover(self, trial: Any, **_: Any) -> None:
         own = self._searcher.trials[trial.trial_id]
-        release(self._workshop.owner_of(own))
+        release(self._context.owner_of(own))
         self._supervisor.progress.notice(f"Trial {own.number}: its process died. Resuming it.")
 
     def _end(self, trial: Any, score: float | None, failure: Exception | None) -> None:
         own = self._searcher.trials[trial.trial_id]
-        release(self._workshop.owner_of(own))  # Its actor may be dead, or idle until it is reused.
+        release(self._context.owner_of(own))  # Its actor may be dead, or idle until it is reused.
         self._supervisor.end(own, score, failure)
         self._searcher.learn(trial.trial_id)

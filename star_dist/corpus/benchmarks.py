@@ -12,7 +12,7 @@ from typing import NamedTuple
 import pyarrow as pa
 from pyarrow import parquet as pq
 
-from star_dist.environment import lasting_output
+from star_dist.environment import persistent_location
 from star_dist.errors import InputError, StarDistError
 from star_dist.storage import Location
 
@@ -161,7 +161,7 @@ def write_benchmark(name: str, out: str, source: str | None) -> Iterator[str]:
     """Download each split, or convert those that the folder `source` has. Yields what to say."""
     if name not in BENCHMARKS:
         raise InputError(f"There is no data set {name!r}. Give one of {', '.join(BENCHMARKS)}.")
-    benchmark, folder = BENCHMARKS[name], lasting_output(out)
+    benchmark, folder = BENCHMARKS[name], persistent_location(out)
     if folder.is_file():
         raise InputError(f"{folder} is a file. Give a folder as --out.")
     copies, files = None, benchmark.splits

@@ -10,7 +10,7 @@ def column_key(name: str) -> str:
     return unicodedata.normalize("NFC", name.strip().casefold())
 
 
-class Wanted(NamedTuple):
+class ColumnRequest(NamedTuple):
     """Which columns to read, by `column_key`."""
 
     keys: set[str]

@@ -11,7 +11,7 @@ import pyarrow as pa
 from pyarrow import parquet as pq
 
 from star_dist.corpus import sheets
-from star_dist.corpus.columns import Wanted, column_key
+from star_dist.corpus.columns import ColumnRequest, column_key
 from star_dist.corpus.files import DataFile, Format
 from star_dist.errors import InputError
 
@@ -22,7 +22,7 @@ Batch = tuple[list[str], pa.Table]
 """Every column name met so far, and the wanted columns of the next rows."""
 
 
-def read_file(file: DataFile, wanted: Wanted) -> Iterator[Batch]:
+def read_file(file: DataFile, wanted: ColumnRequest) -> Iterator[Batch]:
     """The file's rows in order. A file with a header and no rows gives one empty batch."""
     try:
         yield from _READERS[file.format](file, wanted)
@@ -35,7 +35,7 @@ def read_file(file: DataFile, wanted: Wanted) -> Iterator[Batch]:
         raise InputError(f"Cannot read {file.location} as {file.format}: {error}") from None
 
 
-def _read_parquet(file: DataFile, wanted: Wanted) -> Iterator[Batch]:
+def _read_parquet(file: DataFile, wanted: ColumnRequest) -> Iterator[Batch]:
     with file.location.filesystem.open_input_file(file.location.path) as source:
         reader = pq.ParquetFile(source)
         columns = [name for name in reader.schema_arrow.names if wanted(name)]
@@ -44,7 +44,7 @@ def _read_parquet(file: DataFile, wanted: Wanted) -> Iterator[Batch]:
         )
 
 
-def _read_arrow(file: DataFile, wanted: Wanted) -> Iterator[Batch]:
+def _read_arrow(file: DataFile, wanted: ColumnRequest) -> Iterator[Batch]:
     with file.location.filesystem.open_input_file(file.location.path) as source:
         # The suffix .arrow is used for both of Arrow's layouts.
         if source.read_at(6, 0) == b"ARROW1":
@@ -56,7 +56,9 @@ def _read_arrow(file: DataFile, wanted: Wanted) -> Iterator[Batch]:
         yield from _typed(reader.schema, batches, wanted)
 
 
-def _typed(schema: pa.Schema, batches: Iterable[pa.RecordBatch], wanted: Wanted) -> Iterator[Batch]:
+def _typed(
+    schema: pa.Schema, batches: Iterable[pa.RecordBatch], wanted: ColumnRequest
+) -> Iterator[Batch]:
     empty = pa.RecordBatch.from_pylist([], schema)
     for batch in itertools.chain([empty], batches):
         table = pa.table(batch.select([i for i, n in enumerate(batch.schema.names) if wanted(n)]))
@@ -66,7 +68,9 @@ def _typed(schema: pa.Schema, batches: Iterable[pa.RecordBatch], wanted: Wanted)
 
 
 def _read_sheets(
-    tables: Callable[[DataFile, Wanted], Iterator[sheets.Table]], file: DataFile, wanted: Wanted
+    tables: Callable[[DataFile, ColumnRequest], Iterator[sheets.Table]],
+    file: DataFile,
+    wanted: ColumnRequest,
 ) -> Iterator[Batch]:
     for rows in tables(file, wanted):
         header = next(rows)
@@ -76,7 +80,7 @@ def _read_sheets(
             yield header, pa.table(columns, names=[header[i] for i in kept])
 
 
-def _read_json_lines(file: DataFile, wanted: Wanted) -> Iterator[Batch]:
+def _read_json_lines(file: DataFile, wanted: ColumnRequest) -> Iterator[Batch]:
     names: dict[str, None] = {}
     with file.open_text() as text:
         lines = ((number, line) for number, line in enumerate(text, start=1) if line.strip())
@@ -128,7 +132,7 @@ def _chunks(items: Iterator[Any]) -> Iterator[list[Any]]:
         yield chunk
 
 
-_READERS: dict[Format, Callable[[DataFile, Wanted], Iterator[Batch]]] = {
+_READERS: dict[Format, Callable[[DataFile, ColumnRequest], Iterator[Batch]]] = {
     "parquet": _read_parquet,
     "arrow": _read_arrow,
     "csv": functools.partial(_read_sheets, sheets.delimited_tables),

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import pyarrow as pa
 from pyarrow import compute as pc
 
-from star_dist.corpus.columns import Wanted, column_key
+from star_dist.corpus.columns import ColumnRequest, column_key
 from star_dist.corpus.files import DEFAULT_ENCODING, DataFile, find_files
 from star_dist.corpus.formats import MAX_TEXT_CHARACTERS, read_file
 from star_dist.corpus.labels import class_names
@@ -131,7 +131,7 @@ class Corpus:
         self, file: DataFile, note: Callable[[str], None] = lambda _: None
     ) -> Iterator[tuple[list[str], pa.Table]]:
         required = {column_key(column.name) for column in self._columns if column.is_required}
-        wanted = Wanted(
+        wanted = ColumnRequest(
             keys={column_key(column.name) for column in self._columns},
             required=required - set(map(column_key, file.partitions)),
             text=self.text[0].name if self.text else "text",

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from star_dist.corpus.columns import Wanted
+from star_dist.corpus.columns import ColumnRequest
 from star_dist.corpus.files import DataFile
 from star_dist.errors import InputError
 
@@ -22,7 +22,7 @@ MAX_CSV_FIELD = 64_000_000  # Texts have their own limit. Another column may hol
 SNIFFED_CHARACTERS = 4096
 
 
-def delimited_tables(file: DataFile, wanted: Wanted) -> Iterator[Table]:
+def delimited_tables(file: DataFile, wanted: ColumnRequest) -> Iterator[Table]:
     csv.field_size_limit(MAX_CSV_FIELD)
     with file.open_text() as text:
         lines = enumerate(text, start=1)
@@ -56,7 +56,7 @@ def _is_open(row: str) -> bool:
     return bool(row.count('"') % 2 and re.search(r'(^|[,;\t|])"([^"]|"")*$', row))
 
 
-def _split(line: str, usual: str, wanted: Wanted) -> tuple[str, list[str]]:
+def _split(line: str, usual: str, wanted: ColumnRequest) -> tuple[str, list[str]]:
     """The delimiter and the cells. The format's own is taken if it alone gives the columns."""
     found = [
         (d, next(csv.reader([line], delimiter=d), [])) for d in (_delimiter(line, usual), usual)
@@ -72,7 +72,7 @@ def _delimiter(line: str, usual: str) -> str:
     return usual
 
 
-def _find_header(opening: Sequence[list[str]], source: str, wanted: Wanted) -> int:
+def _find_header(opening: Sequence[list[str]], source: str, wanted: ColumnRequest) -> int:
     """The first row that names the columns. Without one, the error should show the likeliest."""
     for place, cells in enumerate(opening):
         if wanted.is_header(cells):
@@ -109,7 +109,7 @@ def _delimited_rows(file: DataFile, lines: Iterator[str], delimiter: str, first:
         ) from None
 
 
-def text_tables(file: DataFile, wanted: Wanted) -> Iterator[Table]:
+def text_tables(file: DataFile, wanted: ColumnRequest) -> Iterator[Table]:
     """A text on each line, unless it is a table: Excel gives those with tabs this suffix too."""
     with file.open_text() as text:
         lines = (line for line in text if line.strip())
@@ -120,7 +120,7 @@ def text_tables(file: DataFile, wanted: Wanted) -> Iterator[Table]:
             yield ([line] for line in itertools.chain([wanted.text], opening, lines))
 
 
-def _is_table(opening: list[str], wanted: Wanted) -> bool:
+def _is_table(opening: list[str], wanted: ColumnRequest) -> bool:
     """It has a header with a wanted column, or as many tabs on every line."""
     for delimiter in "\t,;|":
         split = [line.split(delimiter) for line in opening if delimiter in line]
@@ -131,7 +131,7 @@ def _is_table(opening: list[str], wanted: Wanted) -> bool:
     return len(opening) > 2 and len(tabs) == 1 and 0 not in tabs
 
 
-def excel_tables(file: DataFile, wanted: Wanted) -> Iterator[Table]:
+def excel_tables(file: DataFile, wanted: ColumnRequest) -> Iterator[Table]:
     """Every visible sheet that has the columns, or else the first, for the error to describe."""
     import python_calamine as calamine
 

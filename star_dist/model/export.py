@@ -9,11 +9,11 @@ from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.bilstm import BiLstm
 from star_dist.encoders.pooling import Dense, Normalize, Pooling
 from star_dist.errors import InputError
-from star_dist.model.predictor import Model
+from star_dist.model.predictor import Predictor
 from star_dist.storage import Location
 
 
-def export_encoder(model: Model, folder: Location) -> None:
+def export_encoder(model: Predictor, folder: Location) -> None:
     if model.backbone is None or isinstance(model.backbone.model, BiLstm):
         kind = "was trained on vectors" if model.backbone is None else "has a BiLSTM"
         raise InputError(f"This run {kind}, so it has no transformer to export.")

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from star_dist.categories.catalog import Catalog
-from star_dist.corpus.columns import Wanted, column_key
+from star_dist.corpus.columns import ColumnRequest, column_key
 from star_dist.corpus.files import DataFile
 from star_dist.corpus.sheets import delimited_tables
 from star_dist.corpus.writer import FORMULA_START
@@ -111,7 +111,7 @@ class Edits:
 
 
 def _read_rows(file: Location) -> list[dict[str, str]]:
-    wanted = Wanted(set(COLUMNS), {"id", "name"}, "", None, lambda _: None)
+    wanted = ColumnRequest(set(COLUMNS), {"id", "name"}, "", None, lambda _: None)
     try:
         tables = [list(table) for table in delimited_tables(DataFile(file, "csv"), wanted)]
     except UnicodeDecodeError:

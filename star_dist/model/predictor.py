@@ -77,7 +77,7 @@ def adapter_weights(folder: Location) -> dict[str, torch.Tensor]:
 
 
 @dataclass(frozen=True)
-class Model:
+class Predictor:
     """Takes texts, or if it has no backbone, vectors as the reader gives them."""
 
     backbone: "Backbone | None"

@@ -10,7 +10,7 @@ from star_dist.config import Columns, Settings
 from star_dist.corpus.files import DEFAULT_ENCODING
 from star_dist.corpus.reader import Column, Corpus, Embedding
 from star_dist.corpus.writer import output_format
-from star_dist.environment import lasting_output
+from star_dist.environment import persistent_location
 from star_dist.errors import InputError
 from star_dist.model.description import read_description
 from star_dist.operations.previous import lasting_name
@@ -102,7 +102,7 @@ def open_for_model(
 
 
 def output_file(out: str, corpus: Corpus) -> Location:
-    target = lasting_output(out)
+    target = persistent_location(out)
     output_format(target)
     if any(_same_file(target, file.location) for file in corpus.files):
         raise InputError(
@@ -118,7 +118,7 @@ def _same_file(a: Location, b: Location) -> bool:
 
 
 def output_folder(out: str, data: Sequence[str]) -> Location:
-    folder = lasting_output(out)
+    folder = persistent_location(out)
     for source in map(Location.parse, data):
         if f"{folder}/".startswith(f"{source}/"):
             raise InputError(f"{folder} is inside {source}, and would be read as data. Move --out.")

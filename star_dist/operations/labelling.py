@@ -75,9 +75,9 @@ def predict(
     target = output_file(out, corpus)
 
     progress.stage("Predicting")
-    from star_dist.model.predictor import Model
+    from star_dist.model.predictor import Predictor
 
-    model = Model.load(folder, edited)
+    model = Predictor.load(folder, edited)
     rows = skipped = 0
 
     def predictions() -> Iterator[pa.Table]:
@@ -123,9 +123,9 @@ def groups(
         raise InputError("The corpus is empty: it has no rows. Check the files.")
 
     progress.stage("Predicting")
-    from star_dist.model.predictor import Model
+    from star_dist.model.predictor import Predictor
 
-    model, whole = Model.load(folder, edited), pa.concat_tables(tables)
+    model, whole = Predictor.load(folder, edited), pa.concat_tables(tables)
     predicted = pa.concat_tables(map(model.predict_table, tables))
     predicted = predicted.add_column(0, "row", [np.arange(rows)])
     predicted = predicted.add_column(1, id, whole["id"]) if id else predicted
@@ -187,9 +187,9 @@ def evaluate(
     progress.stage("Scoring")
     from star_dist.categories.clustering import k_means
     from star_dist.categories.scores import supervised_scores
-    from star_dist.model.predictor import Model
+    from star_dist.model.predictor import Predictor
 
-    model = Model.load(folder, edited)
+    model = Predictor.load(folder, edited)
     labels, outputs, left_out = [], [], 0
     for table in corpus.batches():
         usable = table.filter(pc.field("text").is_valid() & pc.field("label").is_valid())

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from importlib import util
 
-from star_dist.environment import lasting_output
+from star_dist.environment import persistent_location
 from star_dist.errors import InputError, StarDistError
 from star_dist.model.description import read_description
 from star_dist.model.results import read_edits
@@ -59,11 +59,11 @@ def name(run: str, llm: str | None, url: str | None, progress: Progress) -> Tall
 
 
 def export(run: str, out: str) -> None:
-    folder, target = RunFolder(Location.parse(run)).finished_model(), lasting_output(out)
+    folder, target = RunFolder(Location.parse(run)).finished_model(), persistent_location(out)
     from star_dist.model.export import export_encoder
-    from star_dist.model.predictor import Model
+    from star_dist.model.predictor import Predictor
 
-    export_encoder(Model.load(folder), target)
+    export_encoder(Predictor.load(folder), target)
 
 
 def serve(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 from star_dist.config import Settings
 from star_dist.corpus.files import DEFAULT_ENCODING
 from star_dist.corpus.reader import Column, Embedding
-from star_dist.environment import lasting_output
+from star_dist.environment import persistent_location
 from star_dist.errors import InputError
 from star_dist.model.description import model_id
 from star_dist.operations.inputs import (
@@ -126,7 +126,7 @@ def tune(
 
 def recut(run: str, out: str, count: int | str, progress: Progress) -> FitResult:
     """Make a new run from the encoder and the embeddings of `run`, with `count` categories."""
-    source, target = RunFolder(Location.parse(run)), RunFolder(lasting_output(out))
+    source, target = RunFolder(Location.parse(run)), RunFolder(persistent_location(out))
     if f"{target.root}/".startswith(f"{source.root}/"):
         raise InputError(f"recut leaves {source.root} as it is. Give a folder outside it as --out.")
     model, record = source.finished_model(), source.record()

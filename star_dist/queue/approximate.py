@@ -31,19 +31,19 @@ class ApproximateSearch:
         k = min(self._k, total)
         lists = list_count(total, k)
         # Slots are shuffled, so the first keys are a random sample.
-        sample = collectives.gather_on_first(
+        sample = collectives.gather_on_rank_0(
             keys[: math.ceil(lists * SAMPLE_KEYS_PER_LIST / ranks)]
         )
         routes = None
         if sample:
             (centroids,) = self._call("centroids", {0: (np.concatenate(sample), lists)})
             routes = Routes.plan(centroids, ranks)
-        self._routes: Routes = collectives.from_first(routes)
+        self._routes: Routes = collectives.broadcast(routes)
         self._routes.file(self._call, rank, keys, start)
         collectives.barrier()
         self._call("build", {rank: (self._routes.centroids, ranks, k)})
-        last = collectives.gather_on_first(keys[-math.ceil(2 * RECALL_QUERIES / ranks) :])
-        self._probes, self.recall = collectives.from_first(
+        last = collectives.gather_on_rank_0(keys[-math.ceil(2 * RECALL_QUERIES / ranks) :])
+        self._probes, self.recall = collectives.broadcast(
             self._calibrate(np.concatenate(last), k) if last else None
         )
 

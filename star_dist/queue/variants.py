@@ -105,8 +105,8 @@ class Ppnet:
     def fill(self, rows: Rows) -> tuple[Tensor, np.ndarray]:
         rank, ranks = collectives.rank(), collectives.world_size()
         own = rows.embeddings[: math.ceil(self.sample_rows / ranks)]  # Slots are shuffled.
-        parts = collectives.gather_on_first(own.float().cpu().numpy())
-        found = collectives.from_first(self._prototypes(np.concatenate(parts)) if parts else None)
+        parts = collectives.gather_on_rank_0(own.float().cpu().numpy())
+        found = collectives.broadcast(self._prototypes(np.concatenate(parts)) if parts else None)
         if len(found) < ranks:
             raise InputError(
                 f"PPNet's {len(found)} prototypes are too few for {ranks} workers. Lower --workers."

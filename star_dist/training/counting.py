@@ -26,7 +26,7 @@ def with_estimate(
 
     Every rank must call this.
     """
-    estimates = collectives.from_first(run.read_estimates() if collectives.rank() == 0 else None)
+    estimates = collectives.broadcast(run.read_estimates() if collectives.rank() == 0 else None)
     if stage not in estimates:
         if sample := gather_sample(embeddings, shard, SAMPLE_ROWS, SAMPLE_ROWS_PER_CATEGORY):
             scores = score_counts(*sample)
@@ -35,5 +35,5 @@ def with_estimate(
                 "considered": [{"count": count, "score": score} for count, score in scores.items()],
             }
             run.estimates.write_json(estimates)
-        estimates = collectives.from_first(estimates)
+        estimates = collectives.broadcast(estimates)
     return settings.updated({"categories.count": estimates[stage]["chosen"]})

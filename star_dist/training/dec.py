@@ -38,8 +38,8 @@ class DecTraining(Training):
         super().__init__(settings, encoder, shard, device, labelled)
         self.objective = DecObjective(encoder, settings)
         peak = settings.training.learning_rate * settings.dec.head_rate_scale
-        peaks = dict.fromkeys(HEADS, peak)
-        self.learner = Optimizer(self.objective, settings.training, device, peaks)
+        learning_rates = dict.fromkeys(HEADS, peak)
+        self.learner = Optimizer(self.objective, settings.training, device, learning_rates)
 
     def own_centroids(self) -> np.ndarray | None:
         return self._directions() if self.settings.dec.projects else None
@@ -53,7 +53,7 @@ class DecTraining(Training):
         self.scorer.start(sample)
         if sample:
             means = cluster_means(sample.embeddings, centroids_for(*sample, self.settings).vectors)
-        means, numbers = collectives.from_first(means), np.arange(self.settings.category_count)
+        means, numbers = collectives.broadcast(means), np.arange(self.settings.category_count)
         self._place(numbers, means[numbers % len(means)])  # Too few texts may be distinct.
 
     def _steps(self, state: Epoch, batches: list[Batch]) -> Iterator[TakeStep]:
@@ -77,7 +77,7 @@ class DecTraining(Training):
             moved = np.flatnonzero((filled != directions).any(axis=1))
             means = cluster_means(sample.embeddings, filled)[moved]
             repair = moved, means, float(sizes.max() / sizes.sum())
-        moved, means, largest = collectives.from_first(repair)
+        moved, means, largest = collectives.broadcast(repair)
         self._place(moved, means)
         scores = self.scorer.scores(sample, self.own_centroids())
         return {"largest_cluster": largest, "moved_centres": len(moved), **scores}

@@ -40,7 +40,7 @@ def find_catalog(
         catalog = Catalog.numbered(vectors, parents, labels)
         threshold = outlier_threshold(sample.embeddings, catalog.centroids)
         catalog = replace(catalog, places=places, threshold=threshold)
-    return collectives.from_first(catalog)
+    return collectives.broadcast(catalog)
 
 
 def predict_shard(
@@ -90,7 +90,7 @@ def describe_categories(
                 text = text[:EXAMPLE_CHARACTERS]
                 candidates.append((-similarities[row], text, ids[row], is_sampled[row]))
 
-    gathered = collectives.gather_on_first((sizes, candidates))
+    gathered = collectives.gather_on_rank_0((sizes, candidates))
     if not gathered:
         return []
     sizes = np.sum([part for part, _ in gathered], axis=0)

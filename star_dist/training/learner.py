@@ -14,8 +14,8 @@ from star_dist.training.optimizer import Optimizer
 
 class Learner(Optimizer):
     def __init__(self, objective: Objective, settings: Settings, device: torch.device) -> None:
-        peaks = {"star.": settings.training.divergence_learning_rate}
-        super().__init__(objective, settings.training, device, peaks)
+        learning_rates = {"star.": settings.training.divergence_learning_rate}
+        super().__init__(objective, settings.training, device, learning_rates)
         self.objective = objective
         self.momentum = MomentumEncoder(objective.encoder, settings.encoder.momentum)
         if settings.runtime.compile:

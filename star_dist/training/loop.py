@@ -20,7 +20,7 @@ from star_dist.training.embeddings import Embeddings, OnDemand
 from star_dist.training.history import Metrics, is_done, kept_epoch
 from star_dist.training.optimizer import Optimizer, rate_factor
 from star_dist.training.scoring import Labelled, Scorer
-from star_dist.training.step_checkpoints import Midpoint, Midpoints
+from star_dist.training.step_checkpoints import StepCheckpoint, StepCheckpoints
 
 # Reading the loss makes the host wait for the device, so it is checked only this often.
 STEPS_PER_CHECK = 50
@@ -43,7 +43,7 @@ class Epoch:
 
     losses: Tensor  # Summed over the steps so far
     started: float
-    held: dict[str, Tensor]  # What the method needs to go on from a midpoint
+    held: dict[str, Tensor]  # What the method needs to go on from a step checkpoint
     steps_done: int = 0
 
 
@@ -82,7 +82,7 @@ class Training(ABC):
         self.is_large = settings.is_large(shard.corpus_rows)
         self.history: list[Metrics] = []
         self.scorer = Scorer(settings, encoder, shard, labelled)
-        self._is_first = collectives.rank() == 0
+        self._is_rank_0 = collectives.rank() == 0
         seed_torch(settings.seed, 1)  # For the method's own weights.
 
     @abstractmethod
@@ -111,36 +111,38 @@ class Training(ABC):
 
         Returns the fp32 embeddings of this rank's rows under the final weights.
         """
-        midpoints = Midpoints(checkpoints.folder, self.settings.runtime.checkpoint_minutes)
-        saved = collectives.from_first(checkpoints.epochs() if self._is_first else None)
+        step_checkpoints = StepCheckpoints(
+            checkpoints.folder, self.settings.runtime.checkpoint_minutes
+        )
+        saved = collectives.broadcast(checkpoints.epochs() if self._is_rank_0 else None)
         epoch, embeddings = None, None
-        if midpoint := midpoints.latest(after_step=max(saved, default=0) * self.steps):
-            epoch = self._continue_epoch(midpoint)
+        if partway := step_checkpoints.latest(after_step=max(saved, default=0) * self.steps):
+            epoch = self._continue_epoch(partway)
         else:
             if saved:
                 self._restore(checkpoints.load(saved[-1]))
             embeddings = self._embeddings(self.learner.bf16)
             if not saved:
                 self._before_training(embeddings)
-        if self.history and self._is_first:
+        if self.history and self._is_rank_0:
             callbacks.on_epoch(self.history)
-        del midpoint
+        del partway
 
         while not is_done(self.history, self.settings.training):
             epoch = epoch or self._start_epoch(embeddings)
-            metrics, started = self._train_epoch(epoch, midpoints, callbacks), epoch.started
+            metrics, started = self._train_epoch(epoch, step_checkpoints, callbacks), epoch.started
             epoch = embeddings = None  # Frees the old queue before the new one is made.
             # For a small corpus, one pass serves both this epoch's score and the next one's queue.
             embeddings = self._embeddings(self.learner.bf16)
             scores = self._after_epoch(embeddings)
             seconds = time.perf_counter() - started
             speed = {"seconds": seconds, "rows_per_second": self.shard.corpus_rows / seconds}
-            self.history.append(collectives.from_first({**metrics, **scores, **speed}))
-            if self._is_first:
+            self.history.append(collectives.broadcast({**metrics, **scores, **speed}))
+            if self._is_rank_0:
                 protect = kept_epoch(self.history, self.settings.training)
                 checkpoints.save(len(self.history), self._state(), protect)
                 callbacks.on_epoch(self.history)
-            midpoints.clear()
+            step_checkpoints.clear()
 
         if (kept := kept_epoch(self.history, self.settings.training)) < len(self.history):
             self.learner.restore(checkpoints.load(kept))
@@ -159,23 +161,29 @@ class Training(ABC):
         losses = torch.zeros(len(self.loss_names), dtype=torch.float64, device=self.device)
         return Epoch(losses, time.perf_counter(), self._held_from(embeddings))
 
-    def _continue_epoch(self, midpoint: Midpoint) -> Epoch:
-        self._restore(midpoint.shared)
-        held = {name: tensor.clone() for name, tensor in midpoint.own.items()}
+    def _continue_epoch(self, partway: StepCheckpoint) -> Epoch:
+        self._restore(partway.shared)
+        held = {name: tensor.clone() for name, tensor in partway.own.items()}
         losses, seconds = held.pop("losses").to(self.device), held.pop("seconds").item()
-        steps_done = midpoint.step - len(self.history) * self.steps
+        steps_done = partway.step - len(self.history) * self.steps
         return Epoch(losses, time.perf_counter() - seconds, held, steps_done)
 
-    def _save_midpoint(self, midpoints: Midpoints, step: int, epoch: Epoch) -> None:
+    def _save_inside_epoch(
+        self, step_checkpoints: StepCheckpoints, step: int, epoch: Epoch
+    ) -> None:
         seconds = torch.tensor(time.perf_counter() - epoch.started)
         own = {name: t.cpu() for name, t in {**epoch.held, "losses": epoch.losses}.items()}
         total = torch.stack(
             [t.sum(dtype=torch.float32) for t in own.values() if t.is_floating_point()]
         )
         self._require_finite(collectives.sum_over_ranks(total.sum().to(self.device)))
-        midpoints.save(step, self._state() if self._is_first else {}, {**own, "seconds": seconds})
+        step_checkpoints.save(
+            step, self._state() if self._is_rank_0 else {}, {**own, "seconds": seconds}
+        )
 
-    def _train_epoch(self, state: Epoch, midpoints: Midpoints, callbacks: Callbacks) -> Metrics:
+    def _train_epoch(
+        self, state: Epoch, step_checkpoints: StepCheckpoints, callbacks: Callbacks
+    ) -> Metrics:
         settings, training, epoch = self.settings, self.settings.training, len(self.history)
         batches = epoch_batches(
             self.shard.lengths,
@@ -196,9 +204,9 @@ class Training(ABC):
             if (number + 1) % STEPS_PER_CHECK == 0:
                 self._require_finite(collectives.sum_over_ranks(state.losses))
             looks = (number + 1) % STEPS_PER_LOOK_AT_THE_CLOCK[self.device.type] == 0
-            if looks and midpoints.is_due():
-                self._save_midpoint(midpoints, number + 1, state)
-            if self._is_first:
+            if looks and step_checkpoints.is_due():
+                self._save_inside_epoch(step_checkpoints, number + 1, state)
+            if self._is_rank_0:
                 callbacks.on_step(number + 1, self.steps * training.epochs)
         means = collectives.sum_over_ranks(state.losses) / self.shard.corpus_rows
         self._require_finite(means)

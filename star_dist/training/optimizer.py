@@ -31,9 +31,9 @@ class Optimizer:
         module: nn.Module,
         settings: TrainingSettings,
         device: torch.device,
-        peaks: Mapping[str, float] | None = None,
+        learning_rates: Mapping[str, float] | None = None,
     ) -> None:
-        """`peaks` has the learning rates of the weights whose names start with its keys."""
+        """`learning_rates` has the peak rates of the weights whose names start with its keys."""
         self.parallel = module.to(device).train()
         self.device = device
         self.settings = settings
@@ -46,7 +46,7 @@ class Optimizer:
             self.parallel = DistributedDataParallel(
                 module, gradient_as_bucket_view=True, find_unused_parameters=fixed_order
             )
-        self.adamw = _adamw(self.weights, settings, peaks or {})
+        self.adamw = _adamw(self.weights, settings, learning_rates or {})
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
@@ -90,11 +90,16 @@ class Optimizer:
 
 
 def _adamw(
-    weights: Mapping[str, nn.Parameter], settings: TrainingSettings, peaks: Mapping[str, float]
+    weights: Mapping[str, nn.Parameter],
+    settings: TrainingSettings,
+    learning_rates: Mapping[str, float],
 ) -> torch.optim.AdamW:
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for name, weight in weights.items():
-        peak = next((peaks[key] for key in peaks if name.startswith(key)), settings.learning_rate)
+        peak = next(
+            (learning_rates[key] for key in learning_rates if name.startswith(key)),
+            settings.learning_rate,
+        )
         decay = settings.weight_decay if weight.ndim > 1 else 0.0  # Not biases, norms or B.
         groups.setdefault((peak, decay), []).append(weight)
     return torch.optim.AdamW(

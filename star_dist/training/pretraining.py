@@ -21,7 +21,7 @@ from star_dist.training.checkpoints import Checkpoints, as_history, as_tensor
 from star_dist.training.history import Metrics, best_epoch
 from star_dist.training.loop import STEPS_PER_LOOK_AT_THE_CLOCK, Callbacks, seed_torch
 from star_dist.training.optimizer import Optimizer, rate_factor
-from star_dist.training.step_checkpoints import Midpoints
+from star_dist.training.step_checkpoints import StepCheckpoints
 
 if TYPE_CHECKING:
     from star_dist.encoders.masked import MaskedLanguageModel
@@ -81,32 +81,32 @@ class Pretraining:
         self.batch_size = settings.batch_rows(shard.corpus_rows)
         self.steps = steps_per_epoch(self.corpus_rows, self.batch_size)
         self.history: list[Metrics] = []
-        self._is_first = collectives.rank() == 0
+        self._is_rank_0 = collectives.rank() == 0
 
     def run(self, checkpoints: Checkpoints, callbacks: Callbacks) -> None:
         """Go on from the latest checkpoint to the end, and leave the best epoch's weights."""
         checkpoints = Checkpoints(checkpoints.folder, checkpoints.keep, NAME)
         minutes = self.settings.runtime.checkpoint_minutes
-        midpoints = Midpoints(checkpoints.folder, minutes, f"{NAME}-step")
-        saved = collectives.from_first(checkpoints.epochs() if self._is_first else None)
+        step_checkpoints = StepCheckpoints(checkpoints.folder, minutes, f"{NAME}-step")
+        saved = collectives.broadcast(checkpoints.epochs() if self._is_rank_0 else None)
         done, sums = 0, torch.zeros(3, dtype=torch.float64)
-        if midpoint := midpoints.latest(after_step=max(saved, default=0) * self.steps):
-            self._restore(midpoint.shared)
-            done, sums = midpoint.step - len(self.history) * self.steps, midpoint.own["sums"]
+        if partway := step_checkpoints.latest(after_step=max(saved, default=0) * self.steps):
+            self._restore(partway.shared)
+            done, sums = partway.step - len(self.history) * self.steps, partway.own["sums"]
         elif saved:
             self._restore(checkpoints.load(saved[-1]))
-        del midpoint
-        if self.history and self._is_first:
+        del partway
+        if self.history and self._is_rank_0:
             callbacks.on_epoch(self.history)
 
         while not self._is_done():
-            metrics = self._train_epoch(done, sums, midpoints, callbacks)
+            metrics = self._train_epoch(done, sums, step_checkpoints, callbacks)
             done, sums = 0, torch.zeros_like(sums)
-            self.history.append(collectives.from_first(metrics))
-            if self._is_first:
+            self.history.append(collectives.broadcast(metrics))
+            if self._is_rank_0:
                 checkpoints.save(len(self.history), self._state(), protect=self._best())
                 callbacks.on_epoch(self.history)
-            midpoints.clear()
+            step_checkpoints.clear()
         if self._best() < len(self.history):
             self.optimizer.restore(checkpoints.load(self._best()))
         self.tasks.zero_grad()
@@ -122,7 +122,7 @@ class Pretraining:
         return losses.detach()
 
     def _train_epoch(
-        self, done: int, sums: Tensor, midpoints: Midpoints, callbacks: Callbacks
+        self, done: int, sums: Tensor, step_checkpoints: StepCheckpoints, callbacks: Callbacks
     ) -> Metrics:
         """`sums` holds the two losses and the seconds of the `done` steps."""
         settings, epoch = self.settings, len(self.history)
@@ -142,11 +142,13 @@ class Pretraining:
             losses += self.backward(batch._replace(rows=self.rows[batch.rows]))
             self.optimizer.step(rate_factor(number, total_steps, settings.training.warmup))
             looks = (number + 1) % STEPS_PER_LOOK_AT_THE_CLOCK[self.device.type] == 0
-            if looks and midpoints.is_due():
+            if looks and step_checkpoints.is_due():
                 self._finite_sum(losses)
                 sums = torch.cat([losses.cpu(), torch.tensor([time.perf_counter() - started])])
-                midpoints.save(number + 1, self._state() if self._is_first else {}, {"sums": sums})
-            if self._is_first:
+                step_checkpoints.save(
+                    number + 1, self._state() if self._is_rank_0 else {}, {"sums": sums}
+                )
+            if self._is_rank_0:
                 callbacks.on_step(number + 1, total_steps)
         coarse, masked = (self._finite_sum(losses) / self.steps).tolist()
         return {

@@ -47,7 +47,7 @@ from star_dist.training.pretraining import Pretraining
 from star_dist.training.refresh import Previous
 from star_dist.training.scoring import Labelled
 from star_dist.training.star import StarTraining
-from star_dist.training.task import Event, Job
+from star_dist.training.task import Event, TrainingTask
 
 if TYPE_CHECKING:
     from star_dist.encoders.backbone import Backbone
@@ -56,8 +56,8 @@ SECONDS_BETWEEN_UPDATES = 0.5
 
 
 class _Reporter(Callbacks):
-    def __init__(self, job: Job, post: Callable[[Event], None]) -> None:
-        self._job = job
+    def __init__(self, task: TrainingTask, post: Callable[[Event], None]) -> None:
+        self._task = task
         self._post = post
         self._last_update = 0.0
 
@@ -71,25 +71,30 @@ class _Reporter(Callbacks):
             self.send(Event("step", (done, total)))
 
     def on_epoch(self, history: list[Metrics]) -> None:
-        self._job.run.save_metrics(history)
+        self._task.run.save_metrics(history)
         self.send(Event("epoch", history))
 
 
 class _PretrainingReporter(_Reporter):
     def on_epoch(self, history: list[Metrics]) -> None:
-        self._job.run.save_metrics(history, self._job.run.pretraining)
+        self._task.run.save_metrics(history, self._task.run.pretraining)
         line = (
             "Pre-training epoch {epoch}/{epochs}  coarse loss {coarse_loss:.3f}  "
             "masked loss {masked_loss:.3f}  held-out coarse accuracy {coarse_accuracy:.1f}"
         )
-        epochs = self._job.settings.pretraining.epochs
+        epochs = self._task.settings.pretraining.epochs
         self.send(Event("pretraining", line.format(**history[-1], epochs=epochs)))
 
 
-def work(job: Job, post: Callable[[Event], None]) -> None:
-    settings, run, prepared, reporter = job.settings, job.run, job.prepared, _Reporter(job, post)
+def work(task: TrainingTask, post: Callable[[Event], None]) -> None:
+    settings, run, prepared, reporter = (
+        task.settings,
+        task.run,
+        task.prepared,
+        _Reporter(task, post),
+    )
     rank, device = collectives.rank(), ray.train.torch.get_device()
-    torch.set_num_threads(job.placement.threads)
+    torch.set_num_threads(task.placement.threads)
     threadpool_limits(1, "blas")  # NumPy's threads would spin on the CPUs that FAISS then needs.
     keep_freed_memory()
     require_visible(prepared.manifest)
@@ -97,94 +102,98 @@ def work(job: Job, post: Callable[[Event], None]) -> None:
         run.assigned.delete()  # An earlier attempt may have had more ranks.
         run.embeddings.delete()
 
-    if device.type == "cuda" and job.footprint and not settings.runtime.memory_gb:
-        job.footprint.require_device(job.placement.workers, torch.cuda.mem_get_info(device)[1])
+    if device.type == "cuda" and task.footprint and not settings.runtime.memory_gb:
+        task.footprint.require_device(task.placement.workers, torch.cuda.mem_get_info(device)[1])
 
-    connect = _start_search(job, device) if settings.method == "star" else None
+    connect = _start_search(task, device) if settings.method == "star" else None
     # Ray Train's own split would drop the remainder of the rows, and deal the rest anew each time.
-    slots = slot_range(job.texts, rank, collectives.world_size())
+    slots = slot_range(task.texts, rank, collectives.world_size())
     parts = read_parts(prepared.parts_holding(slots))
-    spool = Spool(parts.iter_batches(batch_size=None, batch_format="pyarrow"), slots, job.texts)
+    spool = Spool(parts.iter_batches(batch_size=None, batch_format="pyarrow"), slots, task.texts)
     encoder = _untrained_encoder(settings, prepared, spool.shard).to(device)
     previous = None
     if settings.start_from:
         previous = Previous.load(settings, encoder, spool.shard)
     checkpoints = Checkpoints(run.checkpoints, settings.runtime.keep_checkpoints)
-    if job.settings.estimates_count:
+    if task.settings.estimates_count:
         reporter.send(Event("stage", "Estimating the number of categories"))
         untrained = OnDemand(encoder, spool.shard)
         settings = with_estimate(settings, untrained, spool.shard, run, "untrained")
     if settings.pretraining.epochs:
         reporter.send(Event("stage", "Pre-training"))
-        _pretrain(job, encoder, spool.shard, checkpoints, _PretrainingReporter(job, post))
-    is_scored = job.is_trial and rank == 0 and prepared.labelled.is_file()
+        _pretrain(task, encoder, spool.shard, checkpoints, _PretrainingReporter(task, post))
+    is_scored = task.is_trial and rank == 0 and prepared.labelled.is_file()
     labelled = Labelled.load(prepared.labelled) if is_scored else None
 
     reporter.send(Event("stage", "Training"))
     training: Training
     if connect:
-        labels, search = len(job.labels), connect(settings)
+        labels, search = len(task.labels), connect(settings)
         training = StarTraining(settings, encoder, spool.shard, labels, search, device, labelled)
     else:
         training = DecTraining(settings, encoder, spool.shard, device, labelled)
     embeddings = training.run(checkpoints, reporter)
 
     reporter.send(Event("stage", "Finding the categories"))
-    if job.settings.estimates_count:
+    if task.settings.estimates_count:
         settings = with_estimate(settings, embeddings, spool.shard, run, "trained")
-    catalog = find_catalog(embeddings, spool.shard, job.labels, settings, training.own_centroids())
-    if job.is_trial:
+    catalog = find_catalog(embeddings, spool.shard, task.labels, settings, training.own_centroids())
+    if task.is_trial:
         sample = training.scorer.sample(embeddings)
         reporter.send(Event("scores", training.scorer.scores(sample, catalog.centroids)))
         return
-    _write_results(job, encoder, embeddings, spool, catalog, previous)
+    _write_results(task, encoder, embeddings, spool, catalog, previous)
     if rank == 0:
         run.save_metrics(training.history)  # Even if it has no epoch.
 
 
-def _start_search(job: Job, device: torch.device) -> Callable[[Settings], NeighborSearch]:
+def _start_search(task: TrainingTask, device: torch.device) -> Callable[[Settings], NeighborSearch]:
     """Start this rank's FAISS actor. The result joins it to the others, once k is known."""
     name = f"star-dist-faiss-{uuid.uuid4().hex}"
-    is_approximate = job.settings.is_large(job.texts) and job.settings.scale.recall < 1
+    is_approximate = task.settings.is_large(task.texts) and task.settings.scale.recall < 1
     kind = ListShard if is_approximate else FaissShard
-    actor = start_shard(name, job.placement.threads, device.index, kind)
+    actor = start_shard(name, task.placement.threads, device.index, kind)
 
     def connect(settings: Settings) -> NeighborSearch:
         names = collectives.all_gather_objects(name)
         if not is_approximate:
             return FaissSearch(actor, names)
-        positives = settings.neighbor_count(job.texts) + 1
+        positives = settings.neighbor_count(task.texts) + 1
         return ApproximateSearch(caller(names), positives, settings.scale.recall)
 
     return connect
 
 
 def _pretrain(
-    job: Job, encoder: Encoder, shard: Shard, checkpoints: Checkpoints, reporter: Callbacks
+    task: TrainingTask,
+    encoder: Encoder,
+    shard: Shard,
+    checkpoints: Checkpoints,
+    reporter: Callbacks,
 ) -> None:
-    settings, masked = job.settings, None
+    settings, masked = task.settings, None
     if settings.masks_tokens:
         from star_dist.encoders.masked import MaskedLanguageModel
 
-        with job.prepared.masked_model.downloaded() as folder:
+        with task.prepared.masked_model.downloaded() as folder:
             share = settings.pretraining.masked_share
             masked = MaskedLanguageModel(cast("Backbone", encoder), folder, share)
     device = ray.train.torch.get_device()
-    Pretraining(settings, encoder, masked, shard, len(job.labels), device).run(
+    Pretraining(settings, encoder, masked, shard, len(task.labels), device).run(
         checkpoints, reporter
     )
 
 
 def _write_results(
-    job: Job,
+    task: TrainingTask,
     encoder: Encoder,
     embeddings: Embeddings,
     spool: Spool,
     catalog: Catalog,
     previous: Previous | None,
 ) -> None:
-    run, prepared, slots = job.run, job.prepared, spool.shard.slots
-    kept = Embedded(run.embeddings) if job.settings.runtime.keep_embeddings else None
+    run, prepared, slots = task.run, task.prepared, spool.shard.slots
+    kept = Embedded(run.embeddings) if task.settings.runtime.keep_embeddings else None
     predictions = predict_shard(catalog, embeddings, spool.shard, kept)
     if kept:
         kept.write_rows(slots.start, spool.sources(), prepared.copies(slots))
@@ -200,7 +209,7 @@ def _write_results(
         catalog = as_described(catalog, categories)
         set_edits_aside(run)
         with run.replacing_model() as folder:
-            save_model(folder, encoder, catalog, job.settings, prepared.backbone)
+            save_model(folder, encoder, catalog, task.settings, prepared.backbone)
         run.categories.write_json(categories)
         if succession:
             Edits(catalog, succession.edited_rows()).write(run.names, categories)

@@ -28,5 +28,5 @@ def gather_sample(
         for label in np.unique(shard.labels):
             chosen[np.flatnonzero(shard.labels == label)[:per_label]] = True
     rows = np.flatnonzero(chosen)
-    parts = collectives.gather_on_first((embeddings[rows].cpu().numpy(), shard.labels[rows]))
+    parts = collectives.gather_on_rank_0((embeddings[rows].cpu().numpy(), shard.labels[rows]))
     return Sample(*map(np.concatenate, zip(*parts, strict=True))) if parts else None

@@ -78,7 +78,7 @@ class Scorer:
                 inputs, lengths, fine = self._labelled
                 found = self._encoder.embed(inputs, lengths).cpu().numpy() @ centroids.T
                 scores["acc"] = supervised_scores(fine.tolist(), found.argmax(axis=1))["acc"]
-        return collectives.from_first(scores)
+        return collectives.broadcast(scores)
 
     def sample(self, embeddings: Embeddings) -> Sample | None:
         size = max(MIN_SCORE_ROWS, SCORE_ROWS_PER_CATEGORY * self._settings.category_count)

@@ -62,7 +62,7 @@ class StarTraining(Training):
 
     def _steps(self, state: Epoch, batches: list[Batch]) -> Iterator[TakeStep]:
         for number, part in enumerate(epoch_rounds(batches, self.rounds)):
-            if part.steps.stop >= state.steps_done:  # Or it ended before the midpoint.
+            if part.steps.stop >= state.steps_done:  # Or it ended before the step checkpoint.
                 left = batches[state.steps_done : part.steps.stop]
                 yield from self._round_steps(state.held, part, left, self._alpha(number))
                 del state.held["keys"], state.held["positives"]
@@ -98,7 +98,7 @@ class StarTraining(Training):
             if self.search.recall is not None:
                 recall = torch.tensor([self.search.recall], dtype=torch.float64)
                 held["recalls"] = torch.cat([held.get("recalls", recall[:0]), recall])
-        held["keys"] = held["keys"].to(self.device)  # A midpoint's are on the host.
+        held["keys"] = held["keys"].to(self.device)  # A step checkpoint's are on the host.
         return self.queue_of(held["keys"]), held["positives"].numpy()
 
     def _step(self, step: Step, queue: QueueShard, weights: Tensor, rate: float) -> Tensor:

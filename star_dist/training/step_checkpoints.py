@@ -1,7 +1,7 @@
 """Checkpoints from inside an epoch, which also hold every rank's part of the queue.
 
-A midpoint is a folder: a file from each rank, and then one of the weights, which marks it whole.
-It serves only the number of workers that wrote it. Others start its epoch again.
+A step checkpoint is a folder: a file from each rank, and then one of the weights, which marks it
+whole. It serves only the number of workers that wrote it. Others start its epoch again.
 """
 
 import re
@@ -18,13 +18,13 @@ from star_dist.training.checkpoints import read_tensors, write_tensors
 SHARED_FILE = "state.safetensors"
 
 
-class Midpoint(NamedTuple):
+class StepCheckpoint(NamedTuple):
     step: int  # How many steps of the run were done
     shared: dict[str, Tensor]
     own: dict[str, Tensor]
 
 
-class Midpoints:
+class StepCheckpoints:
     """Every rank must make each call."""
 
     def __init__(self, folder: Location, minutes: float, name: str = "step") -> None:
@@ -35,10 +35,10 @@ class Midpoints:
 
     def is_due(self) -> bool:
         """By rank 0's clock."""
-        return collectives.from_first(time.monotonic() - self._last_saved >= self._seconds)
+        return collectives.broadcast(time.monotonic() - self._last_saved >= self._seconds)
 
     def save(self, step: int, shared: Mapping[str, Tensor], own: Mapping[str, Tensor]) -> None:
-        """Write a midpoint, and only then drop the older ones. `shared` is rank 0's."""
+        """Write a step checkpoint, and only then drop the older ones. `shared` is rank 0's."""
         folder = self._folder_of(step)
         write_tensors(folder / _own_file(), own)
         collectives.barrier()
@@ -47,7 +47,7 @@ class Midpoints:
         self.clear(keep=folder.name)
 
     def clear(self, keep: str = "") -> None:
-        """Drop the midpoints that a newer checkpoint has made useless."""
+        """Drop the step checkpoints that a newer checkpoint has made useless."""
         if collectives.rank() == 0:
             for folder in self._folder.children():
                 if folder.name.startswith(f"{self._name}-") and folder.name != keep:
@@ -56,13 +56,13 @@ class Midpoints:
         collectives.barrier()
         self._last_saved = time.monotonic()
 
-    def latest(self, after_step: int) -> Midpoint | None:
-        step = collectives.from_first(self._latest_step() if collectives.rank() == 0 else None)
+    def latest(self, after_step: int) -> StepCheckpoint | None:
+        step = collectives.broadcast(self._latest_step() if collectives.rank() == 0 else None)
         if step <= after_step:
             return None
         folder = self._folder_of(step)
         shared, own = (read_tensors(folder / name, folder) for name in (SHARED_FILE, _own_file()))
-        return Midpoint(step, shared, own)
+        return StepCheckpoint(step, shared, own)
 
     def _latest_step(self) -> int:
         pattern = rf"{self._name}-(\d+)-workers-{collectives.world_size()}"

@@ -11,7 +11,7 @@ from star_dist.training.footprint import Footprint
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainingTask:
     settings: Settings
     prepared: Prepared
     texts: int  # That train: one for each slot

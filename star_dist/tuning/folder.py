@@ -13,7 +13,7 @@ from star_dist.tuning.study import untried
 MAX_SEED = 2**32
 
 
-class Ledger:
+class SearchFolder:
     def __init__(self, run: RunFolder, record: SearchRecord) -> None:
         self.run = run
         self.record = record

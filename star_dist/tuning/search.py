@@ -12,7 +12,7 @@ from star_dist.cluster.prepare import prepare
 from star_dist.cluster.reservations import new_owner
 from star_dist.cluster.scan import Shuffled, shuffle
 from star_dist.cluster.train import SECONDS_TO_SETTLE
-from star_dist.cluster.trial import Workshop
+from star_dist.cluster.trial import TrialContext
 from star_dist.cluster.tuner import run_trials
 from star_dist.config import Settings
 from star_dist.corpus.labels import merged_values
@@ -30,8 +30,8 @@ from star_dist.storage import Location
 from star_dist.tracking import Tracker, tracking
 from star_dist.training.footprint import EncoderShape, Footprint
 from star_dist.training.scoring import Labelled
-from star_dist.training.task import Job
-from star_dist.tuning.folder import Ledger
+from star_dist.training.task import TrainingTask
+from star_dist.tuning.folder import SearchFolder
 from star_dist.tuning.options import LabelledTexts, SearchOptions
 from star_dist.tuning.record import Plan, SearchRecord, Trial
 from star_dist.tuning.space import ENCODING_SETTINGS, Space, encoding_of
@@ -89,10 +89,10 @@ class Search:
         del scanned  # Frees the object store.
         record = record or self._new_record(settings, data, encoders.revisions)
         record.data.require_same(data, self.run.root)
-        ledger = Ledger(self.run, record)
-        if ledger.is_finished(options):
+        search_folder = SearchFolder(self.run, record)
+        if search_folder.is_finished(options):
             self.progress.notice("This search has already finished. Raise --trials to go on.")
-            ledger.tidy(options)
+            search_folder.tidy(options)
             return record
         for name, revision in encoders.revisions.items():
             require_same_encoder(name, record.encoder_revisions[name], revision, self.run)
@@ -103,28 +103,28 @@ class Search:
         shape = shape or EncoderShape(self.corpus.dimension or 0)
         footprint = Footprint(record.settings, shape, data.trained, longest)
         footprint.require_host(wide.workers, wide.gpu, *worker_memory(wide, runtime, cluster))
-        waiting = ledger.reopened()
-        ledger.save()
+        waiting = search_folder.reopened()
+        search_folder.save()
 
-        workshop = Workshop(record, self.run, runtime, cluster, wide, new_owner())
+        context = TrialContext(record, self.run, runtime, cluster, wide, new_owner())
         with tracking(runtime.tracker, self.run, self.progress) as tracker:
-            self._prepare(shuffled, workshop)
+            self._prepare(shuffled, context)
             del shuffled
             new = max(0, options.trials - len(record.trials))
-            supervisor = Supervisor(ledger, tracker, self.progress, options.seconds)
+            supervisor = Supervisor(search_folder, tracker, self.progress, options.seconds)
             try:
-                self._run(workshop, supervisor, "Searching", waiting, new, options.prune)
+                self._run(context, supervisor, "Searching", waiting, new, options.prune)
             finally:
                 if supervisor.fatal is None:
-                    ledger.mark_stopped()
+                    search_folder.mark_stopped()
                     export_study(record, self.run.study)
-            winner = self._winner(ledger)
-            is_outdated = ledger.is_published(winner)
-            self._publish(winner, ledger, workshop, tracker)
-            supervisor = Supervisor(ledger, tracker, self.progress)
-            repeats = ledger.repeats(winner, options.seeds)
-            self._run(workshop, supervisor, "Repeating the winner with other seeds", repeats)
-        ledger.tidy(options)
+            winner = self._winner(search_folder)
+            is_outdated = search_folder.is_published(winner)
+            self._publish(winner, search_folder, context, tracker)
+            supervisor = Supervisor(search_folder, tracker, self.progress)
+            repeats = search_folder.repeats(winner, options.seeds)
+            self._run(context, supervisor, "Repeating the winner with other seeds", repeats)
+        search_folder.tidy(options)
         if is_outdated:  # The report lists the trials.
             publish(self.run, cast(RunRecord, self.run.record()), self.progress)
         return record
@@ -155,15 +155,15 @@ class Search:
             versions=package_versions(),
         )
 
-    def _prepare(self, shuffled: Shuffled, workshop: Workshop) -> None:
-        record, data = workshop.record, workshop.record.data
-        placement = workshop.placement
+    def _prepare(self, shuffled: Shuffled, context: TrialContext) -> None:
+        record, data = context.record, context.record.data
+        placement = context.placement
         if placement.gpu:  # A pool that starts with one GPU, and grows to all the trials'.
             most = self.options.concurrency or self.options.trials
-            each, at_once = place_many(workshop.runtime, workshop.cluster, most)
+            each, at_once = place_many(context.runtime, context.cluster, most)
             placement = each._replace(workers=each.workers * at_once)
         for settings in record.space.encodings(record.settings):
-            prepared, encoder = workshop.prepared(encoding_of(settings)), settings.encoder
+            prepared, encoder = context.prepared(encoding_of(settings)), settings.encoder
             lacks_rows = not prepared.manifest.is_file()
             if lacks_rows or (self.labelled and not prepared.labelled.is_file()):
                 backbone = None if self.corpus.vector else Backbone.load(encoder.name, encoder)
@@ -179,7 +179,7 @@ class Search:
 
     def _run(
         self,
-        workshop: Workshop,
+        context: TrialContext,
         supervisor: Supervisor,
         stage: str,
         waiting: list[Trial],
@@ -188,37 +188,44 @@ class Search:
     ) -> None:
         if count := len(waiting) + new:
             most = min(count, self.options.concurrency or count)
-            placement, at_once = place_many(workshop.runtime, workshop.cluster, most)
+            placement, at_once = place_many(context.runtime, context.cluster, most)
             self.progress.stage(f"{stage}, {at_once} at a time")
-            workshop = replace(workshop, placement=placement)
-            run_trials(workshop, supervisor, waiting, new, at_once, prune)
+            context = replace(context, placement=placement)
+            run_trials(context, supervisor, waiting, new, at_once, prune)
 
-    def _winner(self, ledger: Ledger) -> Trial:
-        record = ledger.record
+    def _winner(self, search_folder: SearchFolder) -> Trial:
+        record = search_folder.record
         if not record.ranked():
             raise StarDistError(
                 f"No trial completed. The defaults {record.trials[0].status}: "
                 f"{record.trials[0].error}. See {self.run.trials_table}."
             )
-        if ledger.has_trials_left(self.options):
+        if search_folder.has_trials_left(self.options):
             self.progress.notice("The time budget is spent. Repeat the command to search on.")
         elif len(record.trials) < self.options.trials:
             self.progress.notice(f"The space holds only {len(record.trials)} different trials.")
         return record.ranked()[0]
 
-    def _publish(self, winner: Trial, ledger: Ledger, workshop: Workshop, tracker: Tracker) -> None:
-        if ledger.is_published(winner):
+    def _publish(
+        self, winner: Trial, search_folder: SearchFolder, context: TrialContext, tracker: Tracker
+    ) -> None:
+        if search_folder.is_published(winner):
             return
-        placement, is_refit = workshop.placement, ledger.record.rows < ledger.record.data.trained
+        placement, is_refit = (
+            context.placement,
+            search_folder.record.rows < search_folder.record.data.trained,
+        )
         if is_refit and placement.gpu:
             time.sleep(SECONDS_TO_SETTLE)
-            placement = widen(placement, workshop.runtime, current_cluster())
-        runtime = workshop.runtime.model_copy(update={"workers": placement.workers})
-        record = ledger.adopt(winner, runtime)
+            placement = widen(placement, context.runtime, current_cluster())
+        runtime = context.runtime.model_copy(update={"workers": placement.workers})
+        record = search_folder.adopt(winner, runtime)
         if is_refit:
             k = record.settings.neighbors.k
             self.progress.notice(f"Refitting trial {winner.number} on every text, with k = {k}.")
-        prepared = workshop.prepared(encoding_of(record.settings))
+        prepared = context.prepared(encoding_of(record.settings))
         labels = list(record.data.coarse)
-        job = Job(record.settings, prepared, record.data.trained, labels, self.run, placement)
-        finish(job, record, tracker, self.progress)
+        task = TrainingTask(
+            record.settings, prepared, record.data.trained, labels, self.run, placement
+        )
+        finish(task, record, tracker, self.progress)

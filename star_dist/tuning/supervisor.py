@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from star_dist.errors import DivergedError, StarDistError, WorkerError
 from star_dist.progress import Progress
-from star_dist.tuning.folder import Ledger
+from star_dist.tuning.folder import SearchFolder
 from star_dist.tuning.record import Trial
 
 if TYPE_CHECKING:
@@ -19,12 +19,16 @@ class Supervisor:
     """Tune swallows what its callbacks raise, so an error that ends the search waits in `fatal`."""
 
     def __init__(
-        self, ledger: Ledger, tracker: "Tracker", progress: Progress, seconds: float | None = None
+        self,
+        search_folder: SearchFolder,
+        tracker: "Tracker",
+        progress: Progress,
+        seconds: float | None = None,
     ) -> None:
-        self.ledger = ledger
+        self.search_folder = search_folder
         self.progress = progress
         self.fatal: Exception | None = None
-        self._record = ledger.record
+        self._record = search_folder.record
         self._tracker = tracker
         self._deadline = time.monotonic() + (seconds or math.inf)
         self._expected = 0
@@ -68,7 +72,7 @@ class Supervisor:
         self._save()
         if self.fatal is None:
             with suppress(OSError):  # A dying worker may still write. The next call tries again.
-                self.ledger.prune()
+                self.search_folder.prune()
 
     def _advance(self, trial: Trial, percent: int) -> None:
         self._percent[trial.name] = percent
@@ -76,7 +80,7 @@ class Supervisor:
 
     def _save(self) -> None:
         try:
-            self.ledger.save()
+            self.search_folder.save()
         except (StarDistError, OSError) as error:
             self.fatal = self.fatal or error
 
