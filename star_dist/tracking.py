@@ -12,7 +12,8 @@ from unittest.mock import patch
 from star_dist.config import Settings
 from star_dist.errors import InputError
 from star_dist.progress import Progress
-from star_dist.run.folder import Provenance, RunFolder
+from star_dist.run.folder import RunFolder
+from star_dist.run.records import Provenance
 
 PROJECT = "star-dist"
 

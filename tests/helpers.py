@@ -21,7 +21,8 @@ from star_dist.model.predictor import save_model
 from star_dist.progress import Progress
 from star_dist.queue.torch_search import TorchSearch
 from star_dist.run.embedded import Embedded
-from star_dist.run.folder import DataRecord, RunFolder, RunRecord
+from star_dist.run.folder import RunFolder
+from star_dist.run.records import DataRecord, RunRecord
 from star_dist.storage import Location
 from star_dist.training.loop import Callbacks, seed_torch
 from star_dist.training.pretraining import Pretraining

@@ -1,6 +1,6 @@
 from star_dist.operations import FitResult
 from star_dist.operations.summaries import summary_lines
-from star_dist.run.folder import DataRecord, RunRecord
+from star_dist.run.records import DataRecord, RunRecord
 from tests.helpers import configured
 
 

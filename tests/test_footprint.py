@@ -4,8 +4,9 @@ import pytest
 
 from star_dist.cluster.placement import Cluster, Nodes, Placement, worker_memory
 from star_dist.config import RuntimeSettings
+from star_dist.encoders.shape import EncoderShape
 from star_dist.errors import InputError
-from star_dist.training.footprint import GB, EncoderShape, Footprint
+from star_dist.training.footprint import GB, Footprint
 from tests.helpers import configured
 
 MINILM = EncoderShape(384, weights=22_700_000, word_weights=11_700_000, units=2304, max_tokens=128)

@@ -4,8 +4,8 @@ import pyarrow as pa
 import pytest
 
 from star_dist import operations
-from star_dist.categories.groups import ranked
 from star_dist.errors import InputError
+from star_dist.operations.grouping import ranked
 from star_dist.progress import Progress
 from tests.helpers import RELEASED
 
@@ -49,6 +49,6 @@ def test_every_answer_is_written_with_its_id_and_predicts_category(tmp_path, mon
     assert [grouped[f"s{n}"]["text"] for n in range(5)] == ["my card", "'=1+1", *answers[2:]]
     assert list(grouped)[-1] == "s2"
 
-    monkeypatch.setattr(operations.labelling, "MOST_GROUPED_ROWS", 4)
+    monkeypatch.setattr(operations.grouping, "MOST_GROUPED_ROWS", 4)
     with pytest.raises(InputError, match="at most 4 rows"):
         operations.groups(RUN, data, str(tmp_path / "groups.csv"), [], None, 1, Progress())

@@ -5,11 +5,11 @@ import torch
 
 from star_dist.errors import InputError
 from star_dist.losses.plugin import PluginLoss
-from star_dist.operations.inputs import checked_settings
 from star_dist.queue.exact import QueueShard
 from star_dist.recipes import load_recipe, parse_assignments
 from star_dist.storage import Location
 from star_dist.training.checkpoints import Checkpoints
+from star_dist.training.checks import checked_settings
 from star_dist.training.loop import Callbacks
 from star_dist.tuning.space import Range, Space
 from tests.helpers import IN_ROUNDS, MARGIN_LOSS, blobs, configured, on_vectors

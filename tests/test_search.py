@@ -17,8 +17,9 @@ from star_dist.corpus.writer import write_parquet
 from star_dist.errors import DivergedError, InputError, StorageError, WorkerError
 from star_dist.operations.summaries import search_lines
 from star_dist.progress import Progress
-from star_dist.run.folder import DataRecord, RunFolder
+from star_dist.run.folder import RunFolder
 from star_dist.run.prepared import Prepared, stratified_quotas
+from star_dist.run.records import DataRecord
 from star_dist.storage import Location
 from star_dist.tracking import tracking
 from star_dist.tuning.folder import SearchFolder

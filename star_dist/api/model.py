@@ -17,7 +17,7 @@ from star_dist.errors import InputError
 from star_dist.model.description import read_description
 from star_dist.model.results import read_edits, unedited_categories
 from star_dist.operations.inputs import open_for_model
-from star_dist.operations.labelling import known, labelled_batches, note_unknown
+from star_dist.operations.predicting import known, labelled_batches, note_unknown
 from star_dist.progress import Progress
 from star_dist.run.folder import RunFolder
 from star_dist.storage import Location, without_secrets

@@ -17,18 +17,20 @@ from star_dist.config import Settings
 from star_dist.corpus.labels import merged_counts, merged_labels, note_padded
 from star_dist.corpus.reader import Corpus
 from star_dist.encoders.limits import choose_limit
+from star_dist.encoders.shape import EncoderShape
 from star_dist.encoders.writing_systems import script_warning
 from star_dist.environment import package_versions
 from star_dist.errors import InputError
-from star_dist.operations.inputs import check_labels
+from star_dist.operations.reporting import publish
 from star_dist.progress import Progress
-from star_dist.report.page import publish
-from star_dist.run.folder import MODEL_FILE, DataRecord, Record, RunFolder, RunRecord
+from star_dist.run.folder import MODEL_FILE, RunFolder
 from star_dist.run.prepared import Prepared
+from star_dist.run.records import DataRecord, Record, RunRecord
 from star_dist.storage import Location
 from star_dist.tracking import Tracker, tracking
 from star_dist.training.checkpoints import Checkpoints
-from star_dist.training.footprint import EncoderShape, Footprint
+from star_dist.training.checks import check_labels
+from star_dist.training.footprint import Footprint
 from star_dist.training.task import Event, TrainingTask
 
 if TYPE_CHECKING:

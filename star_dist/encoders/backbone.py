@@ -19,8 +19,8 @@ from star_dist.encoders.augmentation import TokenReplacement
 from star_dist.encoders.base import Encoder
 from star_dist.encoders.bilstm import BiLstm, over_embeddings_of
 from star_dist.encoders.pooling import Pooling
+from star_dist.encoders.shape import EncoderShape
 from star_dist.errors import InputError
-from star_dist.training.footprint import EncoderShape
 
 # Given a 2-D mask, transformers asks the device whether it is all ones, and the host waits for
 # the answer. These architectures use the mask only in attention, so they can take it ready-made.

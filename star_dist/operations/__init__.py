@@ -1,8 +1,15 @@
-"""The operations behind the commands. Each imports its heavy libraries once its input is sound."""
+"""One file for each verb. Each imports its heavy libraries only once its input is sound."""
 
-from star_dist.operations.labelling import evaluate, groups, predict, predict_sharded
-from star_dist.operations.presenting import export, name, report, serve
-from star_dist.operations.training import FitResult, fit, recut, tune
+from star_dist.operations.evaluating import evaluate
+from star_dist.operations.exporting import export
+from star_dist.operations.fitting import FitResult, fit
+from star_dist.operations.grouping import groups
+from star_dist.operations.naming import name
+from star_dist.operations.predicting import predict, predict_sharded
+from star_dist.operations.recutting import recut
+from star_dist.operations.reporting import report
+from star_dist.operations.serving import serve
+from star_dist.operations.tuning import tune
 
 __all__ = [
     "FitResult",

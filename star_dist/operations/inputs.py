@@ -1,25 +1,19 @@
-"""Opening what a command was given, with the checks that need no Ray."""
+"""Opening what a command was given to read."""
 
 from collections.abc import Sequence
-from importlib import util
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from star_dist.categories.catalog import PREDICTION_SCHEMA
 from star_dist.config import Columns, Settings
 from star_dist.corpus.files import DEFAULT_ENCODING
 from star_dist.corpus.reader import Column, Corpus, Embedding
-from star_dist.corpus.writer import output_format
-from star_dist.environment import persistent_location
 from star_dist.errors import InputError
 from star_dist.model.description import read_description
-from star_dist.operations.previous import lasting_name
 from star_dist.progress import Progress
-from star_dist.run.folder import DataRecord, RunFolder
 from star_dist.storage import Location
 
 if TYPE_CHECKING:
-    from star_dist.encoders.backbone import Backbone
+    pass
 
 COARSE_FIX = "Name the coarse label's column with --coarse, or train without one with --no-coarse."
 SHOWN_NOTES = 5
@@ -99,105 +93,6 @@ def open_for_model(
     vectors = Embedding(embedding or stored.embedding_column, stored.dimension)
     columns = (text or stored.text_columns) if with_texts else []
     return open_corpus(data, columns, label, id, progress, vectors, encoding)
-
-
-def output_file(out: str, corpus: Corpus) -> Location:
-    target = persistent_location(out)
-    output_format(target)
-    if any(_same_file(target, file.location) for file in corpus.files):
-        raise InputError(
-            f"{target} is one of the inputs, and would be overwritten. Give another --out."
-        )
-    return target
-
-
-def _same_file(a: Location, b: Location) -> bool:
-    if a.is_local and b.is_local:
-        return a.is_file() and Path(a.path).samefile(b.path)
-    return str(a) == str(b)
-
-
-def output_folder(out: str, data: Sequence[str]) -> Location:
-    folder = persistent_location(out)
-    for source in map(Location.parse, data):
-        if f"{folder}/".startswith(f"{source}/"):
-            raise InputError(f"{folder} is inside {source}, and would be read as data. Move --out.")
-    return folder
-
-
-def absolute_encoder(name: str) -> str:
-    """A folder by its whole path, which means the same wherever the command is repeated."""
-    folder = Path(name).expanduser()
-    return str(folder.resolve()) if folder.is_dir() else name
-
-
-def require_tracker(settings: Settings) -> None:
-    tracker = settings.runtime.tracker
-    if tracker in ("mlflow", "wandb") and not util.find_spec(tracker):
-        raise InputError(f"--track {tracker} needs its package. Run: pip install {tracker}")
-
-
-def check_labels(data: DataRecord, settings: Settings) -> None:
-    column, count = settings.columns.coarse, settings.categories.count
-    if column is not None and not data.coarse:
-        raise InputError(
-            f"The column {column!r} is empty in every row that has a text. Name another with "
-            "--coarse, or train without labels with --no-coarse."
-        )
-    if settings.pretraining.epochs and len(data.coarse) < 2:
-        raise InputError(
-            "Pre-training needs at least two coarse labels. Leave it out with "
-            "--set pretraining.epochs=0."
-        )
-    if isinstance(count, int) and count < len(data.coarse):
-        raise InputError(
-            f"Cannot find {count:,} categories: the column {column!r} has {len(data.coarse):,} "
-            f"coarse labels, and each needs one. Give --categories {len(data.coarse)} or more."
-        )
-
-
-def check_method(settings: Settings) -> None:
-    """Refuse settings that are each valid, and make no sense together."""
-    is_dec, is_frozen = settings.method == "dec", settings.encoder.train == "adapter"
-    if is_dec and settings.columns.coarse is not None:
-        raise InputError("The method dec makes no use of coarse labels. Give --no-coarse.")
-    if is_dec and settings.loss.plugin:
-        raise InputError("loss.plugin replaces STAR's loss, so it cannot go with the method dec.")
-    if is_dec and is_frozen and settings.dec.views == "words":
-        raise InputError(
-            "A frozen encoder reads each text once, so dec.views cannot be words. "
-            "Use --set dec.views=dropout, or --set encoder.train=backbone."
-        )
-    if is_frozen and settings.encoder.architecture == "bilstm":
-        raise InputError("A new BiLSTM has to train. Use --set encoder.train=backbone.")
-
-
-def checked_settings(settings: Settings) -> Settings:
-    """As a run stores them: a folder by its whole path, and a plugin with all its options."""
-    check_method(settings)
-    settings = settings.updated({"encoder.name": absolute_encoder(settings.encoder.name)})
-    if settings.start_from:
-        settings = settings.updated({"start_from": lasting_name(settings.start_from)})
-    if settings.loss.plugin or settings.loss.options:
-        from star_dist.losses.plugin import try_out, with_options
-
-        settings = with_options(settings)
-        try_out(settings.loss)
-    return settings
-
-
-def load_backbone(settings: Settings) -> "Backbone":
-    from star_dist.encoders.backbone import Backbone
-    from star_dist.encoders.masked import require_masking
-
-    if settings.start_from:
-        old = RunFolder(Location.parse(settings.start_from)).finished_model()
-        with (old / "backbone").downloaded() as folder:
-            return Backbone.load(folder, settings.encoder)
-    backbone = Backbone.load(settings.encoder.name, settings.encoder)
-    if settings.masks_tokens:
-        require_masking(backbone, settings.encoder.name)
-    return backbone
 
 
 def _require_texts(corpus: Corpus, categories: int) -> None:

@@ -6,7 +6,7 @@ from star_dist.model.description import read_description
 from star_dist.model.results import read_edits
 from star_dist.recipes import load_recipe
 from star_dist.run.folder import RunFolder
-from star_dist.storage import Location, without_secrets
+from star_dist.storage import Location
 
 
 def base_settings(recipe: str | None, old: str | None) -> Settings:
@@ -42,11 +42,6 @@ def _inherited(old: str) -> Settings:
     ):
         return automatic
     return automatic.updated({"neighbors.k": settings.neighbors.k})
-
-
-def lasting_name(old: str) -> str:
-    """As the settings store it: a folder by its whole path, and a URI without its key."""
-    return without_secrets(old) if "://" in old else Location.parse(old).path
 
 
 def require_suitable(old: str, settings: Settings, out: Location, dimension: int | None) -> None:

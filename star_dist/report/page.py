@@ -7,24 +7,24 @@ from typing import Any
 import numpy as np
 
 from star_dist.categories.catalog import Catalog
-from star_dist.model.results import apply_edits, unedited_categories
+from star_dist.model.names_file import Edits
+from star_dist.model.results import unedited_categories
 from star_dist.progress import Progress
 from star_dist.report import figures
 from star_dist.run.embedded import Embedded
-from star_dist.run.folder import RunFolder, RunRecord
+from star_dist.run.folder import RunFolder
+from star_dist.run.records import RunRecord
 
 SHOWN_EXAMPLES = 8
 EXAMPLE_BYTES = 4 * 2**20  # Of all categories together, so that the page stays small.
 LEAST_EXAMPLE_BYTES = 80
 
 
-def publish(run: RunFolder, record: RunRecord, progress: Progress) -> None:
-    """Apply names.csv to the run's results, and write its report."""
+def write_report(run: RunFolder, record: RunRecord, edits: Edits, progress: Progress) -> None:
+    """Write report.html, with the categories as `edits` have them."""
     import jinja2
     from plotly.offline import get_plotlyjs
 
-    progress.stage("Writing the report")
-    edits = apply_edits(run)
     catalog, categories = edits.applied(), edits.described(unedited_categories(run))
     _note_shared_names(categories, progress)
     names = dict(zip(edits.catalog.ids, catalog.names, strict=True))  # Of merged ids too

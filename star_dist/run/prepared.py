@@ -13,8 +13,8 @@ from pyarrow import parquet as pq
 
 from star_dist.corpus.shard import NO_LABEL
 from star_dist.corpus.writer import write_parquet
+from star_dist.encoders.shape import EncoderShape
 from star_dist.storage import Location
-from star_dist.training.footprint import EncoderShape
 
 
 @dataclass(frozen=True)

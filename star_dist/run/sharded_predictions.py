@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 
 from star_dist.errors import InputError
-from star_dist.run.folder import ELSEWHERE
+from star_dist.run.records import ELSEWHERE
 from star_dist.storage import PARTIAL_SUFFIX, Location, read_record
 
 FORMAT_VERSION = 1

@@ -4,9 +4,9 @@ import bisect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from star_dist.config import MOST_ROWS_PER_TREE, Settings
+from star_dist.encoders.shape import EncoderShape
 from star_dist.errors import InputError
 
 GB = 1e9
@@ -17,14 +17,6 @@ BF16_ACTIVATION_BYTES = 2.5  # Autocast keeps the norms in fp32.
 CHARACTERS_PER_TOKEN = 4
 TREE_BYTES_PER_PAIR = 16
 MOST_WORKERS = 4096
-
-
-class EncoderShape(NamedTuple):
-    dimension: int
-    weights: int = 0
-    word_weights: int = 0  # Those of `weights` that are word embeddings
-    units: int = 0  # Layers × hidden size
-    max_tokens: int = 0
 
 
 @dataclass(frozen=True)

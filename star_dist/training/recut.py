@@ -6,10 +6,11 @@ from pyarrow import parquet as pq
 
 from star_dist.corpus.writer import write_parquet
 from star_dist.model.predictor import save_with_catalog
+from star_dist.operations.reporting import publish
 from star_dist.progress import Progress
-from star_dist.report.page import publish
 from star_dist.run.embedded import Embedded
-from star_dist.run.folder import RunFolder, RunRecord
+from star_dist.run.folder import RunFolder
+from star_dist.run.records import RunRecord
 from star_dist.training.counting import with_estimate
 from star_dist.training.finish import as_described, describe_categories, find_catalog, predict_shard
 

@@ -7,7 +7,8 @@ from pydantic import BaseModel, Field
 
 from star_dist.config import BATCH_SIZE, Settings
 from star_dist.errors import InputError
-from star_dist.run.folder import ELSEWHERE, FORMAT_VERSION, DataRecord, Record, RunFolder, RunRecord
+from star_dist.run.folder import RunFolder
+from star_dist.run.records import ELSEWHERE, FORMAT_VERSION, DataRecord, Record, RunRecord
 from star_dist.storage import read_record
 from star_dist.tuning.space import Space, encoding_of
 

@@ -19,16 +19,19 @@ from star_dist.corpus.labels import merged_values
 from star_dist.corpus.reader import Corpus
 from star_dist.corpus.vectors import vector_inputs
 from star_dist.encoders.backbone import Backbone
+from star_dist.encoders.shape import EncoderShape
 from star_dist.environment import package_versions
 from star_dist.errors import InputError, StarDistError
-from star_dist.operations.inputs import check_labels, load_backbone
+from star_dist.operations.loading import load_backbone
+from star_dist.operations.reporting import publish
 from star_dist.progress import Progress
-from star_dist.report.page import publish
-from star_dist.run.folder import DataRecord, RunFolder, RunRecord
+from star_dist.run.folder import RunFolder
 from star_dist.run.prepared import stratified_quotas
+from star_dist.run.records import DataRecord, RunRecord
 from star_dist.storage import Location
 from star_dist.tracking import Tracker, tracking
-from star_dist.training.footprint import EncoderShape, Footprint
+from star_dist.training.checks import check_labels
+from star_dist.training.footprint import Footprint
 from star_dist.training.scoring import Labelled
 from star_dist.training.task import TrainingTask
 from star_dist.tuning.folder import SearchFolder

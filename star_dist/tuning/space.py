@@ -11,9 +11,9 @@ from pydantic import RootModel, ValidationError
 
 from star_dist.config import BATCH_SIZE, OPTIONS, Section, Settings
 from star_dist.errors import InputError
-from star_dist.operations.inputs import absolute_encoder, check_method, checked_settings
 from star_dist.recipes import parse_yaml
 from star_dist.storage import Location
+from star_dist.training.checks import absolute_encoder, check_method, checked_settings
 from star_dist.tuning.options import require_searchable
 
 # Each combination of these needs its own pass over the corpus.

@@ -1,0 +1,72 @@
+"""`evaluate`: a run's categories against true fine labels."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+from pyarrow import compute as pc
+
+from star_dist.corpus.files import DEFAULT_ENCODING
+from star_dist.corpus.labels import merged_values
+from star_dist.corpus.reader import Column
+from star_dist.errors import InputError
+from star_dist.operations.inputs import FINE_FIX, open_for_model
+from star_dist.operations.predicting import edited_model
+from star_dist.progress import Progress
+
+CLUSTERING_RESTARTS = 20  # The paper's.
+
+
+def evaluate(
+    run: str,
+    data: Sequence[str],
+    text: Sequence[str],
+    fine: str,
+    inference: Literal["centroid", "clustering"],
+    progress: Progress,
+    embedding: str | None = None,
+    encoding: str = DEFAULT_ENCODING,
+) -> dict[str, float]:
+    """ACC, ARI and NMI against the fine labels, and the number of rows scored."""
+    folder, edited = edited_model(run)
+    corpus = open_for_model(
+        folder, data, text, embedding, Column(fine, FINE_FIX), None, progress, encoding
+    )
+
+    progress.stage("Scoring")
+    from star_dist.categories.clustering import k_means
+    from star_dist.categories.scores import supervised_scores
+    from star_dist.model.predictor import Predictor
+
+    model = Predictor.load(folder, edited)
+    labels, outputs, left_out = [], [], 0
+    for table in corpus.batches():
+        usable = table.filter(pc.field("text").is_valid() & pc.field("label").is_valid())
+        left_out += len(table) - len(usable)
+        labels += usable["label"].to_pylist()
+        output = model.embed(usable[model.column].to_pylist())
+        if inference == "centroid":
+            output = model.catalog.assign(output)["category"].to_numpy()
+        outputs.append(output)
+    if not labels:
+        flag = "--embedding" if corpus.vector else "--text"
+        raise InputError(
+            f"No row has both a {model.column} and a label in {fine!r}. Check {flag} and --fine."
+        )
+    if left_out:
+        progress.notice(
+            f"Rows left out for having no {model.column} or no fine label: {left_out:,}."
+        )
+    categories = np.concatenate(outputs)
+    if inference == "clustering":
+        count = len(set(edited.ids))
+        if len(labels) < count:
+            raise InputError(
+                f"{len(labels):,} rows cannot be clustered into {count:,} categories. "
+                "Use --inference centroid."
+            )
+        categories = k_means(categories, count, CLUSTERING_RESTARTS, seed=0).clusters
+    return {
+        **supervised_scores(merged_values(labels, progress.notice), categories),
+        "rows": len(labels),
+    }

@@ -1,0 +1,81 @@
+"""`groups`: rows in the order in which someone reads them to judge each category."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute as pc
+
+from star_dist.corpus.files import DEFAULT_ENCODING
+from star_dist.corpus.writer import write_tables
+from star_dist.errors import InputError
+from star_dist.operations.inputs import open_for_model
+from star_dist.operations.outputs import output_file
+from star_dist.operations.predicting import edited_model
+from star_dist.progress import Progress
+
+ADDED_COLUMNS = ("text", "rank", "size", "typical")
+MOST_GROUPED_ROWS = 200_000
+
+
+def groups(
+    run: str,
+    data: Sequence[str],
+    out: str,
+    text: Sequence[str],
+    id: str | None,
+    ends: int,
+    progress: Progress,
+    embedding: str | None = None,
+    encoding: str = DEFAULT_ENCODING,
+) -> int:
+    """Write every row with its text, ranked inside its category. Returns the number of rows."""
+    if id in ADDED_COLUMNS:
+        raise InputError(f"The output has its own column {id!r}. Rename the id column.")
+    folder, edited = edited_model(run)
+    corpus = open_for_model(
+        folder, data, text, embedding, None, id, progress, encoding, with_texts=True
+    )
+    target = output_file(out, corpus)
+    tables, rows = [], 0
+    for table in corpus.batches():
+        tables.append(table)
+        if (rows := rows + len(table)) > MOST_GROUPED_ROWS:
+            raise InputError(
+                f"groups sorts in memory, and takes at most {MOST_GROUPED_ROWS:,} rows. "
+                "Use predict, and sort its output by category and similarity."
+            )
+    if not rows:
+        raise InputError("The corpus is empty: it has no rows. Check the files.")
+
+    progress.stage("Predicting")
+    from star_dist.model.predictor import Predictor
+
+    model, whole = Predictor.load(folder, edited), pa.concat_tables(tables)
+    predicted = pa.concat_tables(map(model.predict_table, tables))
+    predicted = predicted.add_column(0, "row", [np.arange(rows)])
+    predicted = predicted.add_column(1, id, whole["id"]) if id else predicted
+    ordered = ranked(predicted, ends)
+    ordered = ordered.append_column("text", whole["text"].take(ordered["row"]))
+    write_tables(target, ordered.schema, [ordered])
+    return rows
+
+
+def ranked(rows: pa.Table, ends: int) -> pa.Table:
+    """Sorted by category and falling similarity, with each row's `rank` in its `size`.
+
+    `typical` is "most" or "least" for the `ends` rows at either end of a category. Rows with no
+    category come last.
+    """
+    rows = rows.sort_by([("category", "ascending"), ("similarity", "descending")])
+    absent = rows["category"].is_null().to_numpy()
+    categories = rows["category"].fill_null(np.iinfo(np.int64).max).to_numpy()
+    first, stop = (np.searchsorted(categories, categories, side) for side in ("left", "right"))
+    rank, size = np.arange(len(rows)) - first + 1, stop - first
+    is_most = rank <= np.minimum(ends, (size + 1) // 2)
+    is_neither = absent | ~(is_most | (rank > size - ends))
+    return (
+        rows.append_column("rank", pa.array(rank, mask=absent))
+        .append_column("size", pa.array(size, mask=absent))
+        .append_column("typical", pc.if_else(pa.array(is_most, mask=is_neither), "most", "least"))
+    )

@@ -1,0 +1,113 @@
+"""`predict`: a run's categories on new rows, in one file or in shards."""
+
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+
+from star_dist.categories.catalog import PREDICTION_SCHEMA, Catalog
+from star_dist.corpus.files import DEFAULT_ENCODING
+from star_dist.corpus.reader import Column, Corpus
+from star_dist.corpus.writer import write_tables
+from star_dist.errors import InputError
+from star_dist.model.results import edited_id, read_edits
+from star_dist.operations.inputs import open_for_model
+from star_dist.operations.outputs import output_file, output_folder
+from star_dist.progress import Progress
+from star_dist.run.folder import RunFolder
+from star_dist.run.lock import locked
+from star_dist.run.sharded_predictions import Shards
+from star_dist.storage import Location
+
+
+def known(coarse: str | None) -> Column | None:
+    fix = "Name the coarse label's column with --coarse, or leave that out."
+    return None if coarse is None else Column(coarse, fix)
+
+
+def labelled_batches(corpus: Corpus, catalog: Catalog, progress: Progress) -> Iterator[pa.Table]:
+    """With a notice at the end about labels that cannot restrict a prediction."""
+    unknown: set[str] = set()
+    for table in corpus.named_batches():
+        unknown |= catalog.unknown(table["label"].unique().to_pylist())
+        yield table
+    note_unknown(unknown, progress)
+
+
+def note_unknown(unknown: set[str], progress: Progress) -> None:
+    if unknown:
+        progress.notice(
+            f"Coarse labels that have no category, so that their rows may get any: "
+            f"{len(unknown):,}, such as {min(unknown)!r}."
+        )
+
+
+def edited_model(run: str) -> tuple[Location, Catalog]:
+    folder = RunFolder(Location.parse(run))
+    return folder.finished_model(), read_edits(folder).applied()
+
+
+def predict(
+    run: str,
+    data: Sequence[str],
+    out: str,
+    text: Sequence[str],
+    id: str | None,
+    progress: Progress,
+    embedding: str | None = None,
+    encoding: str = DEFAULT_ENCODING,
+    coarse: str | None = None,
+) -> tuple[int, int]:
+    """Write a prediction for each row. Returns the counts of all rows and of those with no text."""
+    folder, edited = edited_model(run)
+    corpus = open_for_model(folder, data, text, embedding, known(coarse), id, progress, encoding)
+    target = output_file(out, corpus)
+
+    progress.stage("Predicting")
+    from star_dist.model.predictor import Predictor
+
+    model = Predictor.load(folder, edited)
+    rows = skipped = 0
+
+    def predictions() -> Iterator[pa.Table]:
+        nonlocal rows, skipped
+        for table in labelled_batches(corpus, edited, progress):
+            predicted = model.predict_table(table)
+            yield predicted.add_column(0, id, table["id"]) if id else predicted
+            rows, skipped = rows + len(table), skipped + table["text"].null_count
+
+    schema = PREDICTION_SCHEMA.insert(0, pa.field(id, corpus.id_type)) if id else PREDICTION_SCHEMA
+    write_tables(target, schema, predictions())
+    return rows, skipped
+
+
+def predict_sharded(
+    run: str,
+    data: Sequence[str],
+    out: str,
+    text: Sequence[str],
+    id: str | None,
+    workers: int | None,
+    progress: Progress,
+    verbose: bool = False,
+    embedding: str | None = None,
+    encoding: str = DEFAULT_ENCODING,
+    coarse: str | None = None,
+) -> tuple[int, int]:
+    """As `predict`, but on Ray and into a folder of Parquet files. Repeating it fills the gaps."""
+    source, target = RunFolder(Location.parse(run)), output_folder(out, data)
+    folder, edits = source.finished_model(), read_edits(source)
+    corpus = open_for_model(folder, data, text, embedding, known(coarse), id, progress, encoding)
+    if target.name.lower().endswith((".csv", ".tsv", ".xlsx", ".jsonl", ".arrow", ".feather")):
+        raise InputError(f"--sharded writes a folder of Parquet files, so --out cannot be {out}.")
+    shards, model_id = Shards(target), edited_id(source, edits)
+    shards.check_model(model_id)
+    with locked(target, progress) as claim:
+        progress.stage("Starting Ray")
+        from star_dist.cluster.predict import predict_on_ray
+        from star_dist.cluster.session import session
+
+        with session(verbose):
+            manifest = predict_on_ray(
+                corpus, folder, edits.applied(), model_id, shards, claim, workers, progress
+            )
+    return manifest.rows, manifest.skipped

@@ -1,0 +1,72 @@
+"""Refusing settings that cannot train, before any work is done."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from star_dist.config import Settings
+from star_dist.errors import InputError
+from star_dist.run.records import DataRecord
+from star_dist.storage import Location, without_secrets
+
+if TYPE_CHECKING:
+    pass
+
+
+def lasting_name(old: str) -> str:
+    """As the settings store it: a folder by its whole path, and a URI without its key."""
+    return without_secrets(old) if "://" in old else Location.parse(old).path
+
+
+def absolute_encoder(name: str) -> str:
+    """A folder by its whole path, which means the same wherever the command is repeated."""
+    folder = Path(name).expanduser()
+    return str(folder.resolve()) if folder.is_dir() else name
+
+
+def check_labels(data: DataRecord, settings: Settings) -> None:
+    column, count = settings.columns.coarse, settings.categories.count
+    if column is not None and not data.coarse:
+        raise InputError(
+            f"The column {column!r} is empty in every row that has a text. Name another with "
+            "--coarse, or train without labels with --no-coarse."
+        )
+    if settings.pretraining.epochs and len(data.coarse) < 2:
+        raise InputError(
+            "Pre-training needs at least two coarse labels. Leave it out with "
+            "--set pretraining.epochs=0."
+        )
+    if isinstance(count, int) and count < len(data.coarse):
+        raise InputError(
+            f"Cannot find {count:,} categories: the column {column!r} has {len(data.coarse):,} "
+            f"coarse labels, and each needs one. Give --categories {len(data.coarse)} or more."
+        )
+
+
+def check_method(settings: Settings) -> None:
+    """Refuse settings that are each valid, and make no sense together."""
+    is_dec, is_frozen = settings.method == "dec", settings.encoder.train == "adapter"
+    if is_dec and settings.columns.coarse is not None:
+        raise InputError("The method dec makes no use of coarse labels. Give --no-coarse.")
+    if is_dec and settings.loss.plugin:
+        raise InputError("loss.plugin replaces STAR's loss, so it cannot go with the method dec.")
+    if is_dec and is_frozen and settings.dec.views == "words":
+        raise InputError(
+            "A frozen encoder reads each text once, so dec.views cannot be words. "
+            "Use --set dec.views=dropout, or --set encoder.train=backbone."
+        )
+    if is_frozen and settings.encoder.architecture == "bilstm":
+        raise InputError("A new BiLSTM has to train. Use --set encoder.train=backbone.")
+
+
+def checked_settings(settings: Settings) -> Settings:
+    """As a run stores them: a folder by its whole path, and a plugin with all its options."""
+    check_method(settings)
+    settings = settings.updated({"encoder.name": absolute_encoder(settings.encoder.name)})
+    if settings.start_from:
+        settings = settings.updated({"start_from": lasting_name(settings.start_from)})
+    if settings.loss.plugin or settings.loss.options:
+        from star_dist.losses.plugin import try_out, with_options
+
+        settings = with_options(settings)
+        try_out(settings.loss)
+    return settings
