@@ -9,6 +9,7 @@ from pyarrow import parquet as pq
 
 from star_dist import operations
 from star_dist.categories.catalog import Catalog
+from star_dist.corpus.source import Source
 from star_dist.errors import InputError
 from star_dist.model.names_file import Edits
 from star_dist.model.results import edited_id, read_edits, set_edits_aside
@@ -32,7 +33,7 @@ def test_edits_reach_every_result_and_can_be_taken_back(own_run, tmp_path):
     first_id = edited_id(folder, read_edits(folder))
     edit_names(own_run, {0: {"name": "Größe", "description": "Both"}, 11: {"merge_into": 0}})
 
-    operations.predict(str(own_run), [str(DEMO)], str(tmp_path / "p.parquet"), [], None, Progress())
+    operations.predict(str(own_run), Source([str(DEMO)]), str(tmp_path / "p.parquet"), Progress())
     operations.report(str(own_run), Progress())
     edited, merged = pq.read_table(own_run / "assignments"), categories_of(own_run)
     predicted = pq.read_table(tmp_path / "p.parquet")

@@ -5,6 +5,7 @@ from importlib import util
 import pytest
 import torch
 
+from star_dist.corpus.source import Source
 from tests.helpers import DEMO, configured
 
 pytestmark = [pytest.mark.cuda, pytest.mark.ray]
@@ -29,10 +30,12 @@ def test_a_fit_on_every_gpu_learns_the_categories(tmp_path, exact_rows):
     with session(verbose=False):
         probe = ray.remote(num_gpus=1)(lambda: start_faiss(1, gpu=True) is not None)
         assert ray.get(probe.remote()), "FAISS sees no GPU"
-        result = operations.fit([str(DEMO)], str(tmp_path), settings, Progress())
+        result = operations.fit(Source([str(DEMO)]), str(tmp_path), settings, Progress())
     assert result.record.settings.runtime.workers == torch.cuda.device_count()
     assert all(epoch.get("recall", 1) > 0.9 for epoch in result.history)
     assert (
-        operations.evaluate(str(tmp_path), [str(DEMO)], [], "fine", "centroid", Progress())["acc"]
+        operations.evaluate(str(tmp_path), Source([str(DEMO)]), "fine", "centroid", Progress())[
+            "acc"
+        ]
         > 80
     )

@@ -4,6 +4,7 @@ import pyarrow as pa
 import pytest
 
 from star_dist import operations
+from star_dist.corpus.source import Source
 from star_dist.errors import InputError
 from star_dist.operations.grouping import ranked
 from star_dist.progress import Progress
@@ -37,10 +38,12 @@ def test_every_answer_is_written_with_its_id_and_predicts_category(tmp_path, mon
     lines = [f"s{number},{answer}" for number, answer in enumerate(answers)]
     (tmp_path / "answers.csv").write_text("\n".join(["student,text", *lines]))
     assert (
-        operations.groups(RUN, data, str(tmp_path / "groups.csv"), [], "student", 1, Progress())
+        operations.groups(
+            RUN, Source(data, id="student"), str(tmp_path / "groups.csv"), 1, Progress()
+        )
         == 5
     )
-    operations.predict(RUN, data, str(tmp_path / "predicted.csv"), [], "student", Progress())
+    operations.predict(RUN, Source(data, id="student"), str(tmp_path / "predicted.csv"), Progress())
     grouped, predicted = (
         {row["student"]: row for row in csv.DictReader((tmp_path / name).read_text().splitlines())}
         for name in ("groups.csv", "predicted.csv")
@@ -51,4 +54,4 @@ def test_every_answer_is_written_with_its_id_and_predicts_category(tmp_path, mon
 
     monkeypatch.setattr(operations.grouping, "MOST_GROUPED_ROWS", 4)
     with pytest.raises(InputError, match="at most 4 rows"):
-        operations.groups(RUN, data, str(tmp_path / "groups.csv"), [], None, 1, Progress())
+        operations.groups(RUN, Source(data), str(tmp_path / "groups.csv"), 1, Progress())

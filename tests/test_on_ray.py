@@ -22,6 +22,7 @@ from star_dist.cluster.prepare import slot_runs, write_parts
 from star_dist.cluster.scan import summarise
 from star_dist.cluster.session import session
 from star_dist.config import EncoderSettings
+from star_dist.corpus.source import Source
 from star_dist.errors import DivergedError, InputError
 from star_dist.model.description import model_id
 from star_dist.operations.inputs import open_corpus
@@ -103,7 +104,7 @@ def run(data, tmp_path_factory):
         training__batch_size=33,
         training__epochs=7,
     )
-    operations.fit(data, str(folder), settings, Progress())
+    operations.fit(Source(data), str(folder), settings, Progress())
     return folder
 
 
@@ -112,7 +113,7 @@ def test_two_workers_learn_the_fine_categories(run):
     assert [metrics["epoch"] for metrics in history] == list(range(1, 8))
     assert history[-1]["contrast_loss"] < 0.8 * history[0]["contrast_loss"]
     for inference in ("centroid", "clustering"):
-        scores = operations.evaluate(str(run), [str(DEMO)], [], "fine", inference, Progress())
+        scores = operations.evaluate(str(run), Source([str(DEMO)]), "fine", inference, Progress())
         assert scores["rows"] == 480
         assert scores["acc"] > 80
 
@@ -150,7 +151,7 @@ def test_a_moved_model_predicts_the_saved_assignments(run, data, tmp_path):
     shutil.copytree(run / "model", tmp_path / "model")
     out = tmp_path / "out.parquet"
     assert operations.predict(
-        str(tmp_path / "model"), data, str(out), [], "ticket", Progress()
+        str(tmp_path / "model"), Source(data, id="ticket"), str(out), Progress()
     ) == (
         483,
         3,
@@ -168,7 +169,7 @@ def test_a_moved_model_predicts_the_saved_assignments(run, data, tmp_path):
 def test_a_recut_is_a_whole_run_and_cutting_it_back_gives_the_first(run, data, tmp_path):
     finer, back, out = tmp_path / "finer", tmp_path / "back", tmp_path / "out.parquet"
     assert len(operations.recut(str(run), str(finer), 20, Progress()).categories) == 20
-    operations.predict(str(finer), data, str(out), [], "ticket", Progress())
+    operations.predict(str(finer), Source(data, id="ticket"), str(out), Progress())
     saved = pq.read_table(finer / "assignments")
     assert pq.read_table(out).drop("similarity").equals(saved.drop(["row", "similarity"]))
 
@@ -186,15 +187,15 @@ def test_a_recut_is_a_whole_run_and_cutting_it_back_gives_the_first(run, data, t
 
 def test_a_rerun_of_a_sharded_prediction_writes_only_what_is_missing(run, data, tmp_path):
     """One predictor then takes every CPU, and must still be fed."""
-    summary = summarise(read_corpus(open_corpus(data, ["text"], None, "ticket", Progress())))
+    summary = summarise(read_corpus(open_corpus(Source(data, ["text"], id="ticket"), Progress())))
     shards = Shards(Location.parse(tmp_path))
     model = model_id(Location.parse(run / "model"))
     counts = {"rows": 483, "skipped": 3, "part_rows": 200}
     shards.start(Manifest(model_id=model, fingerprint=summary.fingerprint, id="ticket", **counts))
     shards.part(200).write_bytes(b"written before")
-    arguments = (str(tmp_path), [], "ticket", 1, Progress())
+    arguments = (str(tmp_path), 1, Progress())
 
-    assert operations.predict_sharded(str(run), data, *arguments) == (483, 3)
+    assert operations.predict_sharded(str(run), Source(data, id="ticket"), *arguments) == (483, 3)
     assert shards.marker.is_file()
     assert shards.part(200).read_bytes() == b"written before"
     shards.part(200).delete()
@@ -202,7 +203,9 @@ def test_a_rerun_of_a_sharded_prediction_writes_only_what_is_missing(run, data, 
     expected = saved.take([*range(200), *range(301, 483)])
     assert predicted.drop("similarity").equals(expected.drop("similarity"))
     with pytest.raises(InputError, match="other rows"):
-        operations.predict_sharded(str(run), [f"{data[0]}/a.parquet"], *arguments)
+        operations.predict_sharded(
+            str(run), Source([f"{data[0]}/a.parquet"], id="ticket"), *arguments
+        )
 
 
 class Saboteur(Progress):
@@ -231,7 +234,7 @@ def test_the_config_repeats_the_run_exactly_despite_kills_and_no_fine_column(run
     again = tmp_path / "again"
     settings = load_recipe(str(run / "config.yaml")).updated({"runtime.checkpoint_minutes": 1e-9})
     saboteur = Saboteur(again / "checkpoints")
-    operations.fit(data, again.as_uri(), settings, saboteur)
+    operations.fit(Source(data), again.as_uri(), settings, saboteur)
     assert saboteur.killed == ["FaissShard", "RayTrainWorker"]
     assert any("Restarting from the last checkpoint" in text for text in saboteur.notices)
     for name in ("model/head.safetensors", "categories.json"):
@@ -244,11 +247,13 @@ def test_a_finished_run_is_never_overwritten(run, data):
         return {path: path.stat().st_mtime_ns for path in run.rglob("*")}
 
     before, settings = contents(), load_recipe(str(run / "config.yaml"))
-    result = operations.fit(data, str(run), settings.updated({"runtime.workers": 1}), Progress())
+    result = operations.fit(
+        Source(data), str(run), settings.updated({"runtime.workers": 1}), Progress()
+    )
     assert len(result.categories) == 13
     with pytest.raises(InputError, match="other data"):
         operations.fit(
-            [f"{data[0]}/b.parquet", f"{data[0]}/a.parquet"], str(run), settings, Progress()
+            Source([f"{data[0]}/b.parquet", f"{data[0]}/a.parquet"]), str(run), settings, Progress()
         )
     assert contents() == before
 
@@ -269,7 +274,7 @@ def test_own_vectors_with_copies_train_in_rounds_and_every_row_is_assigned(tmp_p
         training__batch_size=128,
         training__epochs=2,
     )
-    result = operations.fit([data], str(run), settings, Progress())
+    result = operations.fit(Source([data]), str(run), settings, Progress())
 
     assert (result.record.data.copies, result.record.data.skipped) == (1000, 1)
     assert (len(result.categories), result.record.settings.neighbors.k) == (6, 250)
@@ -279,11 +284,13 @@ def test_own_vectors_with_copies_train_in_rounds_and_every_row_is_assigned(tmp_p
         == result.categories
     )
     assert all(epoch["recall"] > 0.9 for epoch in result.history)
-    assert operations.evaluate(str(run), [data], [], "fine", "centroid", Progress())["acc"] > 99
+    assert operations.evaluate(str(run), Source([data]), "fine", "centroid", Progress())["acc"] > 99
     saved = pq.read_table(run / "assignments")
     assert saved["row"].to_pylist() == list(range(5001))
     assert [c["size"] for c in result.categories] == np.bincount(saved["category"][:-1]).tolist()
-    operations.predict_sharded(str(run), [data], str(tmp_path / "out"), [], "ticket", 1, Progress())
+    operations.predict_sharded(
+        str(run), Source([data], id="ticket"), str(tmp_path / "out"), 1, Progress()
+    )
     assert pq.read_table(tmp_path / "out").drop("similarity").equals(saved.drop("similarity"))
 
 
@@ -300,7 +307,9 @@ def test_refusals_on_ray_leave_no_run_folder(tmp_path, tiny_encoder, last_line, 
     (tmp_path / "data.csv").write_text("text,coarse\n" + "x,a\ny,b\n" * 10_000 + last_line)
     settings = configured(categories__count=2, encoder__name=str(tiny_encoder), **changes)
     with pytest.raises(InputError, match=message), session(verbose=False):
-        operations.fit([str(tmp_path / "data.csv")], str(tmp_path / "run"), settings, Progress())
+        operations.fit(
+            Source([str(tmp_path / "data.csv")]), str(tmp_path / "run"), settings, Progress()
+        )
     assert not (tmp_path / "run").exists()
 
 
@@ -314,7 +323,7 @@ def test_divergence_on_a_worker_reaches_the_user(tmp_path):
         training__learning_rate=1e30,
     )
     with pytest.raises(DivergedError, match="epoch 1"):
-        operations.fit([str(data)], str(run), settings, Progress())
+        operations.fit(Source([str(data)]), str(run), settings, Progress())
     assert not (run / "model").exists()
 
 
@@ -322,10 +331,12 @@ def test_dec_runs_on_two_workers_with_no_labels_and_saves_its_grid(data, tiny_en
     changes = {"encoder.name": str(tiny_encoder), "dec.head": "som", "runtime.workers": 2}
     changes |= {"categories.count": 7, "training.epochs": 2}
     run, out = str(tmp_path / "run"), str(tmp_path / "out.parquet")
-    result = operations.fit(data, run, load_recipe("dec-bilstm").updated(changes), Progress())
+    result = operations.fit(
+        Source(data), run, load_recipe("dec-bilstm").updated(changes), Progress()
+    )
     assert [category["grid"] for category in result.categories][2:4] == [[0, 2], [1, 0]]
     assert all(category["size"] and not category["coarse"] for category in result.categories)
     assert all(metrics["clustering_loss"] > 0 for metrics in result.history)
-    operations.predict(run, data, out, [], None, Progress())
+    operations.predict(run, Source(data), out, Progress())
     assert pq.read_table(out)["category"].equals(pq.read_table(f"{run}/assignments")["category"])
     assert operations.recut(run, f"{run}-4", 4, Progress()).categories[3]["grid"] == [1, 1]

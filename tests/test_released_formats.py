@@ -8,6 +8,7 @@ import pytest
 from pyarrow import parquet as pq
 
 from star_dist import operations
+from star_dist.corpus.source import Source
 from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.backbone import Backbone
 from star_dist.errors import InputError
@@ -39,7 +40,7 @@ def released(name, marker, but=None):
 @released("run", "run.json")
 def test_the_model_predicts_what_it_did(run, tmp_path):
     out = tmp_path / "out.parquet"
-    operations.predict(str(run), [str(run.parent / "data.csv")], str(out), [], None, Progress())
+    operations.predict(str(run), Source([str(run.parent / "data.csv")]), str(out), Progress())
     predicted, saved = pq.read_table(out), pq.read_table(run / "assignments")
     assert predicted["name"].equals(saved["name"])
     np.testing.assert_allclose(predicted["similarity"], saved["similarity"], atol=1e-5)

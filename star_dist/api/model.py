@@ -11,13 +11,13 @@ import pyarrow as pa
 
 from star_dist.api.data import Data, PathLike, as_files, is_vectors, values_of
 from star_dist.categories.catalog import Catalog, unassigned
-from star_dist.corpus.files import DEFAULT_ENCODING
 from star_dist.corpus.reader import as_read
+from star_dist.corpus.source import DEFAULT_ENCODING, Source
 from star_dist.errors import InputError
 from star_dist.model.description import read_description
 from star_dist.model.results import read_edits, unedited_categories
 from star_dist.operations.inputs import open_for_model
-from star_dist.operations.predicting import known, labelled_batches, note_unknown
+from star_dist.operations.predicting import labelled_batches, note_unknown
 from star_dist.progress import Progress
 from star_dist.run.folder import RunFolder
 from star_dist.storage import Location, without_secrets
@@ -114,9 +114,8 @@ class Model:
             tempfile.TemporaryDirectory() as folder,
             as_files(data, read, Location.parse(folder)) as paths,
         ):
-            corpus = open_for_model(
-                self._folder, paths, columns, embedding, known(coarse), None, progress, encoding
-            )
+            source = Source(paths, columns, coarse, None, embedding, encoding)
+            corpus = open_for_model(self._folder, source, progress)
             for table in labelled_batches(corpus, self._model.catalog, progress):
                 yield table[self._model.column].to_pylist(), table["label"].to_pylist()
 

@@ -9,7 +9,7 @@ from star_dist import operations
 from star_dist.api.data import PREFIX, Data, PathLike, as_files, is_vectors, values_of
 from star_dist.api.model import Model
 from star_dist.config import Settings, flatten
-from star_dist.corpus.files import DEFAULT_ENCODING
+from star_dist.corpus.source import DEFAULT_ENCODING, Source
 from star_dist.environment import persistent_location
 from star_dist.errors import InputError
 from star_dist.operations import summaries
@@ -47,7 +47,9 @@ def fit(
     given = _given(categories, text, id, embedding, workers, seed)
     with _opened(data, out, base, given, coarse, settings) as (paths, chosen):
         with Progress(quiet) as progress:
-            result = operations.fit(paths, os.fspath(out), chosen, progress, encoding=encoding)
+            result = operations.fit(
+                Source(paths, encoding=encoding), os.fspath(out), chosen, progress
+            )
         progress.notice("\n".join(summaries.summary_lines(result, os.fspath(out))))
     return Model(out)
 
@@ -97,7 +99,7 @@ def tune(
         )
         with Progress(quiet) as progress:
             _, search = operations.tune(
-                paths, os.fspath(out), chosen, options, progress, False, encoding
+                Source(paths, encoding=encoding), os.fspath(out), chosen, options, progress
             )
         progress.notice("\n".join(summaries.search_lines(search)))
     return Model(out)

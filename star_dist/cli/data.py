@@ -14,21 +14,24 @@ def inspect(
     text: flags.Text = None,
     embedding: flags.Embedding = None,
     encoding: flags.Encoding = "utf-8",
+    no_quotes: flags.NoQuotes = False,
     coarse: flags.Coarse = None,
     no_coarse: flags.NoCoarse = False,
     id: flags.Id = None,
 ) -> None:
     """Show what fit would read from DATA: rows, labels and lengths."""
     from star_dist.corpus.inspection import inspect_corpus
+    from star_dist.corpus.source import Source
     from star_dist.operations import summaries
-    from star_dist.operations.inputs import open_columns
+    from star_dist.operations.inputs import open_corpus
     from star_dist.progress import Progress
 
     columns = flags.chosen_settings(
         "fast", None, None, None, None, text, coarse, no_coarse, id, None, embedding
     ).columns
+    source = Source(data, encoding=encoding, quotes=not no_quotes).with_columns(columns)
     with Progress() as progress:
-        found = inspect_corpus(open_columns(data, columns, progress, encoding), progress.notice)
+        found = inspect_corpus(open_corpus(source, progress), progress.notice)
     lines = [json.dumps(found)] if as_json else summaries.inspection_lines(found, columns)
     print(*lines, sep="\n")
 

@@ -32,6 +32,10 @@ Id = Annotated[
 Encoding = Annotated[
     str, Option(metavar="NAME", help="Of the text files in DATA, such as cp1252 or utf-16.")
 ]
+NoQuotes = Annotated[
+    bool,
+    Option("--no-quotes", help="Read quotation marks in CSV and TSV files as ordinary characters."),
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Verbose = Annotated[bool, Option("--verbose", help="Show Ray's logs.")]
 Categories = Annotated[

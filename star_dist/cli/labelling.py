@@ -29,6 +29,7 @@ def predict(
     text: flags.RunText = None,
     embedding: flags.RunEmbedding = None,
     encoding: flags.Encoding = "utf-8",
+    no_quotes: flags.NoQuotes = False,
     id: flags.Id = None,
     coarse: Annotated[
         str | None,
@@ -47,31 +48,19 @@ def predict(
 ) -> None:
     """Give each row of DATA one of the run's categories."""
     from star_dist import operations
+    from star_dist.corpus.source import Source
     from star_dist.progress import Progress
     from star_dist.storage import without_secrets
 
+    source = Source(data, text or (), coarse, id, embedding, encoding, not no_quotes)
     if sharded:
         with resumable("finished files") as progress:
-            rows, skipped = operations.predict_sharded(
-                run,
-                data,
-                out,
-                text or [],
-                id,
-                workers,
-                progress,
-                verbose,
-                embedding,
-                encoding,
-                coarse,
-            )
+            rows, skipped = operations.predict_sharded(run, source, out, workers, progress, verbose)
     elif workers:
         raise typer.BadParameter("--workers needs --sharded.")
     else:
         with Progress() as progress:
-            rows, skipped = operations.predict(
-                run, data, out, text or [], id, progress, embedding, encoding, coarse
-            )
+            rows, skipped = operations.predict(run, source, out, progress)
     print(f"Wrote {rows:,} rows to {without_secrets(out)}.")
     if skipped:
         print(f"Rows with no text or vector, kept with a null category: {skipped:,}.")
@@ -87,17 +76,18 @@ def groups(
     text: flags.RunText = None,
     embedding: flags.RunEmbedding = None,
     encoding: flags.Encoding = "utf-8",
+    no_quotes: flags.NoQuotes = False,
     id: flags.Id = None,
 ) -> None:
     """List the texts of DATA by category, from the most typical to the least."""
     from star_dist import operations
+    from star_dist.corpus.source import Source
     from star_dist.progress import Progress
     from star_dist.storage import without_secrets
 
+    source = Source(data, text or (), None, id, embedding, encoding, not no_quotes)
     with Progress() as progress:
-        rows = operations.groups(
-            run, data, out, text or [], id, ends, progress, embedding, encoding
-        )
+        rows = operations.groups(run, source, out, ends, progress)
     print(f"Wrote {rows:,} rows to {without_secrets(out)}.")
 
 
@@ -112,14 +102,15 @@ def evaluate(
     text: flags.RunText = None,
     embedding: flags.RunEmbedding = None,
     encoding: flags.Encoding = "utf-8",
+    no_quotes: flags.NoQuotes = False,
 ) -> None:
     """Score the run's categories against true fine labels: ACC, ARI and NMI."""
     from star_dist import operations
+    from star_dist.corpus.source import Source
     from star_dist.operations import summaries
     from star_dist.progress import Progress
 
+    source = Source(data, text or (), None, None, embedding, encoding, not no_quotes)
     with Progress() as progress:
-        scores = operations.evaluate(
-            run, data, text or [], fine, inference.value, progress, embedding, encoding
-        )
+        scores = operations.evaluate(run, source, fine, inference.value, progress)
     print(json.dumps(scores) if as_json else summaries.score_line(scores))

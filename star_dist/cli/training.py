@@ -14,6 +14,7 @@ DEMO_SETTINGS = {"categories.count": 12}
 def demo(out: flags.RunOut, verbose: flags.Verbose = False) -> None:
     """Train on 480 built-in support messages, and show what was found."""
     from star_dist import operations
+    from star_dist.corpus.source import Source
     from star_dist.operations import summaries
     from star_dist.progress import Progress
     from star_dist.recipes import load_recipe
@@ -25,7 +26,7 @@ def demo(out: flags.RunOut, verbose: flags.Verbose = False) -> None:
         settings = settings.updated({"training.batch_size": record.settings.training.batch_size})
     with resources.as_file(resources.files("star_dist") / "demo/messages.csv") as sample:
         with Progress() as progress:
-            result = operations.fit([str(sample)], out, settings, progress, verbose)
+            result = operations.fit(Source([str(sample)]), out, settings, progress, verbose)
         print("\nThese model-written messages were labelled only by team. Inside the teams:\n")
         print(*summaries.tree_lines(result), *summaries.summary_lines(result, out), sep="\n")
 
@@ -52,6 +53,7 @@ def fit(
     text: flags.Text = None,
     embedding: flags.Embedding = None,
     encoding: flags.Encoding = "utf-8",
+    no_quotes: flags.NoQuotes = False,
     coarse: flags.Coarse = None,
     no_coarse: flags.NoCoarse = False,
     id: flags.Id = None,
@@ -60,6 +62,7 @@ def fit(
 ) -> None:
     """Find categories in DATA. Repeat the command to resume it."""
     from star_dist import operations
+    from star_dist.corpus.source import Source
     from star_dist.operations import summaries
 
     settings = flags.chosen_settings(
@@ -76,8 +79,9 @@ def fit(
         embedding,
         old,
     )
+    source = Source(data, encoding=encoding, quotes=not no_quotes)
     with resumable("finished epochs") as progress:
-        result = operations.fit(data, out, settings, progress, verbose, encoding)
+        result = operations.fit(source, out, settings, progress, verbose)
     print(*summaries.summary_lines(result, out), sep="\n")
 
 
@@ -122,6 +126,7 @@ def tune(
     text: flags.Text = None,
     embedding: flags.Embedding = None,
     encoding: flags.Encoding = "utf-8",
+    no_quotes: flags.NoQuotes = False,
     coarse: flags.Coarse = None,
     no_coarse: flags.NoCoarse = False,
     id: flags.Id = None,
@@ -130,6 +135,7 @@ def tune(
 ) -> None:
     """Search for the best settings, and leave their run. Repeat the command to continue it."""
     from star_dist import operations
+    from star_dist.corpus.source import Source
     from star_dist.operations import summaries
     from star_dist.tuning.options import SearchOptions, parse_duration
 
@@ -150,8 +156,9 @@ def tune(
     options = SearchOptions(
         trials, space, sample, labelled or (), fine, seconds, seeds, concurrency, not no_prune
     )
+    source = Source(data, encoding=encoding, quotes=not no_quotes)
     with resumable("finished trials and epochs") as progress:
-        result, search = operations.tune(data, out, settings, options, progress, verbose, encoding)
+        result, search = operations.tune(source, out, settings, options, progress, verbose)
     print(*summaries.search_lines(search), sep="\n")
     print(*summaries.summary_lines(result, out, with_score=False), sep="\n")
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, TextIO
 from urllib.parse import unquote
 
+from star_dist.corpus.source import DEFAULT_ENCODING
 from star_dist.errors import InputError
 from star_dist.storage import Location
 
@@ -32,7 +33,6 @@ FORMATS: dict[str, Format] = {
 # Beside other data these are manifests, code books and notes. A folder gives them only if it holds
 # nothing that comes earlier. Spark names JSON Lines .json.
 LAST_RESORTS = (".json", ".xlsx", ".txt")
-DEFAULT_ENCODING = "utf-8"
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 

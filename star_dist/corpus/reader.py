@@ -9,9 +9,10 @@ import pyarrow as pa
 from pyarrow import compute as pc
 
 from star_dist.corpus.columns import ColumnRequest, column_key
-from star_dist.corpus.files import DEFAULT_ENCODING, DataFile, find_files
+from star_dist.corpus.files import DataFile, find_files
 from star_dist.corpus.formats import MAX_TEXT_CHARACTERS, read_file
 from star_dist.corpus.labels import class_names
+from star_dist.corpus.source import DEFAULT_ENCODING
 from star_dist.corpus.vectors import NUMBER_BYTES, unit_vectors
 from star_dist.errors import InputError
 from star_dist.storage import Location

@@ -1,16 +1,14 @@
 """`evaluate`: a run's categories against true fine labels."""
 
-from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 from pyarrow import compute as pc
 
-from star_dist.corpus.files import DEFAULT_ENCODING
 from star_dist.corpus.labels import merged_values
-from star_dist.corpus.reader import Column
+from star_dist.corpus.source import Source
 from star_dist.errors import InputError
-from star_dist.operations.inputs import FINE_FIX, open_for_model
+from star_dist.operations.inputs import open_for_model
 from star_dist.operations.predicting import edited_model
 from star_dist.progress import Progress
 
@@ -19,19 +17,14 @@ CLUSTERING_RESTARTS = 20  # The paper's.
 
 def evaluate(
     run: str,
-    data: Sequence[str],
-    text: Sequence[str],
+    source: Source,
     fine: str,
     inference: Literal["centroid", "clustering"],
     progress: Progress,
-    embedding: str | None = None,
-    encoding: str = DEFAULT_ENCODING,
 ) -> dict[str, float]:
     """ACC, ARI and NMI against the fine labels, and the number of rows scored."""
     folder, edited = edited_model(run)
-    corpus = open_for_model(
-        folder, data, text, embedding, Column(fine, FINE_FIX), None, progress, encoding
-    )
+    corpus = open_for_model(folder, source, progress, fine)
 
     progress.stage("Scoring")
     from star_dist.categories.clustering import k_means

@@ -1,13 +1,12 @@
 """`fit`: from a corpus to a finished run."""
 
 import json
-from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from star_dist.config import Settings
-from star_dist.corpus.files import DEFAULT_ENCODING
+from star_dist.corpus.source import Source
 from star_dist.operations.inputs import open_for_training
 from star_dist.operations.loading import load_backbone, require_tracker
 from star_dist.operations.outputs import output_folder
@@ -33,17 +32,12 @@ class FitResult:
 
 
 def fit(
-    data: Sequence[str],
-    out: str,
-    settings: Settings,
-    progress: Progress,
-    verbose: bool = False,
-    encoding: str = DEFAULT_ENCODING,
+    source: Source, out: str, settings: Settings, progress: Progress, verbose: bool = False
 ) -> FitResult:
-    """Train on `data` into the run folder `out`, or resume the same run there."""
+    """Train on `source` into the run folder `out`, or resume the same run there."""
     settings = checked_settings(settings)
-    run = RunFolder(output_folder(out, data))
-    corpus = open_for_training(data, settings, progress, encoding)
+    run = RunFolder(output_folder(out, source.paths))
+    corpus = open_for_training(source, settings, progress)
     require_tracker(settings)
     record = run.check_settings(settings)
     is_finished = record is not None and record.finished  # Then nothing will be written.

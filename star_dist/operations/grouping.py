@@ -1,12 +1,10 @@
 """`groups`: rows in the order in which someone reads them to judge each category."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pyarrow as pa
 from pyarrow import compute as pc
 
-from star_dist.corpus.files import DEFAULT_ENCODING
+from star_dist.corpus.source import Source
 from star_dist.corpus.writer import write_tables
 from star_dist.errors import InputError
 from star_dist.operations.inputs import open_for_model
@@ -18,24 +16,12 @@ ADDED_COLUMNS = ("text", "rank", "size", "typical")
 MOST_GROUPED_ROWS = 200_000
 
 
-def groups(
-    run: str,
-    data: Sequence[str],
-    out: str,
-    text: Sequence[str],
-    id: str | None,
-    ends: int,
-    progress: Progress,
-    embedding: str | None = None,
-    encoding: str = DEFAULT_ENCODING,
-) -> int:
+def groups(run: str, source: Source, out: str, ends: int, progress: Progress) -> int:
     """Write every row with its text, ranked inside its category. Returns the number of rows."""
-    if id in ADDED_COLUMNS:
+    if (id := source.id) in ADDED_COLUMNS:
         raise InputError(f"The output has its own column {id!r}. Rename the id column.")
     folder, edited = edited_model(run)
-    corpus = open_for_model(
-        folder, data, text, embedding, None, id, progress, encoding, with_texts=True
-    )
+    corpus = open_for_model(folder, source, progress, with_texts=True)
     target = output_file(out, corpus)
     tables, rows = [], 0
     for table in corpus.batches():

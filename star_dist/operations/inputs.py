@@ -1,37 +1,36 @@
 """Opening what a command was given to read."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 from star_dist.categories.catalog import PREDICTION_SCHEMA
-from star_dist.config import Columns, Settings
-from star_dist.corpus.files import DEFAULT_ENCODING
+from star_dist.config import Settings
 from star_dist.corpus.reader import Column, Corpus, Embedding
+from star_dist.corpus.source import Source
 from star_dist.errors import InputError
 from star_dist.model.description import read_description
 from star_dist.progress import Progress
 from star_dist.storage import Location
 
-if TYPE_CHECKING:
-    pass
-
-COARSE_FIX = "Name the coarse label's column with --coarse, or train without one with --no-coarse."
 SHOWN_NOTES = 5
+COARSE_FIX = "Name the coarse label's column with --coarse, or train without one with --no-coarse."
+KNOWN_COARSE_FIX = "Name the coarse label's column with --coarse, or leave that out."
 FINE_FIX = "Name the fine label's column with --fine."
 
 
 def open_corpus(
-    data: Sequence[str],
-    text: Sequence[str],
-    label: Column | None,
-    id: str | None,
-    progress: Progress,
-    embedding: Embedding | None = None,
-    encoding: str = DEFAULT_ENCODING,
+    source: Source, progress: Progress, label: Column | None = None, dimension: int | None = None
 ) -> Corpus:
-    if id in ("row", *PREDICTION_SCHEMA.names):
-        raise InputError(f"The outputs have their own column {id!r}. Rename the id column.")
-    corpus = Corpus.open(data, text, label, id, embedding, encoding)
+    """Open `source`, and tell the user what is passed over.
+
+    The rows' label is the source's coarse column, unless `label` names another. Vectors must have
+    `dimension` numbers, if that is given.
+    """
+    if source.id in ("row", *PREDICTION_SCHEMA.names):
+        raise InputError(f"The outputs have their own column {source.id!r}. Rename the id column.")
+    if label is None and source.coarse is not None:
+        label = Column(source.coarse, COARSE_FIX)
+    embedding = None if source.embedding is None else Embedding(source.embedding, dimension)
+    corpus = Corpus.open(source.paths, source.text, label, source.id, embedding, source.encoding)
     for note in corpus.notes[:SHOWN_NOTES]:
         progress.notice(note)
     if len(corpus.notes) > SHOWN_NOTES:
@@ -44,55 +43,46 @@ def open_corpus(
     return corpus
 
 
-def open_columns(
-    data: Sequence[str], columns: Columns, progress: Progress, encoding: str
-) -> Corpus:
-    coarse = None if columns.coarse is None else Column(columns.coarse, COARSE_FIX)
-    embedding = None if columns.embedding is None else Embedding(columns.embedding)
-    return open_corpus(data, columns.text, coarse, columns.id, progress, embedding, encoding)
-
-
-def open_for_training(
-    data: Sequence[str], settings: Settings, progress: Progress, encoding: str
-) -> Corpus:
+def open_for_training(source: Source, settings: Settings, progress: Progress) -> Corpus:
+    """Open the columns that `settings` name, and refuse a corpus with too few texts."""
     if settings.columns.embedding is not None and settings.encoder.train != "adapter":
         raise InputError(
             "--embedding trains an adapter on your vectors, so there is no encoder to fine-tune. "
             "Use --recipe fast, or leave out --embedding."
         )
-    corpus = open_columns(data, settings.columns, progress, encoding)
+    corpus = open_corpus(source.with_columns(settings.columns), progress)
     _require_texts(corpus, 1 if settings.estimates_count else settings.category_count)
     return corpus
 
 
 def open_for_model(
     model: Location,
-    data: Sequence[str],
-    text: Sequence[str],
-    embedding: str | None,
-    label: Column | None,
-    id: str | None,
+    source: Source,
     progress: Progress,
-    encoding: str,
+    fine: str | None = None,
     with_texts: bool = False,
 ) -> Corpus:
-    """With the columns that the model was trained on, unless others are named.
+    """Open the columns that the model was trained on, unless `source` names others.
 
-    A model of vectors reads the texts beside them only `with_texts`.
+    The rows' label is the column `fine`, if that is given. A model of vectors reads the texts
+    beside them only `with_texts`.
     """
-    stored = read_description(model)
-    if stored.embedding_column is None:
-        if embedding is not None:
-            raise InputError("This run was trained on texts, so it cannot take --embedding.")
-        return open_corpus(data, text or stored.text_columns, label, id, progress, None, encoding)
-    if text and not with_texts:
+    stored, label = read_description(model), None
+    if fine is not None:
+        label = Column(fine, FINE_FIX)
+    elif source.coarse is not None:
+        label = Column(source.coarse, KNOWN_COARSE_FIX)
+    if stored.embedding_column is None and source.embedding is not None:
+        raise InputError("This run was trained on texts, so it cannot take --embedding.")
+    reads_texts = stored.embedding_column is None or with_texts
+    if source.text and not reads_texts:
         raise InputError(
             "This run was trained on vectors, so it cannot take --text. Embed the texts as those "
             "were, and name their column with --embedding."
         )
-    vectors = Embedding(embedding or stored.embedding_column, stored.dimension)
-    columns = (text or stored.text_columns) if with_texts else []
-    return open_corpus(data, columns, label, id, progress, vectors, encoding)
+    text = (source.text or stored.text_columns) if reads_texts else ()
+    source = replace(source, text=text, embedding=source.embedding or stored.embedding_column)
+    return open_corpus(source, progress, label, stored.dimension)
 
 
 def _require_texts(corpus: Corpus, categories: int) -> None:

@@ -1,12 +1,12 @@
 """`predict`: a run's categories on new rows, in one file or in shards."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import pyarrow as pa
 
 from star_dist.categories.catalog import PREDICTION_SCHEMA, Catalog
-from star_dist.corpus.files import DEFAULT_ENCODING
-from star_dist.corpus.reader import Column, Corpus
+from star_dist.corpus.reader import Corpus
+from star_dist.corpus.source import Source
 from star_dist.corpus.writer import write_tables
 from star_dist.errors import InputError
 from star_dist.model.results import edited_id, read_edits
@@ -17,11 +17,6 @@ from star_dist.run.folder import RunFolder
 from star_dist.run.lock import locked
 from star_dist.run.sharded_predictions import Shards
 from star_dist.storage import Location
-
-
-def known(coarse: str | None) -> Column | None:
-    fix = "Name the coarse label's column with --coarse, or leave that out."
-    return None if coarse is None else Column(coarse, fix)
 
 
 def labelled_batches(corpus: Corpus, catalog: Catalog, progress: Progress) -> Iterator[pa.Table]:
@@ -46,21 +41,11 @@ def edited_model(run: str) -> tuple[Location, Catalog]:
     return folder.finished_model(), read_edits(folder).applied()
 
 
-def predict(
-    run: str,
-    data: Sequence[str],
-    out: str,
-    text: Sequence[str],
-    id: str | None,
-    progress: Progress,
-    embedding: str | None = None,
-    encoding: str = DEFAULT_ENCODING,
-    coarse: str | None = None,
-) -> tuple[int, int]:
+def predict(run: str, source: Source, out: str, progress: Progress) -> tuple[int, int]:
     """Write a prediction for each row. Returns the counts of all rows and of those with no text."""
     folder, edited = edited_model(run)
-    corpus = open_for_model(folder, data, text, embedding, known(coarse), id, progress, encoding)
-    target = output_file(out, corpus)
+    corpus = open_for_model(folder, source, progress)
+    target, id = output_file(out, corpus), source.id
 
     progress.stage("Predicting")
     from star_dist.model.predictor import Predictor
@@ -82,24 +67,19 @@ def predict(
 
 def predict_sharded(
     run: str,
-    data: Sequence[str],
+    source: Source,
     out: str,
-    text: Sequence[str],
-    id: str | None,
     workers: int | None,
     progress: Progress,
     verbose: bool = False,
-    embedding: str | None = None,
-    encoding: str = DEFAULT_ENCODING,
-    coarse: str | None = None,
 ) -> tuple[int, int]:
     """As `predict`, but on Ray and into a folder of Parquet files. Repeating it fills the gaps."""
-    source, target = RunFolder(Location.parse(run)), output_folder(out, data)
-    folder, edits = source.finished_model(), read_edits(source)
-    corpus = open_for_model(folder, data, text, embedding, known(coarse), id, progress, encoding)
+    trained, target = RunFolder(Location.parse(run)), output_folder(out, source.paths)
+    folder, edits = trained.finished_model(), read_edits(trained)
+    corpus = open_for_model(folder, source, progress)
     if target.name.lower().endswith((".csv", ".tsv", ".xlsx", ".jsonl", ".arrow", ".feather")):
         raise InputError(f"--sharded writes a folder of Parquet files, so --out cannot be {out}.")
-    shards, model_id = Shards(target), edited_id(source, edits)
+    shards, model_id = Shards(target), edited_id(trained, edits)
     shards.check_model(model_id)
     with locked(target, progress) as claim:
         progress.stage("Starting Ray")

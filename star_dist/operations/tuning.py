@@ -1,11 +1,11 @@
 """`tune`: a search for settings, which leaves its best trial's run."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
 from star_dist.config import Settings
-from star_dist.corpus.files import DEFAULT_ENCODING
-from star_dist.corpus.reader import Column, Embedding
+from star_dist.corpus.reader import Column
+from star_dist.corpus.source import Source
 from star_dist.operations.fitting import FitResult, read_result
 from star_dist.operations.inputs import FINE_FIX, open_corpus, open_for_training
 from star_dist.operations.loading import require_tracker
@@ -22,30 +22,28 @@ if TYPE_CHECKING:
 
 
 def tune(
-    data: Sequence[str],
+    source: Source,
     out: str,
     settings: Settings,
     options: SearchOptions,
     progress: Progress,
     verbose: bool = False,
-    encoding: str = DEFAULT_ENCODING,
 ) -> tuple[FitResult, "SearchRecord"]:
     """Search for settings, and leave the best trial's run in `out`. Or continue the same search."""
     from star_dist.tuning.record import Plan, check_search
     from star_dist.tuning.space import Space
 
     settings = checked_settings(settings)
-    run = RunFolder(output_folder(out, [*data, *options.labelled]))
-    corpus = open_for_training(data, settings, progress, encoding)
+    run = RunFolder(output_folder(out, [*source.paths, *options.labelled]))
+    corpus = open_for_training(source, settings, progress)
     require_tracker(settings)
     options.check(settings)
     labelled = None
     if options.labelled:
-        fine, text = Column(options.fine, FINE_FIX), settings.columns.text
-        vectors = corpus.vector and Embedding(corpus.vector.name, corpus.dimension)
-        rows = open_corpus(
-            options.labelled, [] if vectors else text, fine, None, progress, vectors, encoding
-        )
+        columns = settings.columns
+        text = () if columns.embedding else columns.text
+        judged = replace(source, paths=options.labelled, text=text, embedding=columns.embedding)
+        rows = open_corpus(judged, progress, Column(options.fine, FINE_FIX), corpus.dimension)
         labelled = LabelledTexts.read(rows)
     plan = Plan(
         space=None if options.space is None else Space.load(options.space, settings),

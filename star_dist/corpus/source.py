@@ -1,0 +1,31 @@
+"""The one value that describes a command's input."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from star_dist.config import Columns
+
+DEFAULT_ENCODING = "utf-8"
+READER_VERSION = 2
+
+
+@dataclass(frozen=True)
+class Source:
+    """Some files, the columns to read from them, and how their text is written."""
+
+    paths: Sequence[str]
+    text: Sequence[str] = ()
+    """If no column is named, a command takes those that its run was trained on."""
+    coarse: str | None = None
+    id: str | None = None
+    embedding: str | None = None
+    encoding: str = DEFAULT_ENCODING
+    quotes: bool = True
+    """Whether a quotation mark in a CSV or TSV file opens a quoted cell."""
+    reader_version: int = READER_VERSION
+    """Work that an earlier release began goes on under that release's rules for reading."""
+
+    def with_columns(self, columns: Columns) -> Self:
+        """Return a copy that reads the columns which a run's settings name."""
+        return replace(self, **columns.model_dump())
