@@ -65,6 +65,8 @@ class EncoderSettings(Section):
     """None takes the model's own sentence-transformers pooling, or else the mean."""
     max_tokens: Annotated[int, Field(ge=3)] | None = None
     """Longer texts are cut, at the model's own limit if that is lower. None suits the corpus."""
+    prompt: str | None = None
+    """Put before every text, as E5 needs "query: ". None takes the model's own default prompt."""
     momentum: Share = 0.99
     """m in θ_k ← m·θ_k + (1−m)·θ."""
     adapter_width: Count = 1024
@@ -182,6 +184,8 @@ class ScaleSettings(Section):
 class RuntimeSettings(Section):
     """Where and how the run executes. These may change when it resumes."""
 
+    engine: Literal["auto", "local", "ray"] = "auto"
+    """Whether the stages run in this process or on Ray."""
     workers: Count | None = None
     """None takes one for each GPU, or one if there is none."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
@@ -196,7 +200,9 @@ class RuntimeSettings(Section):
     checkpoint_minutes: Positive = 5.0
     """An epoch that takes longer is also saved part way, this often."""
     max_failures: Annotated[int, Field(ge=0)] = 3
-    """Restarts in a row with no new checkpoint. The loss of a node does not count."""
+    """Restarts in a row with no new checkpoint. Lost nodes are counted apart, up to as many."""
+    wait_minutes: Positive = 30.0
+    """How long to wait for nodes that have yet to start, or that other jobs hold."""
     tracker: Tracker | None = None
     keep_embeddings: bool = True
     """Leave what `recut` needs in the run folder."""
