@@ -15,11 +15,9 @@ from pyarrow import parquet as pq
 from ray._private import state
 
 from star_dist import operations
-from star_dist.cluster.datasets import read_corpus
+from star_dist.cluster.blocks import read_corpus
 from star_dist.cluster.faiss_service import FaissSearch, start_shard
 from star_dist.cluster.placement import Placement
-from star_dist.cluster.prepare import slot_runs, write_parts
-from star_dist.cluster.scan import summarise
 from star_dist.cluster.session import session
 from star_dist.config import EncoderSettings
 from star_dist.corpus.source import Source
@@ -31,6 +29,8 @@ from star_dist.recipes import load_recipe
 from star_dist.run.folder import RunFolder
 from star_dist.run.prepared import Prepared
 from star_dist.run.sharded_predictions import Manifest, Shards
+from star_dist.stages.encode import slot_runs, write_parts
+from star_dist.stages.scan import summarise
 from star_dist.storage import Location
 from tests.helpers import DEMO, blobs, configured, demo_rows
 from tests.servers import wait_until

@@ -1,1 +1,1 @@
-"""Everything that imports Ray."""
+"""The engine that runs the stages on Ray. No other package imports Ray."""

@@ -52,8 +52,8 @@ def fit(
             progress.stage("Loading the encoder")
             backbone = load_backbone(settings)
         progress.stage("Starting Ray")
-        from star_dist.cluster.fit import fit_on_ray
         from star_dist.cluster.session import session
+        from star_dist.operations.pipeline import fit_on_ray
 
         with session(verbose):
             return read_result(fit_on_ray(corpus, settings, run, claim, backbone, progress), run)

@@ -83,8 +83,8 @@ def predict_sharded(
     shards.check_model(model_id)
     with locked(target, progress) as claim:
         progress.stage("Starting Ray")
-        from star_dist.cluster.predict import predict_on_ray
         from star_dist.cluster.session import session
+        from star_dist.stages.predict import predict_on_ray
 
         with session(verbose):
             manifest = predict_on_ray(

@@ -57,7 +57,7 @@ def tune(
         if not corpus.vector:
             progress.stage("Loading the encoder")
         from star_dist.cluster.session import session
-        from star_dist.tuning.search import Search
+        from star_dist.operations.searching import Search
 
         search = Search(corpus, settings, options, plan, labelled, run, progress)
         encoders = search.encoders()

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from star_dist import collectives
 from star_dist.categories.catalog import Catalog
-from star_dist.cluster.datasets import read_parts
+from star_dist.cluster.blocks import read_parts
 from star_dist.cluster.faiss_service import FaissSearch, caller, start_shard
 from star_dist.cluster.nodes import require_visible
 from star_dist.config import Settings

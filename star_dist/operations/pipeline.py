@@ -5,13 +5,10 @@ from collections.abc import Iterable
 from contextlib import closing
 from typing import TYPE_CHECKING
 
-from star_dist.cluster.assignments import write_assignments
-from star_dist.cluster.datasets import read_corpus
+from star_dist.cluster.blocks import read_corpus
 from star_dist.cluster.nodes import require_shared
 from star_dist.cluster.placement import Placement, current_cluster, place, worker_memory
-from star_dist.cluster.prepare import prepare
 from star_dist.cluster.reservations import new_owner
-from star_dist.cluster.scan import Scan, sample_openings, shuffle, summarise
 from star_dist.cluster.train import train
 from star_dist.config import Settings
 from star_dist.corpus.labels import merged_counts, merged_labels, note_padded
@@ -26,6 +23,9 @@ from star_dist.progress import Progress
 from star_dist.run.folder import MODEL_FILE, RunFolder
 from star_dist.run.prepared import Prepared
 from star_dist.run.records import DataRecord, Record, RunRecord
+from star_dist.stages.assign import write_assignments
+from star_dist.stages.encode import prepare
+from star_dist.stages.scan import Scan, sample_openings, shuffle, summarise
 from star_dist.storage import Location
 from star_dist.tracking import Tracker, tracking
 from star_dist.training.checkpoints import Checkpoints

@@ -11,10 +11,9 @@ import pyarrow as pa
 import ray.data
 
 from star_dist.categories.catalog import Catalog, unassigned
-from star_dist.cluster.datasets import from_reads, read_corpus
+from star_dist.cluster.blocks import from_reads, read_corpus
 from star_dist.cluster.nodes import require_shared, require_visible
 from star_dist.cluster.placement import Placement, current_cluster, place_many
-from star_dist.cluster.scan import summarise
 from star_dist.config import RuntimeSettings
 from star_dist.corpus.reader import Corpus
 from star_dist.corpus.writer import write_parquet
@@ -23,6 +22,7 @@ from star_dist.model.description import model_id
 from star_dist.progress import Progress
 from star_dist.run.folder import MODEL_FILE
 from star_dist.run.sharded_predictions import Manifest, Shards
+from star_dist.stages.scan import summarise
 from star_dist.storage import Location
 
 if TYPE_CHECKING:

@@ -13,13 +13,13 @@ from pyarrow import compute as pc
 from star_dist.categories.catalog import unassigned, with_sources
 from star_dist.cluster.nodes import require_visible
 from star_dist.cluster.placement import Placement
-from star_dist.cluster.scan import Shuffled, parts_of
 from star_dist.config import EncoderSettings, Settings
 from star_dist.corpus.copies import NO_KEY, grouped
 from star_dist.corpus.vectors import vector_inputs
 from star_dist.corpus.writer import write_parquet
 from star_dist.progress import Progress
 from star_dist.run.prepared import Prepared
+from star_dist.stages.scan import Shuffled, parts_of
 from star_dist.training.allocator import keep_freed_memory
 
 if TYPE_CHECKING:

@@ -6,11 +6,8 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from star_dist.cluster.fit import finish, limit_tokens, read, require_same_encoder
 from star_dist.cluster.placement import current_cluster, place, place_many, widen, worker_memory
-from star_dist.cluster.prepare import prepare
 from star_dist.cluster.reservations import new_owner
-from star_dist.cluster.scan import Shuffled, shuffle
 from star_dist.cluster.train import SECONDS_TO_SETTLE
 from star_dist.cluster.trial import TrialContext
 from star_dist.cluster.tuner import run_trials
@@ -23,11 +20,14 @@ from star_dist.encoders.shape import EncoderShape
 from star_dist.environment import package_versions
 from star_dist.errors import InputError, StarDistError
 from star_dist.operations.loading import load_backbone
+from star_dist.operations.pipeline import finish, limit_tokens, read, require_same_encoder
 from star_dist.operations.reporting import publish
 from star_dist.progress import Progress
 from star_dist.run.folder import RunFolder
 from star_dist.run.prepared import stratified_quotas
 from star_dist.run.records import DataRecord, RunRecord
+from star_dist.stages.encode import prepare
+from star_dist.stages.scan import Shuffled, shuffle
 from star_dist.storage import Location
 from star_dist.tracking import Tracker, tracking
 from star_dist.training.checks import check_labels

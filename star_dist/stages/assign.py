@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from star_dist.categories.catalog import Catalog
-from star_dist.cluster.datasets import read_parts
+from star_dist.cluster.blocks import read_parts
 from star_dist.corpus.writer import write_parquet
 from star_dist.model.description import read_catalog
 from star_dist.run.folder import RunFolder
