@@ -1,6 +1,6 @@
 """The old run of `fit --from`: the settings that it hands on, and whether it suits the new one."""
 
-from star_dist.config import BATCH_SIZE, RuntimeSettings, Settings
+from star_dist.config import RuntimeSettings, Settings
 from star_dist.errors import InputError
 from star_dist.model.description import read_description
 from star_dist.model.results import read_edits
@@ -32,20 +32,15 @@ def _inherited(old: str) -> Settings:
     run.finished_model()
     if (record := run.record()) is None:
         raise InputError(f"{run.root} is a model without its run's settings. Give --recipe too.")
-    settings = record.settings.model_copy(update={"runtime": RuntimeSettings()})
-    if BATCH_SIZE in record.automatic:
-        settings = settings.updated({BATCH_SIZE: None})
-    automatic = settings.updated({"neighbors.k": None, "pretraining.epochs": 0})
-    if (
-        settings.estimates_count
-        or automatic.neighbor_count(record.data.trained) == settings.neighbors.k
-    ):
-        return automatic
-    return automatic.updated({"neighbors.k": settings.neighbors.k})
+    settings = record.requested.model_copy(update={"runtime": RuntimeSettings()})
+    # The old backbone is saved with its token limit.
+    kept = {"encoder.max_tokens": record.settings.encoder.max_tokens}
+    return settings.updated({**kept, "pretraining.epochs": 0})
 
 
-def require_suitable(old: str, settings: Settings, out: Location, dimension: int | None) -> None:
-    run = RunFolder(Location.parse(old))
+def require_suitable(
+    run: RunFolder, settings: Settings, out: Location, dimension: int | None
+) -> None:
     if f"{out}/".startswith(f"{run.root}/"):
         raise InputError(f"--from leaves {run.root} as it is. Give a folder outside it as --out.")
     stored, encoder = read_description(run.finished_model()), settings.encoder

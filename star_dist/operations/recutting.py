@@ -31,7 +31,13 @@ def recut(run: str, out: str, count: int | str, progress: Progress) -> FitResult
     check_labels(record.data, settings)
     if not settings.estimates_count and settings.category_count > record.data.texts:
         raise InputError(f"Cannot find {count:,} categories in {record.data.texts:,} texts.")
-    changes = {"settings": settings, "finished": False, "recut_of": model_id(model)}
+    requested = record.requested.updated({"categories.count": count})
+    changes = {
+        "settings": settings,
+        "requested": requested,
+        "finished": False,
+        "recut_of": model_id(model),
+    }
     record = record.model_copy(update=changes)
     target.check_recut(record)
     with locked(target.root, progress):

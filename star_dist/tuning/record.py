@@ -61,6 +61,8 @@ class SearchRecord(Record):
 
     plan: Plan
     space: Space
+    trial_batch: int
+    """This is the batch of a trial, which on a sample may be smaller than the corpus's."""
     encoder_revisions: dict[str, str | None]  # By the encoder's name
     versions: dict[str, str]
     trials: list[Trial] = Field(default_factory=list)
@@ -72,8 +74,9 @@ class SearchRecord(Record):
 
     @property
     def defaults(self) -> Settings:
-        unset = {BATCH_SIZE: None} if BATCH_SIZE in self.automatic else {}
-        return self.settings.updated(unset).rescaled(self.data.trained, self.rows)
+        """Return the settings of the first trial."""
+        settings = self.settings.updated({BATCH_SIZE: self.trial_batch})
+        return settings.rescaled(self.data.trained, self.rows)
 
     def ranked(self) -> list[Trial]:
         """The complete trials from best to worst. Of equals, the earlier is better."""
@@ -88,40 +91,36 @@ class SearchRecord(Record):
         return self.defaults.updated({**trial.values, "seed": seed}).resolved(self.rows)
 
     def run_of(self, trial: Trial) -> RunRecord:
-        """The run that trains on the whole corpus with the trial's settings."""
-        settings = self.settings_of(trial)
-        if settings.neighbors.k == self.defaults.neighbors.k:  # Scaling twice would round it.
-            settings = settings.updated({"neighbors.k": self.settings.neighbors.k})
-        else:
-            settings = settings.rescaled(self.rows, self.data.trained)
-        automatic = self.automatic
-        if settings.training.batch_size == self.defaults.training.batch_size:
-            settings = settings.updated({BATCH_SIZE: self.settings.training.batch_size})
-        else:
-            automatic = [key for key in automatic if key != BATCH_SIZE]
-        revision = self.encoder_revisions[settings.encoder.name]
-        data = self.data
+        """Return the run that trains on the whole corpus with the trial's settings."""
+        tried, defaults = self.settings_of(trial), self.defaults.flat()
+        # What the trial left alone stays as it was resolved for the whole corpus.
+        changes = {key: value for key, value in tried.flat().items() if value != defaults.get(key)}
+        if "neighbors.k" in changes:
+            changes["neighbors.k"] = tried.rescaled(self.rows, self.data.trained).neighbors.k
+        settings, data = self.settings.updated(changes), self.data
         if encoding_of(settings) != encoding_of(self.settings):  # The cut was measured for those.
             data = data.model_copy(update={"texts_cut": None, "share_cut": None})
         return RunRecord(
             settings=settings,
+            requested=self.requested.updated(changes),
             data=data,
-            automatic=automatic,
-            encoder_revision=revision,
+            pinned=self.pinned,
+            encoder_revision=self.encoder_revisions[settings.encoder.name],
             versions=self.versions,
-            predates_scale=self.predates_scale,
-            predates_ward=self.predates_ward,
         )
+
+
+def read_search(run: RunFolder) -> SearchRecord | None:
+    return read_record(run.search, SearchRecord, FORMAT_VERSION) if run.search.is_file() else None
 
 
 def check_search(run: RunFolder, settings: Settings, plan: Plan) -> SearchRecord | None:
     """The record of the search that these would continue, or None if the folder is unused."""
-    if not run.search.is_file():
+    if (record := read_search(run)) is None:
         if run.record_file.is_file():
             raise InputError(f"{run.root} holds a run of fit, not a search. {ELSEWHERE}")
         run.require_unused()
         return None
-    record = read_record(run.search, SearchRecord, FORMAT_VERSION)
     record.require_settings(settings, run.root)
     for name, value in plan:
         if value != getattr(record.plan, name):
