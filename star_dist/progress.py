@@ -50,6 +50,9 @@ class Progress:
         self._console.print(text, soft_wrap=True)
         self._last_line = time.monotonic()
 
+    def tick(self) -> None:
+        """Mark a moment at which a long task could stop."""
+
     def stage(self, name: str) -> None:
         if self._task is not None:
             self._bar.remove_task(self._task)

@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 if TYPE_CHECKING:
-    from star_dist.config import Settings
+    from star_dist.config import RuntimeSettings, Settings
 
 Data = Annotated[
     list[str],
@@ -83,6 +83,17 @@ def category_count(given: str) -> int | str:
     if not given.strip().isdecimal() or not int(given):
         raise typer.BadParameter(f"--categories takes a number from 1, or auto, not {given!r}.")
     return int(given)
+
+
+def runtime_settings(workers: int | None, assignments: list[str] | None) -> "RuntimeSettings":
+    """Return the settings of a command that runs a model and trains nothing."""
+    from star_dist.config import Settings
+    from star_dist.recipes import parse_assignments
+
+    changes = {"runtime.workers": workers, **parse_assignments(assignments or [])}
+    for key in (key for key in changes if not key.startswith("runtime.")):
+        raise typer.BadParameter(f"--set takes only runtime settings here, not {key}.")
+    return Settings().updated(changes).runtime
 
 
 def chosen_settings(

@@ -44,6 +44,14 @@ def predict(
             metavar="N", min=1, help="With --sharded, the most processes. [default: all that fit]"
         ),
     ] = None,
+    assignments: Annotated[
+        list[str] | None,
+        Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="With --sharded, change a runtime setting, as in runtime.wait_minutes=5.",
+        ),
+    ] = None,
     verbose: flags.Verbose = False,
 ) -> None:
     """Give each row of DATA one of the run's categories."""
@@ -54,10 +62,11 @@ def predict(
 
     source = Source(data, text or (), coarse, id, embedding, encoding, not no_quotes)
     if sharded:
+        runtime = flags.runtime_settings(workers, assignments)
         with resumable("finished files") as progress:
-            rows, skipped = operations.predict_sharded(run, source, out, workers, progress, verbose)
-    elif workers:
-        raise typer.BadParameter("--workers needs --sharded.")
+            rows, skipped = operations.predict_sharded(run, source, out, runtime, progress, verbose)
+    elif workers or assignments:
+        raise typer.BadParameter(f"--{'workers' if workers else 'set'} needs --sharded.")
     else:
         with Progress() as progress:
             rows, skipped = operations.predict(run, source, out, progress)

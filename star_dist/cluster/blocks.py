@@ -1,27 +1,82 @@
-"""Ray datasets over our own readers.
+"""`Blocks` as a Ray dataset over our own readers.
 
 Ray's readers would guess types, so that the label 1.10 became 1.1. Its `read_parquet` also lists
-files in a task that needs a CPU, which never comes while the training workers hold them all.
+files in a task that needs a CPU, which never comes while workers hold them all.
 """
 
-import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+from unittest.mock import patch
 
-import numpy as np
 import pyarrow as pa
 import ray.data
-from pyarrow import parquet as pq
 from ray.data.block import BlockMetadata
 
-from star_dist.corpus.reader import Corpus
-from star_dist.storage import Location
+from star_dist.stages.engine import Read, Transform
+from star_dist.training.placement import Placement
 
-CONCURRENT_FREE_READS = 2
+READS_FOR_EACH_WORKER = 2
+SMALL_BLOCK_BYTES = 2**15  # Ray joins smaller tables, and would give them all to one actor.
+
+
+@dataclass(frozen=True)
+class RayBlocks:
+    dataset: ray.data.Dataset
+    retries: int
+    """A block is tried again this often after its process or its node dies."""
+
+    @classmethod
+    def read(cls, reads: Sequence[Read], retries: int, feeding: int = 0) -> Self:
+        options: dict[str, Any] = {"override_num_blocks": len(reads)}
+        context = ray.data.DataContext.get_current()
+        block_bytes = SMALL_BLOCK_BYTES if feeding else context.target_max_block_size
+        if feeding:  # The actors may take every CPU, so these reads reserve none.
+            pool = ray.data.TaskPoolStrategy(size=READS_FOR_EACH_WORKER * feeding)
+            options |= {"num_cpus": 0, "compute": pool}
+        with patch.object(context, "target_max_block_size", block_bytes):
+            return cls(ray.data.read_datasource(_Reads(reads), **options), retries)
+
+    def map(self, transform: Transform) -> Self:
+        def apply(table: pa.Table) -> pa.Table:  # Ray takes only a function that has a name.
+            return transform(table)
+
+        mapped = self.dataset.map_batches(apply, batch_size=None, batch_format="pyarrow")
+        return replace(self, dataset=mapped)
+
+    def map_on_workers(
+        self, transform: Transform, placement: Placement, batch_rows: int | None = None
+    ) -> Self:
+        mapped = self.dataset.map_batches(
+            _Worker,
+            # Whole blocks give the same batches as the local engine. On GPUs, Ray refuses them.
+            batch_size=batch_rows if placement.gpu else None,
+            batch_format="pyarrow",
+            fn_constructor_args=(transform, placement),
+            # Every actor is asked for at once, so that an autoscaler starts their nodes together.
+            compute=ray.data.ActorPoolStrategy(
+                min_size=1, max_size=placement.workers, initial_size=placement.workers
+            ),
+            num_cpus=placement.cpus,
+            num_gpus=int(placement.gpu),
+            max_task_retries=self.retries,
+        )
+        return replace(self, dataset=mapped)
+
+    def stored(self) -> Self:
+        return replace(self, dataset=self.dataset.materialize())
+
+    def sorted(self, column: str, boundaries: Sequence[int]) -> Self:
+        return replace(self, dataset=self.dataset.sort(column, boundaries=list(boundaries)))
+
+    def tables(self) -> Iterator[pa.Table]:
+        yield from self.dataset.iter_batches(batch_size=None, batch_format="pyarrow")
 
 
 class _Reads(ray.data.Datasource):
-    def __init__(self, reads: Sequence[Callable[[], Iterable[pa.Table]]]) -> None:
+    """A task for each read."""
+
+    def __init__(self, reads: Sequence[Read]) -> None:
         super().__init__()
         self._reads = reads
 
@@ -33,42 +88,20 @@ class _Reads(ray.data.Datasource):
         return [ray.data.ReadTask(read, unknown) for read in self._reads]
 
 
-def from_reads(
-    reads: Sequence[Callable[[], Iterable[pa.Table]]], **options: Any
-) -> ray.data.Dataset:
-    """A dataset with a task for each of `reads`."""
-    return ray.data.read_datasource(_Reads(reads), override_num_blocks=len(reads), **options)
+class _Worker:
+    """An actor that keeps a transform, and with it the model that the transform has loaded."""
 
+    def __init__(self, transform: Transform, placement: Placement) -> None:
+        self._transform = transform
+        self._placement = placement
 
-def read_corpus(corpus: Corpus) -> ray.data.Dataset:
-    """The reader's columns, and each row's place in the input.
+    def __call__(self, table: pa.Table) -> pa.Table:
+        """Do all the work here, because Ray hides an error in a constructor."""
+        from star_dist.cluster.worker import require_usable
+        from star_dist.training.allocator import keep_freed_memory
+        from star_dist.training.threads import using_threads
 
-    That is `file`, `file_row`, and `file_text`, which counts only the rows that have a text.
-    """
-    reads = [functools.partial(_numbered, corpus.only(n), n) for n in range(len(corpus.files))]
-    return from_reads(reads)
-
-
-def _numbered(corpus: Corpus, file: int) -> Iterator[pa.Table]:
-    rows = texts = 0
-    for table in corpus.batches():
-        with_text = np.cumsum(table["text"].is_valid().to_numpy())
-        table = table.append_column("file", pa.array(np.full(len(table), file)))
-        table = table.append_column("file_row", pa.array(rows + np.arange(len(table))))
-        yield table.append_column("file_text", pa.array(texts + with_text - 1))
-        rows, texts = rows + len(table), texts + int(with_text[-1])
-
-
-def read_parts(files: Sequence[Location], columns: list[str] | None = None) -> ray.data.Dataset:
-    """Parquet files that we wrote, read by tasks that reserve no CPU."""
-    return from_reads(
-        [functools.partial(_row_groups, file, columns) for file in files],
-        num_cpus=0,
-        compute=ray.data.TaskPoolStrategy(size=CONCURRENT_FREE_READS),
-    )
-
-
-def _row_groups(file: Location, columns: list[str] | None) -> Iterator[pa.Table]:
-    with file.filesystem.open_input_file(file.path) as source:
-        reader = pq.ParquetFile(source)
-        yield from (reader.read_row_group(n, columns) for n in range(reader.num_row_groups))
+        require_usable(self._placement.gpu)
+        keep_freed_memory()
+        with using_threads(self._placement.threads):
+            return self._transform(table)

@@ -1,16 +1,20 @@
 """From Ray's nested errors to one that a user can act on."""
 
+import ray.exceptions
+import ray.train
+
 from star_dist.errors import StarDistError, WorkerError
 
 
 def root_cause(error: BaseException) -> BaseException:
-    """Unwrap Ray's errors. Of several workers' failures, ours explains the others."""
-    inner = [
-        *getattr(error, "worker_failures", {}).values(),
-        *(getattr(error, name, None) for name in ("cause", "_base_exc", "controller_failure")),
-    ]
-    causes = [root_cause(cause) for cause in inner if isinstance(cause, BaseException)]
-    return min(causes, key=lambda cause: not isinstance(cause, StarDistError), default=error)
+    """Return the error that Ray has wrapped in its own."""
+    if isinstance(error, ray.exceptions.RayTaskError):
+        return root_cause(error.cause)
+    if isinstance(error, ray.train.ControllerError):
+        return root_cause(error.controller_failure)
+    if isinstance(error, ray.train.WorkerGroupError):
+        return next(map(root_cause, error.worker_failures.values()), error)
+    return error
 
 
 def describe(error: BaseException) -> str:
@@ -19,9 +23,13 @@ def describe(error: BaseException) -> str:
 
 
 def plain_error(error: BaseException) -> StarDistError:
-    if isinstance(cause := root_cause(error), StarDistError):
-        return cause
+    cause = root_cause(error)
+    return cause if isinstance(cause, StarDistError) else worker_error(describe(error))
+
+
+def worker_error(description: str) -> WorkerError:
     return WorkerError(
-        f"A Ray worker failed with {describe(error)}\n"
-        "Repeat the command to resume from the last checkpoint, with --verbose for the details."
+        f"A Ray worker failed with {description}\n"
+        "Repeat the command to resume from the last checkpoint. On the command line, --verbose "
+        "shows the details."
     )

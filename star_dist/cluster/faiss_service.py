@@ -1,25 +1,24 @@
 """The FAISS service: an actor beside each training worker, holding a shard of the index.
 
-The actors import this module, so it must not import torch.
+The actors import only `neighbors`, and so never torch.
 """
 
 import os
-from collections.abc import Mapping, Sequence
+import uuid
+from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from star_dist.neighbors.faiss_index import FaissShard
-from star_dist.neighbors.protocol import merge_matches
+from star_dist import collectives
 from star_dist.neighbors.routing import Call
 
 RETRIES = 2
 
 
-def start_shard(name: str, threads: int, gpu: int | None, kind: type = FaissShard) -> Any:
-    """Start an actor on this node, which ends when this process does.
+def start_actor(kind: type, threads: int, gpu: int | None, name: str | None = None) -> Any:
+    """Start a shard's actor on this node, which ends when this process does.
 
     It reserves nothing. It works only while its worker waits for it, so it borrows that worker's
     CPUs, and its GPU if `gpu` gives one by its index in this process.
@@ -43,31 +42,20 @@ def start_shard(name: str, threads: int, gpu: int | None, kind: type = FaissShar
     return actor.remote(threads, gpu is not None)
 
 
-def caller(names: Sequence[str]) -> Call:
-    """Reaches the `ListShard` actors of these names."""
-    shards = [ray.get_actor(name) for name in names]
-
+def caller(shards: list[Any]) -> Call:
     def call(method: str, arguments: Mapping[int, tuple[Any, ...]]) -> list[Any]:
         return ray.get([getattr(shards[n], method).remote(*own) for n, own in arguments.items()])
 
     return call
 
 
-class FaissSearch:
-    """An exact `NeighborSearch`, which asks every `FaissShard` actor and merges their answers."""
+def start_shard(kind: type, threads: int, gpu: int | None) -> Callable[[], Call]:
+    """Start this rank's actor. Every rank then calls the result, to reach all the actors."""
+    name = f"star-dist-faiss-{uuid.uuid4().hex}"
+    actor = start_actor(kind, threads, gpu, name)
 
-    recall: float | None = None
+    def join() -> Call:
+        names = collectives.all_gather_objects(name)
+        return caller([actor if other == name else ray.get_actor(other) for other in names])
 
-    def __init__(self, own: Any, names: Sequence[str]) -> None:
-        self._own = own
-        self._shards = [ray.get_actor(name) for name in names]
-
-    def index(self, keys: np.ndarray, start: int) -> None:
-        ray.get(self._own.index.remote(keys, start))
-
-    def nearest(self, queries: np.ndarray, k: int) -> np.ndarray:
-        shared = ray.put(queries)
-        return merge_matches(ray.get([shard.search.remote(shared, k) for shard in self._shards]), k)
-
-    def release(self) -> None:
-        ray.get(self._own.release.remote())
+    return join

@@ -1,65 +1,124 @@
-"""Asking each node of the cluster whether it is there, and what it can see."""
+"""Asking the nodes of the cluster what they have, and what they can see."""
 
-import socket
-from collections.abc import Callable, Sequence
+import functools
+import math
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING, Any, TypeVar
 
+import psutil
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from star_dist.errors import InputError
+from star_dist.cluster.limits import Nodes, worker_groups
+from star_dist.cluster.placement import Cluster
+from star_dist.run.sharing import require_visible
 from star_dist.storage import Location
 
+if TYPE_CHECKING:
+    from star_dist.training.gpus import Gpu
+
 SECONDS_TO_ANSWER = 120
+HEAD_RESOURCE = "node:__internal_head__"
+# Some releases of Ray hide the GPUs from a task that reserves none.
+SEEING_GPUS = {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}}
+
+T = TypeVar("T")
 
 
-def listed_nodes() -> set[str]:
-    """Ray keeps a node that has vanished on this list for up to half a minute."""
-    return {node["NodeID"] for node in ray.nodes() if node["Alive"]}
+def listed_nodes() -> dict[str, dict[str, float]]:
+    """Return each node's resources. A node that has vanished stays for up to half a minute."""
+    return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
 
 
-def answering_nodes() -> set[str]:
-    return _visit(lambda: None)
+def lost_nodes(nodes: Collection[str]) -> set[str]:
+    """Return those of `nodes` that no longer answer."""
+    others = set(nodes) - {ray.get_runtime_context().get_node_id()}
+    return others - _visit(others, lambda: None).keys()
 
 
 def require_shared(files: Sequence[Location]) -> None:
     """Refuse files that this process sees and some running node does not."""
-
-    def look() -> None:
-        for file in files:
-            require_visible(file)
-
-    _visit(look)
+    _visit(listed_nodes(), lambda: list(map(require_visible, files)))
 
 
-def require_visible(file: Location) -> None:
-    """For a process on any node, including one that joined after the start."""
-    try:
-        is_visible = file.is_file()
-    except OSError as error:
-        raise InputError(f"The node {socket.gethostname()} cannot read {file}: {error}") from None
-    if not is_visible:
-        raise InputError(
-            f"The node {socket.gethostname()} does not see the files in {file.parent}, so that "
-            "folder is not shared. On several nodes, DATA and --out must be URIs such as "
-            "s3://bucket/run, or paths on a file system that every node mounts."
+class Inventory:
+    """What the cluster has and can add. Each node is asked only once."""
+
+    def __init__(self) -> None:
+        self._gpus: dict[str, Gpu | None] = {}
+
+    def gpus(self) -> dict[str, "Gpu"]:
+        """Describe a GPU of each node on which torch can use one.
+
+        Ray also counts Apple's GPUs, and NVIDIA's where torch has no CUDA or too old a driver.
+        """
+        listed = {node for node, resources in listed_nodes().items() if resources.get("GPU")}
+        self._gpus |= _visit(
+            listed - self._gpus.keys(), _usable_gpu, max_calls=1, runtime_env=SEEING_GPUS
+        )
+        return {node: gpu for node in listed if (gpu := self._gpus.get(node))}
+
+    def cluster(self) -> Cluster:
+        listed, usable = listed_nodes(), self.gpus()
+        running = {
+            node: Nodes.of(resources if node in usable else {**resources, "GPU": 0})
+            for node, resources in listed.items()
+        }
+        possible = None
+        if self._groups is not None:
+            heads = [running[node] for node in listed if HEAD_RESOURCE in listed[node]]
+            possible = [*heads, *self._groups] if self._groups else list(running.values())
+        return Cluster(
+            running=list(running.values()),
+            possible=possible,
+            free=Nodes.of(ray.available_resources())._replace(memory=math.inf),
+            driver_memory=running[ray.get_runtime_context().get_node_id()].memory,
+            unusable_gpus=sum(listed[node].get("GPU", 0) for node in listed.keys() - usable),
         )
 
+    @functools.cached_property
+    def _groups(self) -> list[Nodes] | None:
+        if _runs_the_head():
+            return []
+        if (groups := worker_groups()) is None:
+            heads = {node for node, own in listed_nodes().items() if HEAD_RESOURCE in own}
+            elsewhere = heads - {ray.get_runtime_context().get_node_id()}
+            groups = next(iter(_visit(elsewhere, worker_groups).values()), None)
+        return groups
 
-def _visit(task: Callable[[], None]) -> set[str]:
-    """Run `task` on every other node, and return the live nodes. Its errors are raised."""
-    alive = {ray.get_runtime_context().get_node_id()}
+
+def _runs_the_head() -> bool:
+    """Return whether this process started the cluster, which then has no autoscaler."""
+    port = ray.get_runtime_context().gcs_address.rpartition(":")[2]
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if child.name() == "gcs_server":
+                return any(own.laddr.port == int(port) for own in child.net_connections())
+    return False
+
+
+def _usable_gpu() -> "Gpu | None":
+    from star_dist.local.machine import gpu_count
+    from star_dist.training.gpus import describe_gpu
+
+    return describe_gpu() if gpu_count() else None
+
+
+def _visit(nodes: Collection[str], task: Callable[[], T], **options: Any) -> dict[str, T]:
+    """Run `task` on each of `nodes`, and return the answers of the live ones. It may raise."""
+    remote = ray.remote(num_cpus=0, **options)(task)
     calls = {
-        node: ray.remote(task)
-        .options(num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False))
-        .remote()
-        for node in listed_nodes() - alive
+        node: remote.options(
+            scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)
+        ).remote()
+        for node in nodes
     }
+    answers = {}
     for node, call in calls.items():
         with suppress(ray.exceptions.RayError):
             try:
-                ray.get(call, timeout=SECONDS_TO_ANSWER)
+                answers[node] = ray.get(call, timeout=SECONDS_TO_ANSWER)
             except ray.exceptions.RayTaskError as error:
                 raise error.cause from None
-            alive.add(node)
-    return alive
+    return answers

@@ -1,13 +1,13 @@
 """ASHA, which stops a trial whose early epochs score worse than most."""
 
 from collections.abc import Iterable
-from types import SimpleNamespace
-from typing import Any
+from typing import Any, Self
 
+from ray.tune import experiment
 from ray.tune.schedulers import ASHAScheduler
 
 from star_dist.cluster.trial import Result, epoch_result
-from star_dist.tuning.record import Trial
+from star_dist.tuning.record import SearchRecord, Trial
 
 FIRST_RUNG_PERCENT = 30  # Earlier scores say little about the final one.
 REDUCTION = 6  # One in so many passes a rung, and the next rung is so many times further.
@@ -28,6 +28,15 @@ class Pruning(ASHAScheduler):
         )
         self._passed = {0: 100.0}  # The percent up to which a trial is safe, by its number
 
+    @classmethod
+    def after(cls, record: SearchRecord) -> Self:
+        """Return a scheduler that knows the trials which earlier commands ran."""
+        pruning = cls()
+        for trial in record.trials:
+            take_in = pruning.resume if trial.is_open else pruning.replay
+            take_in(trial, record.settings_of(trial).training.epochs)
+        return pruning
+
     def on_trial_result(self, tune_controller: Any, trial: Any, result: Result) -> str:
         decision = super().on_trial_result(tune_controller, trial, result)
         percent, passed = result.get("percent", 0), self._passed.get(result.get("number", -1), 0)
@@ -39,13 +48,13 @@ class Pruning(ASHAScheduler):
 
     def replay(self, trial: Trial, epochs: int) -> int:
         """Take in an earlier trial's epochs. Returns how many it would have let it train."""
-        stand_in = SimpleNamespace(trial_id=trial.name)
-        self.on_trial_add(None, stand_in)
+        earlier = experiment.Trial(trial.name, trial_id=trial.name, stub=True)
+        self.on_trial_add(None, earlier)
         results: Iterable[Result] = (
             epoch_result(trial.number, epoch, epochs, objective)
             for epoch, objective in enumerate(trial.curve, start=1)
         )
         for epoch, result in enumerate(results, start=1):
-            if self.on_trial_result(None, stand_in, result) == self.STOP:
+            if self.on_trial_result(None, earlier, result) == self.STOP:
                 return epoch
         return len(trial.curve)

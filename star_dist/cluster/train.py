@@ -1,88 +1,99 @@
 """Training that outlives its workers and their nodes, by starting Ray Train again."""
 
 import time
-from collections.abc import Generator
-from contextlib import closing
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
-import ray.train
-from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
+import ray
 
+from star_dist.cluster import demand
 from star_dist.cluster.attempt import attempt
-from star_dist.cluster.failures import describe, plain_error, root_cause
-from star_dist.cluster.nodes import answering_nodes, listed_nodes
-from star_dist.cluster.placement import Placement, current_cluster, shrink
-from star_dist.cluster.reservations import release
+from star_dist.cluster.failures import worker_error
+from star_dist.cluster.nodes import Inventory, lost_nodes
+from star_dist.cluster.placement import shrink
 from star_dist.errors import StarDistError
 from star_dist.storage import PARTIAL_SUFFIX
-from star_dist.training.task import Event, TrainingTask
+from star_dist.training.placement import Placement
+from star_dist.training.task import Event, Post, TrainingTask
 
-SECONDS_TO_SETTLE = 2  # For released resources to show as free.
+SECONDS_TO_SETTLE = 2  # Released resources take this long to show as free.
 
 
-def train(task: TrainingTask, owner: str) -> Generator[Event, None, None]:
-    """Train from the run's last checkpoint to the end. Closing the generator stops the workers."""
-    wanted = placement = task.placement
-    failures, saved = 0, _saved(task)
+class _RoomForAll(Exception):
+    """Ends an attempt that has too few workers, once the missing ones could join."""
+
+
+def train(task: TrainingTask, mailbox: Any, owner: str, post: Post) -> None:
+    """Train from the run's last checkpoint to the end, or until `post` raises."""
+    runtime, wanted = task.settings.runtime, task.placement
+    placement, saved, setbacks = wanted, _checkpoint_files(task), Counter[str]()
     while True:
-        nodes = listed_nodes()
-        yield Event("stage", f"Starting {_workers(placement)}")
+        # Ray Train's own wait is short, and drops its demand for nodes when it is over.
+        with demand.reserved(placement, owner, runtime.wait_minutes, post) as nodes:
+            post(Event("stage", f"Starting {placement}"))
+        current = replace(task, placement=placement)
         try:
-            if (yield from _until_reinforced(replace(task, placement=placement), wanted, owner)):
-                return
+            with _asking_for_missing(current, wanted, owner, post) as follow:
+                failure = attempt(current, mailbox, owner, follow)
+        except _RoomForAll:
             placement = placement._replace(workers=wanted.workers)
-            yield Event("notice", f"There is room for {_workers(placement)} again.")
-        except (ray.exceptions.RayError, ray.train.TrainingFailedError) as error:
-            cause = root_cause(error)
-            if isinstance(cause, StarDistError):  # Ours would only happen again.
-                raise cause from None
-            if nodes - answering_nodes():
-                time.sleep(SECONDS_TO_SETTLE)
-                placement = shrink(wanted, current_cluster())
-                yield Event("notice", f"A node was lost. Going on with {_workers(placement)}.")
-            elif isinstance(cause, WorkerGroupStartupTimeoutError):
-                cluster = current_cluster()
-                is_coming = placement.fits(cluster.running) or placement.fits(cluster.possible)
-                if placement != wanted or not is_coming:
-                    placement = shrink(wanted, cluster)
-                yield Event("notice", f"Still waiting for room for {_workers(placement)}.")
-            else:
-                before, saved = saved, _saved(task)
-                failures = failures + 1 if saved == before else 1
-                if failures > task.settings.runtime.max_failures:
-                    raise plain_error(error) from None
-                yield Event("notice", f"Restarting from the last checkpoint. {describe(error)}")
+            post(Event("notice", f"There is room for {placement} again."))
+            continue
+        if failure is None:
+            return
+        if saved != (saved := _checkpoint_files(task)):
+            setbacks.clear()
+        if lost_nodes(failure.nodes or nodes):
+            setbacks["node"] += 1
+            if setbacks["node"] > runtime.max_failures:
+                raise nodes_keep_dying(setbacks["node"])
+            time.sleep(SECONDS_TO_SETTLE)
+            placement = shrink(wanted, Inventory().cluster())
+            post(Event("notice", f"A node was lost. Going on with {placement}."))
+        elif not failure.found_no_room:
+            setbacks["worker"] += 1
+            if setbacks["worker"] > runtime.max_failures:
+                raise worker_error(failure.description)
+            post(Event("notice", f"Restarting from the last checkpoint. {failure.description}"))
 
 
-def _until_reinforced(
-    task: TrainingTask, wanted: Placement, owner: str
-) -> Generator[Event, None, bool]:
-    """Whether training finished. It stops after an epoch if the missing workers could join it."""
-    missing, name, room = wanted.workers - task.placement.workers, f"{owner}missing", None
+def nodes_keep_dying(losses: int) -> StarDistError:
+    return StarDistError(
+        f"Stopped, because a node was lost {losses} time{'s' * (losses > 1)} with no new "
+        "checkpoint in between. The run may be what takes its nodes down, for example by using up "
+        "their memory or disk. If they were only reclaimed, lower runtime.checkpoint_minutes or "
+        "raise runtime.max_failures. Repeat the command to resume."
+    )
+
+
+@contextmanager
+def _asking_for_missing(
+    task: TrainingTask, wanted: Placement, owner: str, post: Post
+) -> Iterator[Post]:
+    """Give a `post` that asks for the missing workers, and raises at a checkpoint if they fit."""
+    missing = task.placement._replace(workers=wanted.workers - task.placement.workers)
+    room = None
+
+    def follow(event: Event) -> None:
+        nonlocal room
+        post(event)
+        # Asked for any sooner, this room could be the one that the workers are about to take.
+        if missing.workers and room is None and event.kind == "step":
+            room = demand.request(missing, owner)
+        goes_on = event.kind == "epoch" and len(event.value) < task.settings.training.epochs
+        is_saved = goes_on or event.kind == "pretraining"
+        if room and is_saved and ray.util.placement_group_table(room)["state"] == "CREATED":
+            raise _RoomForAll
+
     try:
-        with closing(attempt(task, owner)) as events:
-            for event in events:
-                yield event
-                if missing and room is None and event.kind == "step":
-                    # This also tells the autoscaler to replace the node.
-                    bundles = [task.placement.bundle] * missing
-                    room = ray.util.placement_group(bundles, name=name)
-                epochs = task.settings.training.epochs
-                goes_on = event.kind == "epoch" and len(event.value) < epochs
-                if room and (goes_on or event.kind == "pretraining"):
-                    is_reserved = ray.util.placement_group_table(room)["state"] == "CREATED"
-                    if is_reserved:
-                        return False
-        return True
+        yield follow
     finally:
         if room:
-            release(name)
+            ray.util.remove_placement_group(room)
 
 
-def _saved(task: TrainingTask) -> list[str]:
+def _checkpoint_files(task: TrainingTask) -> list[str]:
     return [f.path for f in task.run.checkpoints.files() if not f.name.endswith(PARTIAL_SUFFIX)]
-
-
-def _workers(placement: Placement) -> str:
-    kind = "GPU" if placement.gpu else "CPU"
-    return f"{placement.workers} {kind} worker{'s' * (placement.workers > 1)}"

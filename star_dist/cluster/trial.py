@@ -1,104 +1,125 @@
-"""A trial as Ray Tune runs it: a small actor that follows one Ray Train run."""
+"""A trial as Ray Tune runs it, in an actor that later trials reuse.
 
-import time
-from collections.abc import Generator
-from contextlib import closing
-from dataclasses import dataclass, replace
+A trial of one worker trains in the actor itself, which keeps its imports and the encoded rows.
+For a trial of several workers, the actor follows a Ray Train run.
+"""
+
+import queue
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+import ray
 from ray import tune
 
-from star_dist.cluster.placement import Cluster, Placement
-from star_dist.cluster.train import train
-from star_dist.config import RuntimeSettings
+from star_dist.corpus.shard import Spool
 from star_dist.errors import StarDistError
-from star_dist.run.folder import RunFolder
-from star_dist.run.prepared import Prepared
-from star_dist.training.task import TrainingTask
-from star_dist.tuning.record import SearchRecord, Trial
-from star_dist.tuning.space import encoding_of
+from star_dist.training.task import Event, TrainingTask
+from star_dist.tuning.context import TrialContext
+from star_dist.tuning.record import Trial
 
 SECONDS_BETWEEN_RESULTS = 1.0  # Tune can stop a trial only when it reports.
 
 Result = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class TrialContext:
-    """What all the trials of one command share."""
-
-    record: SearchRecord
-    run: RunFolder
-    runtime: RuntimeSettings
-    cluster: Cluster
-    placement: Placement
-    owner: str
-
-    def prepared(self, encoding: tuple[Any, ...]) -> Prepared:
-        encodings = [encoding_of(s) for s in self.record.space.encodings(self.record.settings)]
-        return Prepared(self.run.prepared / f"encoding-{encodings.index(encoding)}")
-
-    def owner_of(self, trial: Trial) -> str:
-        return f"{self.owner}{trial.name}:"
-
-    def task(self, trial: Trial) -> TrainingTask:
-        record = self.record
-        settings = record.settings_of(trial).model_copy(update={"runtime": self.runtime})
-        prepared = self.prepared(encoding_of(settings))
-        return TrainingTask(
-            settings,
-            replace(prepared, is_sample=record.rows < record.data.trained),
-            record.rows,
-            list(record.data.coarse),
-            RunFolder(self.run.trials / trial.name),
-            self.placement,
-            is_trial=True,
-        )
-
-
-class TrialRunner(tune.Trainable):
-    """Unlike a function, a class is told when its trial is stopped, and can stop the workers."""
-
-    def setup(self, config: dict[str, Any], context: TrialContext) -> None:
-        self._context = context
-        self._results = _results(context, Trial(**config["trial"]))
-
-    def reset_config(self, config: dict[str, Any]) -> bool:
-        self.cleanup()
-        self._results = _results(self._context, Trial(**config["trial"]))
-        return True
-
-    def step(self) -> Result:
-        return next(self._results)
-
-    def cleanup(self) -> None:
-        self._results.close()
-
-
 def epoch_result(number: int, epoch: int, epochs: int, objective: float) -> Result:
-    """What ASHA reads. Its clock is the share of the run, since trials may differ in length."""
+    """Return what ASHA reads. Its clock is the share of the run, since trials differ in length."""
     return {"number": number, "percent": 100 * epoch / epochs, "objective": objective}
 
 
-def _results(context: TrialContext, trial: Trial) -> Generator[Result, None, None]:
-    task, metric = context.task(trial), context.record.plan.metric
-    epochs, seen, last, score = task.settings.training.epochs, 0, time.monotonic(), None
-    try:
-        with closing(train(task, context.owner_of(trial))) as events:
-            for kind, value in events:
-                if kind == "epoch":
-                    for metrics in value[seen:]:
-                        seen = metrics["epoch"]
-                        result = epoch_result(trial.number, seen, epochs, metrics[metric])
-                        yield {**result, "metrics": metrics}
-                elif kind == "scores":
-                    score = value[metric]
-                elif kind == "notice":
-                    yield {"notice": value}
-                elif time.monotonic() - last > SECONDS_BETWEEN_RESULTS:
-                    last = time.monotonic()
-                    yield {"done": False}
-    except StarDistError as error:
-        yield {"failure": error, "done": True}
-    else:
-        yield {"score": score, "done": True}
+def owner_of(search: str, trial: Trial) -> str:
+    """Return the prefix of the names of all that a trial reserves."""
+    return f"{search}{trial.name}-run-"
+
+
+class _Stopped(Exception):
+    """Raised inside the training of a trial that Tune has ended."""
+
+
+class _Reports:
+    """Turns one trial's events into Tune's results. After an epoch, it waits for Tune's verdict."""
+
+    def __init__(self, number: int, epochs: int, metric: str) -> None:
+        self.results: queue.SimpleQueue[Result] = queue.SimpleQueue()
+        self.verdicts = threading.Semaphore(0)
+        self.is_stopped = False
+        self.score: float | None = None
+        self._number, self._epochs, self._metric = number, epochs, metric
+        self._seen = 0
+
+    def post(self, event: Event) -> None:
+        if event.kind == "scores":
+            self.score = event.value[self._metric]
+        elif event.kind == "notice":
+            self.results.put({"notice": event.value})
+        for metrics in event.value[self._seen :] if event.kind == "epoch" else ():
+            self._seen = metrics["epoch"]
+            result = epoch_result(self._number, self._seen, self._epochs, metrics[self._metric])
+            self.results.put({**result, "metrics": metrics})
+            if not self.is_stopped:
+                self.verdicts.acquire()
+        if self.is_stopped:
+            raise _Stopped
+
+
+class TrialRunner(tune.Trainable):
+    """Unlike a function, a class is told when its trial is stopped, and keeps its state."""
+
+    _awaits_verdict: bool
+
+    def setup(self, config: Result, context: TrialContext, mailbox: Any, owner: str) -> None:
+        self._context, self._mailbox, self._owner = context, mailbox, owner
+        self._rows: dict[str, Spool] = {}
+        self._thread = ThreadPoolExecutor(1)
+        self._start(config)
+
+    def reset_config(self, config: Result) -> bool:
+        self.cleanup()
+        self._start(config)
+        return True
+
+    def step(self) -> Result:
+        if self._awaits_verdict:  # Tune asks for more, so the trial goes on.
+            self._reports.verdicts.release()
+        try:
+            result = self._reports.results.get(timeout=SECONDS_BETWEEN_RESULTS)
+        except queue.Empty:
+            result = {"done": False}
+        self._awaits_verdict = "metrics" in result
+        if result.get("done"):
+            try:
+                self._running.result()  # Any other error has Tune retry in a new process.
+                result["score"] = self._reports.score
+            except StarDistError as error:
+                result["failure"] = error
+        return {**result, "node": ray.get_runtime_context().get_node_id()}
+
+    def cleanup(self) -> None:
+        self._reports.is_stopped = True
+        self._reports.verdicts.release()
+        self._running.exception()  # This waits for the training to end.
+
+    def _start(self, config: Result) -> None:
+        trial = Trial(**config["trial"])
+        task, metric = self._context.task(trial), self._context.record.plan.metric
+        reports = self._reports = _Reports(trial.number, task.settings.training.epochs, metric)
+        self._awaits_verdict = False
+        self._running: Future[None] = self._thread.submit(self._train, trial, task, reports)
+        self._running.add_done_callback(lambda _: reports.results.put({"done": True}))
+
+    def _train(self, trial: Trial, task: TrainingTask, reports: _Reports) -> None:
+        if task.placement.workers > 1:
+            from star_dist.cluster.train import train
+
+            return train(task, self._mailbox, owner_of(self._owner, trial), reports.post)
+        from star_dist.cluster.worker import require_usable
+        from star_dist.local.worker import train_here
+        from star_dist.training.allocator import keep_freed_memory
+        from star_dist.training.rank import load_rows
+
+        require_usable(task.placement.gpu)
+        keep_freed_memory()
+        if (encoding := task.prepared.folder.path) not in self._rows:
+            self._rows[encoding] = load_rows(task)
+        train_here(task, reports.post, self._rows[encoding])

@@ -5,10 +5,11 @@ from star_dist.operations.exporting import export
 from star_dist.operations.fitting import FitResult, fit
 from star_dist.operations.grouping import groups
 from star_dist.operations.naming import name
-from star_dist.operations.predicting import predict, predict_sharded
+from star_dist.operations.predicting import predict
 from star_dist.operations.recutting import recut
 from star_dist.operations.reporting import report
 from star_dist.operations.serving import serve
+from star_dist.operations.sharding import predict_sharded
 from star_dist.operations.tuning import tune
 
 __all__ = [

@@ -7,19 +7,28 @@ from typing import TYPE_CHECKING, Any
 
 from star_dist.config import Settings
 from star_dist.corpus.source import Source
+from star_dist.encoders.shape import EncoderShape
+from star_dist.environment import package_versions
+from star_dist.errors import InputError
+from star_dist.operations.engines import needs_ray, open_engine
 from star_dist.operations.inputs import open_for_training
 from star_dist.operations.loading import load_backbone, require_tracker
 from star_dist.operations.outputs import output_folder
+from star_dist.operations.pipeline import Pipeline, as_begun, require_same_encoder
 from star_dist.operations.previous import require_suitable
 from star_dist.progress import Progress
-from star_dist.run.folder import RunFolder
+from star_dist.run.folder import MODEL_FILE, RunFolder
 from star_dist.run.lock import locked
 from star_dist.run.prepared import Prepared
 from star_dist.run.records import RunRecord
+from star_dist.stages.encode import encode
+from star_dist.storage import Location
+from star_dist.tracking import tracking
 from star_dist.training.checks import checked_settings
+from star_dist.training.task import TrainingTask
 
 if TYPE_CHECKING:
-    pass
+    from star_dist.encoders.backbone import Backbone
 
 
 @dataclass(frozen=True)
@@ -35,28 +44,85 @@ def fit(
     source: Source, out: str, settings: Settings, progress: Progress, verbose: bool = False
 ) -> FitResult:
     """Train on `source` into the run folder `out`, or resume the same run there."""
+    old = RunFolder(Location.parse(settings.start_from)) if settings.start_from else None
     settings = checked_settings(settings)
     run = RunFolder(output_folder(out, source.paths))
-    corpus = open_for_training(source, settings, progress)
+    corpus = open_for_training(as_begun(source, run.record()), settings, progress)
     require_tracker(settings)
     record = run.check_settings(settings)
     is_finished = record is not None and record.finished  # Then nothing will be written.
-    if settings.start_from and not is_finished:
-        require_suitable(settings.start_from, settings, run.root, corpus.dimension)
+    if old and not is_finished:
+        require_suitable(old, settings, run.root, corpus.dimension)
     with nullcontext(run.record_file) if is_finished else locked(run.root, progress) as claim:
         record = run.check_settings(settings)  # Another command may have just let go of it.
-
-        backbone = None
+        backbones = []  # A list lets `_prepare` take the only reference, and so free the weights.
         is_encoded = record and (record.finished or Prepared(run.prepared).manifest.is_file())
         if not (corpus.vector or is_encoded):
             progress.stage("Loading the encoder")
-            backbone = load_backbone(settings)
-        progress.stage("Starting Ray")
-        from star_dist.cluster.session import session
-        from star_dist.operations.pipeline import fit_on_ray
+            backbones.append(load_backbone(record.continued(settings) if record else settings, old))
+        on_ray = needs_ray(settings.runtime, corpus)
+        with open_engine(on_ray, settings.runtime, progress, verbose) as engine:
+            pipeline = Pipeline(engine, corpus, run, claim, progress)
+            if record and record.finished:
+                pipeline.survey(settings, record, None, needs_rows=False)
+                progress.notice("This run has already finished.")
+                return read_result(record, run)
+            task, record = _prepare(pipeline, settings, record, old, backbones)
+            with tracking(settings.runtime.tracker, run, progress) as tracker:
+                record = pipeline.finish(task, record, tracker)
+        run.prepared.delete()
+    return read_result(record, run)
 
-        with session(verbose):
-            return read_result(fit_on_ray(corpus, settings, run, claim, backbone, progress), run)
+
+def _prepare(
+    pipeline: Pipeline,
+    requested: Settings,
+    record: RunRecord | None,
+    old: RunFolder | None,
+    backbones: list["Backbone"],
+) -> tuple[TrainingTask, RunRecord]:
+    """Run the stages before training. Nothing is written until every check has passed."""
+    from star_dist.training.checkpoints import Checkpoints
+
+    engine, run, prepared = pipeline.engine, pipeline.run, Prepared(pipeline.run.prepared)
+    backbone = backbones.pop() if backbones else None
+    revision = backbone.revision() if backbone else None
+    if record:
+        require_same_encoder(requested.encoder.name, record.encoder_revision, revision, run)
+    placement = pipeline.acquire(engine.place(requested.runtime))
+    if old:
+        engine.require_shared([old.finished_model() / MODEL_FILE])
+
+    settings = requested.updated({"runtime.workers": placement.workers})
+    survey = pipeline.survey(settings, record, backbone, not prepared.manifest.is_file())
+    data = survey.data
+    if placement.workers > data.texts:
+        raise InputError(f"{data.texts} texts are too few for {placement.workers} workers.")
+    placement = placement._replace(workers=min(placement.workers, data.trained))
+    settings = survey.settings.updated({"runtime.workers": placement.workers})
+    shape = backbone.shape() if backbone else prepared.shape()
+    shape = EncoderShape(pipeline.corpus.dimension) if pipeline.corpus.dimension else shape
+    if footprint := survey.footprint(shape) if shape else None:
+        engine.require_memory(footprint, placement)
+
+    record = record or RunRecord(
+        settings=settings,
+        requested=requested,
+        data=data,
+        encoder_revision=revision,
+        versions=package_versions(),
+    )
+    record.engine = engine.name
+    run.save_record(record)
+    if survey.shuffled:
+        encode(survey.shuffled, prepared, backbone, settings, placement, pipeline.progress)
+    if saved := Checkpoints(run.checkpoints).epochs():
+        pipeline.progress.notice(f"Resuming after epoch {saved[-1]}.")
+    rows, labels = data.trained, list(data.coarse)
+    task = TrainingTask(
+        settings, prepared, rows, labels, run, placement, footprint=footprint, start_from=old
+    )
+    return task, record
 
 
 def read_result(record: RunRecord, run: RunFolder) -> FitResult:

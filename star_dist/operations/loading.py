@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 from star_dist.config import Settings
 from star_dist.errors import InputError
 from star_dist.run.folder import RunFolder
-from star_dist.storage import Location
 
 if TYPE_CHECKING:
     from star_dist.encoders.backbone import Backbone
@@ -18,13 +17,12 @@ def require_tracker(settings: Settings) -> None:
         raise InputError(f"--track {tracker} needs its package. Run: pip install {tracker}")
 
 
-def load_backbone(settings: Settings) -> "Backbone":
+def load_backbone(settings: Settings, old: RunFolder | None = None) -> "Backbone":
     from star_dist.encoders.backbone import Backbone
     from star_dist.encoders.masked import require_masking
 
-    if settings.start_from:
-        old = RunFolder(Location.parse(settings.start_from)).finished_model()
-        with (old / "backbone").downloaded() as folder:
+    if old:
+        with (old.finished_model() / "backbone").downloaded() as folder:
             return Backbone.load(folder, settings.encoder)
     backbone = Backbone.load(settings.encoder.name, settings.encoder)
     if settings.masks_tokens:

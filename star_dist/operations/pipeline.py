@@ -1,36 +1,30 @@
-"""The stages of `fit` that run on Ray. A search starts and ends with the same ones."""
+"""The stages in their order, as both `fit` and `tune` run them."""
 
 import math
-from collections.abc import Iterable
-from contextlib import closing
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, NamedTuple
 
-from star_dist.cluster.blocks import read_corpus
-from star_dist.cluster.nodes import require_shared
-from star_dist.cluster.placement import Placement, current_cluster, place, worker_memory
-from star_dist.cluster.reservations import new_owner
-from star_dist.cluster.train import train
 from star_dist.config import Settings
 from star_dist.corpus.labels import merged_counts, merged_labels, note_padded
 from star_dist.corpus.reader import Corpus
+from star_dist.corpus.source import READER_VERSION, Source
 from star_dist.encoders.limits import choose_limit
 from star_dist.encoders.shape import EncoderShape
 from star_dist.encoders.writing_systems import script_warning
-from star_dist.environment import package_versions
 from star_dist.errors import InputError
 from star_dist.operations.reporting import publish
 from star_dist.progress import Progress
-from star_dist.run.folder import MODEL_FILE, RunFolder
-from star_dist.run.prepared import Prepared
+from star_dist.run.folder import RunFolder
 from star_dist.run.records import DataRecord, Record, RunRecord
 from star_dist.stages.assign import write_assignments
-from star_dist.stages.encode import prepare
-from star_dist.stages.scan import Scan, sample_openings, shuffle, summarise
+from star_dist.stages.engine import Engine
+from star_dist.stages.scan import Scan, read_corpus, sample_openings, summarise
+from star_dist.stages.shuffle import Shuffled, shuffle
 from star_dist.storage import Location
-from star_dist.tracking import Tracker, tracking
-from star_dist.training.checkpoints import Checkpoints
+from star_dist.tracking import Tracker
 from star_dist.training.checks import check_labels
 from star_dist.training.footprint import Footprint
+from star_dist.training.placement import Placement
 from star_dist.training.task import Event, TrainingTask
 
 if TYPE_CHECKING:
@@ -39,179 +33,160 @@ if TYPE_CHECKING:
 TRACKED_NAME = "fit"
 
 
-def fit_on_ray(
-    corpus: Corpus,
-    settings: Settings,
-    run: RunFolder,
-    claim: Location,
-    backbone: "Backbone | None",
-    progress: Progress,
-) -> RunRecord:
-    """Start or resume the run. Nothing is written until every check has passed.
+def as_begun(source: Source, begun: Record | None) -> Source:
+    """Return `source`, to be read under the rules that its run began with."""
+    return replace(source, reader_version=begun.data.reader_version) if begun else source
 
-    `claim` is a file in the run folder. `backbone` is the untrained model, or None if the run has
-    no need of it.
-    """
-    cluster, record, prepared = current_cluster(), run.record(), Prepared(run.prepared)
-    placement = place(settings.runtime, cluster)
-    if settings.start_from and not (record and record.finished):
-        old = RunFolder(Location.parse(settings.start_from))
-        require_shared([old.finished_model() / MODEL_FILE])
-    scanned, data = read(corpus, settings, record, claim, placement, progress)
-    revision, automatic = backbone.revision() if backbone else None, settings.left_to_the_corpus()
-    if record:
-        record.data.require_same(data, run.root)
-        if record.finished:
-            progress.notice("This run has already finished.")
-            return record
-        require_same_encoder(settings.encoder.name, record.encoder_revision, revision, run)
-        settings, data = record.continued(settings), record.data
-    if backbone:
-        settings, data = limit_tokens(scanned, backbone, settings, data, progress)
-    shuffled, footprint = None, None
-    if not prepared.manifest.is_file():
-        shuffled = shuffle(scanned, settings)
-        data = data.model_copy(update={"copies": data.texts - shuffled.slots})
-    longest = scanned.summary.longest
-    del scanned  # Frees the object store.
 
-    placement = placement._replace(workers=min(placement.workers, data.trained))
-    if (settings.neighbors.k or 0) > (most := max(1, data.trained - 1)):
-        progress.notice(f"neighbors.k is lowered to {most:,}.")
-    settings = settings.resolved(data.trained).updated({"runtime.workers": placement.workers})
-    shape = backbone.shape() if backbone else prepared.shape()
-    if shape := EncoderShape(corpus.dimension) if corpus.dimension else shape:
-        footprint = Footprint(
-            _with_count(settings, math.isqrt(data.trained)), shape, data.trained, longest
-        )
-        memory = worker_memory(placement, settings.runtime, cluster)
-        footprint.require_host(placement.workers, placement.gpu, *memory)
-    if record is None:
-        versions = package_versions()
-        record = RunRecord(
-            settings=settings,
-            data=data,
-            encoder_revision=revision,
-            versions=versions,
-            automatic=automatic,
-        )
-        run.save_record(record)
+class Survey(NamedTuple):
+    """What is known once the corpus has been read."""
 
-    with tracking(settings.runtime.tracker, run, progress) as tracker:
+    settings: Settings  # These are resolved.
+    data: DataRecord
+    shuffled: Shuffled | None
+    longest: int  # The longest text has this many characters.
+
+    def footprint(self, shape: EncoderShape) -> Footprint:
+        rows = self.data.trained
+        return Footprint(with_count(self.settings, math.isqrt(rows)), shape, rows, self.longest)
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    engine: Engine
+    corpus: Corpus
+    run: RunFolder
+    claim: Location
+    """This file in the run folder lets the nodes check that they see the folder."""
+    progress: Progress
+
+    def acquire(self, placement: Placement, doing: str = "Training") -> Placement:
+        """Say which workers the command uses and why, and wait for them."""
+        self.progress.notice(f"{doing} on {describe_workers(placement, self.engine)}.")
+        return self.engine.acquire(placement)
+
+    def survey(
+        self,
+        settings: Settings,
+        begun: Record | None,
+        backbone: "Backbone | None",
+        needs_rows: bool = True,
+    ) -> Survey:
+        """Read and shuffle the corpus, and resolve what `settings` leave to it.
+
+        A run that has `begun` keeps what it resolved, and refuses other data. Nothing is written.
+        """
+        scanned, data = self._scan(begun)
+        if begun:
+            begun.data.require_same(data, self.run.root)
+            settings, data = begun.continued(settings), begun.data
+        else:
+            check_labels(data, settings)
+        if backbone and not begun:
+            settings, data = self._limit_tokens(scanned, backbone, settings, data)
+        shuffled = shuffle(scanned, settings) if needs_rows else None
         if shuffled:
-            prepare(shuffled, prepared, backbone, settings, placement, progress)
-        del shuffled
-        if saved := Checkpoints(run.checkpoints).epochs():
-            progress.notice(f"Resuming after epoch {saved[-1]}.")
-        labels = list(data.coarse)
-        task = TrainingTask(
-            settings, prepared, data.trained, labels, run, placement, footprint=footprint
-        )
-        record = finish(task, record, tracker, progress)
-    run.prepared.delete()
-    return record
+            data = data.model_copy(update={"copies": data.texts - shuffled.slots})
+        if (settings.neighbors.k or 0) > (most := max(1, data.trained - 1)):
+            self.progress.notice(f"neighbors.k is lowered to {most:,}.")
+        return Survey(settings.resolved(data.trained), data, shuffled, scanned.summary.longest)
 
-
-def read(
-    corpus: Corpus,
-    settings: Settings,
-    begun: Record | None,
-    claim: Location,
-    placement: Placement,
-    progress: Progress,
-) -> tuple[Scan, DataRecord]:
-    """Scan the corpus, and refuse one that these settings or nodes cannot train on."""
-    require_shared([claim, corpus.files[0].location])
-    if placement.waits:
-        progress.notice("The cluster has no room for the workers yet. The run will wait for it.")
-    progress.stage("Reading the corpus")
-    dataset = read_corpus(corpus).materialize()
-    summary = summarise(dataset)
-    if begun and begun.data.coarse == summary.labels:  # Earlier releases merged no labels.
-        labels = {value: value for value in summary.labels}
-    else:
-        labels = merged_labels(summary.labels, corpus.label_names, progress.notice)
-    note_padded(summary.padded, progress.notice)
-    data = DataRecord(
-        files=[str(file.location) for file in corpus.files],
-        fingerprint=summary.fingerprint,
-        rows=summary.rows.total(),
-        skipped=summary.rows.total() - summary.texts.total(),
-        unlabelled=summary.texts.total() - summary.labels.total(),
-        coarse=merged_counts(summary.labels, labels),
-    )
-    check_labels(data, settings)
-    if placement.workers > data.texts:
-        raise InputError(f"{data.texts} texts are too few for {placement.workers} workers.")
-    return Scan(dataset, summary, labels), data
-
-
-def finish(
-    task: TrainingTask, record: RunRecord, tracker: Tracker, progress: Progress
-) -> RunRecord:
-    """Train what is left, write the model and the assignments, and mark the run finished."""
-    tracker.start(TRACKED_NAME, task.settings, record.provenance())
-    with closing(train(task, new_owner())) as events:
+    def finish(self, task: TrainingTask, record: RunRecord, tracker: Tracker) -> RunRecord:
+        """Train what is left, write the model and the assignments, and mark the run finished."""
+        tracker.start(TRACKED_NAME, task.settings, record.provenance())
         try:
-            _show(events, task.settings.training.epochs, tracker, progress)
+            self.engine.train(task, _Display(task.settings.training.epochs, tracker, self.progress))
         except KeyboardInterrupt:
-            progress.notice("Stopping the workers...")
+            if self.engine.name == "ray":
+                self.progress.notice("Stopped the workers.")
             raise
-    progress.stage("Writing the assignments")
-    write_assignments(task.prepared, task.run, record.data.rows, task.settings.columns.id)
-    record = record.model_copy(update={"finished": True})
-    if record.settings.estimates_count:
-        trained_with = _with_count(
-            record.settings, task.run.read_estimates()["untrained"]["chosen"]
+        self.progress.stage("Writing the assignments")
+        id = task.settings.columns.id
+        write_assignments(self.engine, task.prepared, self.run, record.data.rows, id)
+        record = record.model_copy(update={"finished": True})
+        if record.settings.estimates_count:
+            estimate = self.run.read_estimates()["untrained"]["chosen"]
+            k = with_count(record.settings, estimate).neighbor_count(task.texts)
+            record.settings = record.settings.updated({"neighbors.k": k})
+        publish(self.run, record, self.progress)
+        self.run.save_record(record)
+        tracker.end(TRACKED_NAME)
+        return record
+
+    def _scan(self, begun: Record | None) -> tuple[Scan, DataRecord]:
+        corpus, notice = self.corpus, self.progress.notice
+        self.engine.require_shared([self.claim, corpus.files[0].location])
+        self.progress.stage("Reading the corpus")
+        blocks = read_corpus(self.engine, corpus).stored()
+        summary = summarise(blocks)
+        if begun and begun.data.coarse == summary.labels:  # Earlier releases merged no labels.
+            labels = {value: value for value in summary.labels}
+        else:
+            labels = merged_labels(summary.labels, corpus.label_names, notice)
+        note_padded(summary.padded, notice)
+        data = DataRecord(
+            files=[str(file.location) for file in corpus.files],
+            fingerprint=summary.fingerprint,
+            rows=summary.rows.total(),
+            skipped=summary.rows.total() - summary.texts.total(),
+            unlabelled=summary.texts.total() - summary.labels.total(),
+            coarse=merged_counts(summary.labels, labels),
+            reader_version=READER_VERSION,
         )
-        k = trained_with.neighbor_count(task.texts)
-        record.settings = record.settings.updated({"neighbors.k": k})
-    publish(task.run, record, progress)
-    task.run.save_record(record)
-    tracker.end(TRACKED_NAME)
-    return record
+        return Scan(blocks, summary, labels), data
+
+    def _limit_tokens(
+        self, scanned: Scan, backbone: "Backbone", settings: Settings, data: DataRecord
+    ) -> tuple[Settings, DataRecord]:
+        """Fix the token limit, also in `backbone`, and record how much it cuts off."""
+        sample = sample_openings(scanned)
+        if warning := script_warning([text for text, _ in sample], backbone.tokenizer):
+            self.progress.notice(warning)
+        limit = choose_limit(backbone, sample, settings.encoder)
+        backbone.max_tokens = min(limit.tokens, backbone.max_tokens)
+        cut = {"texts_cut": limit.texts_cut, "share_cut": limit.share_cut}
+        return settings.updated({"encoder.max_tokens": limit.tokens}), data.model_copy(update=cut)
 
 
-def _with_count(settings: Settings, estimate: int) -> Settings:
-    return (
-        settings.updated({"categories.count": estimate}) if settings.estimates_count else settings
-    )
+@dataclass
+class _Display:
+    """Shows the events of a training, and logs each epoch once."""
 
+    epochs: int
+    tracker: Tracker
+    progress: Progress
+    seen: int = 0
 
-def _show(events: Iterable[Event], epochs: int, tracker: Tracker, progress: Progress) -> None:
-    seen = 0
-    for kind, value in events:
+    def __call__(self, event: Event) -> None:
+        kind, value = event
+        self.progress.tick()
         if kind == "stage":
-            progress.stage(value)
+            self.progress.stage(value)
         elif kind in ("notice", "pretraining"):
-            progress.notice(value)
+            self.progress.notice(value)
         elif kind == "step":
-            progress.advance(*value)
-        elif kind == "epoch" and len(value) > seen:
-            progress.epoch(value[-1], epochs)
-            for metrics in value[seen:]:
-                tracker.log(TRACKED_NAME, metrics["epoch"], metrics)
-            seen = len(value)
+            self.progress.advance(*value)
+        elif kind == "epoch" and len(value) > self.seen:
+            self.progress.epoch(value[-1], self.epochs)
+            for metrics in value[self.seen :]:
+                self.tracker.log(TRACKED_NAME, metrics["epoch"], metrics)
+            self.seen = len(value)
+
+
+def describe_workers(placement: Placement, engine: Engine) -> str:
+    where = "with Ray" if engine.name == "ray" else "in this process"
+    return f"{placement} {where}, because {placement.reason}"
+
+
+def with_count(settings: Settings, estimate: int) -> Settings:
+    """Return `settings`, with `estimate` for a number of categories that is left to `auto`."""
+    return settings.updated({"categories.count": estimate} if settings.estimates_count else {})
 
 
 def require_same_encoder(name: str, then: str | None, now: str | None, run: RunFolder) -> None:
-    """Checkpoints that were trained over one revision are of no use over another."""
+    """Refuse to resume over another revision of the encoder than the checkpoints were made with."""
     if then and now and then != now:
         raise InputError(
             f"{run.root} was started with revision {then} of {name}, which is now at {now}. "
             "Restore that revision, or give another --out."
         )
-
-
-def limit_tokens(
-    scanned: Scan, backbone: "Backbone", settings: Settings, data: DataRecord, progress: Progress
-) -> tuple[Settings, DataRecord]:
-    """Fix the token limit, also in `backbone`, and record how much it cuts off."""
-    sample = sample_openings(scanned)
-    if warning := script_warning([text for text, _ in sample], backbone.tokenizer):
-        progress.notice(warning)
-    limit = choose_limit(backbone, sample, settings.encoder)
-    backbone.max_tokens = min(limit.tokens, backbone.max_tokens)
-    settings = settings.updated({"encoder.max_tokens": limit.tokens})
-    cut = {"texts_cut": limit.texts_cut, "share_cut": limit.share_cut}
-    return settings, data.model_copy(update=cut)

@@ -8,14 +8,11 @@ from star_dist.categories.catalog import PREDICTION_SCHEMA, Catalog
 from star_dist.corpus.reader import Corpus
 from star_dist.corpus.source import Source
 from star_dist.corpus.writer import write_tables
-from star_dist.errors import InputError
-from star_dist.model.results import edited_id, read_edits
+from star_dist.model.results import read_edits
 from star_dist.operations.inputs import open_for_model
-from star_dist.operations.outputs import output_file, output_folder
+from star_dist.operations.outputs import output_file
 from star_dist.progress import Progress
 from star_dist.run.folder import RunFolder
-from star_dist.run.lock import locked
-from star_dist.run.sharded_predictions import Shards
 from star_dist.storage import Location
 
 
@@ -63,31 +60,3 @@ def predict(run: str, source: Source, out: str, progress: Progress) -> tuple[int
     schema = PREDICTION_SCHEMA.insert(0, pa.field(id, corpus.id_type)) if id else PREDICTION_SCHEMA
     write_tables(target, schema, predictions())
     return rows, skipped
-
-
-def predict_sharded(
-    run: str,
-    source: Source,
-    out: str,
-    workers: int | None,
-    progress: Progress,
-    verbose: bool = False,
-) -> tuple[int, int]:
-    """As `predict`, but on Ray and into a folder of Parquet files. Repeating it fills the gaps."""
-    trained, target = RunFolder(Location.parse(run)), output_folder(out, source.paths)
-    folder, edits = trained.finished_model(), read_edits(trained)
-    corpus = open_for_model(folder, source, progress)
-    if target.name.lower().endswith((".csv", ".tsv", ".xlsx", ".jsonl", ".arrow", ".feather")):
-        raise InputError(f"--sharded writes a folder of Parquet files, so --out cannot be {out}.")
-    shards, model_id = Shards(target), edited_id(trained, edits)
-    shards.check_model(model_id)
-    with locked(target, progress) as claim:
-        progress.stage("Starting Ray")
-        from star_dist.cluster.session import session
-        from star_dist.stages.predict import predict_on_ray
-
-        with session(verbose):
-            manifest = predict_on_ray(
-                corpus, folder, edits.applied(), model_id, shards, claim, workers, progress
-            )
-    return manifest.rows, manifest.skipped

@@ -1,142 +1,156 @@
-"""The stages of `tune`: prepare once, run the trials, and make the best into an ordinary run."""
+"""The course of a search: encode once, run the trials, and make the best into an ordinary run."""
 
+import functools
 import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from typing import NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
-from star_dist.cluster.placement import current_cluster, place, place_many, widen, worker_memory
-from star_dist.cluster.reservations import new_owner
-from star_dist.cluster.train import SECONDS_TO_SETTLE
-from star_dist.cluster.trial import TrialContext
-from star_dist.cluster.tuner import run_trials
-from star_dist.config import Settings
+from star_dist.config import BATCH_SIZE, Settings
 from star_dist.corpus.labels import merged_values
 from star_dist.corpus.reader import Corpus
 from star_dist.corpus.vectors import vector_inputs
-from star_dist.encoders.backbone import Backbone
 from star_dist.encoders.shape import EncoderShape
 from star_dist.environment import package_versions
 from star_dist.errors import InputError, StarDistError
+from star_dist.operations.engines import open_engine
 from star_dist.operations.loading import load_backbone
-from star_dist.operations.pipeline import finish, limit_tokens, read, require_same_encoder
+from star_dist.operations.pipeline import Pipeline, Survey, require_same_encoder
 from star_dist.operations.reporting import publish
 from star_dist.progress import Progress
-from star_dist.run.folder import RunFolder
 from star_dist.run.prepared import stratified_quotas
-from star_dist.run.records import DataRecord, RunRecord
-from star_dist.stages.encode import prepare
-from star_dist.stages.scan import Shuffled, shuffle
-from star_dist.storage import Location
+from star_dist.run.records import RunRecord
+from star_dist.stages.encode import encode
+from star_dist.stages.shuffle import Shuffled
 from star_dist.tracking import Tracker, tracking
 from star_dist.training.checks import check_labels
-from star_dist.training.footprint import Footprint
+from star_dist.training.placement import Placement
 from star_dist.training.scoring import Labelled
 from star_dist.training.task import TrainingTask
+from star_dist.tuning.context import TrialContext
 from star_dist.tuning.folder import SearchFolder
 from star_dist.tuning.options import LabelledTexts, SearchOptions
 from star_dist.tuning.record import Plan, SearchRecord, Trial
-from star_dist.tuning.space import ENCODING_SETTINGS, Space, encoding_of
+from star_dist.tuning.space import ENCODING_SETTINGS, Space
 from star_dist.tuning.study import export_study
 from star_dist.tuning.supervisor import Supervisor
 
+if TYPE_CHECKING:
+    from star_dist.cluster.engine import RayEngine
+    from star_dist.encoders.backbone import Backbone
+
+SECONDS_TO_SETTLE = 2  # What the trials held takes this long to show as free.
+
 
 class Encoders(NamedTuple):
-    revisions: dict[str, str | None]  # Of every encoder that a trial might use, by name
-    first: Backbone | None  # The first trial's
+    revisions: dict[str, str | None]  # This has every encoder that a trial might use, by name.
+    first: "Backbone | None"  # This is the first trial's.
+
+
+def load_encoders(corpus: Corpus, settings: Settings, plan: Plan, progress: Progress) -> Encoders:
+    """Load every encoder that a trial might use, so that a wrong name is refused at once."""
+    if corpus.dimension:
+        return Encoders({settings.encoder.name: None}, None)
+    progress.stage("Loading the encoder")
+    revisions: dict[str, str | None] = {}
+    first = None
+    for encoding in (plan.space or Space({})).encodings(settings):
+        if encoding.encoder.name not in revisions or encoding.masks_tokens:
+            backbone = load_backbone(encoding)
+            revisions[encoding.encoder.name] = backbone.revision()
+            first = first or backbone
+    return Encoders(revisions, first)
 
 
 @dataclass(frozen=True)
 class Search:
-    corpus: Corpus
+    pipeline: Pipeline
     settings: Settings
     options: SearchOptions
     plan: Plan
     labelled: LabelledTexts | None
-    run: RunFolder
-    progress: Progress
+    verbose: bool
 
-    def encoders(self) -> Encoders:
-        """Load every encoder that a trial might use, so that a wrong name is refused at once."""
-        if self.corpus.dimension:
-            return Encoders({self.settings.encoder.name: None}, None)
-        revisions: dict[str, str | None] = {}
-        first = None
-        for settings in (self.plan.space or Space({})).encodings(self.settings):
-            if settings.encoder.name not in revisions or settings.masks_tokens:
-                backbone = load_backbone(settings)
-                revisions[settings.encoder.name] = backbone.revision()
-                first = first or backbone
-        return Encoders(revisions, first)
-
-    def run_on_ray(
-        self, record: SearchRecord | None, encoders: Encoders, claim: Location
-    ) -> SearchRecord:
+    def run(self, record: SearchRecord | None, encoders: Encoders) -> SearchRecord:
         """Start or continue the search. Nothing is written until every check has passed."""
-        runtime, options = self.settings.runtime, self.options
-        cluster = current_cluster()  # Later, what we have just let go of would look taken.
-        wide = place(runtime, cluster)
-        scanned, data = read(self.corpus, self.settings, record, claim, wide, self.progress)
-        settings, shape = record.settings if record else self.settings, None
-        if encoders.first:
-            train = settings.encoder.train
-            if self.plan.space and "backbone" in self.plan.space.extremes("encoder.train"):
-                settings = settings.updated({"encoder.train": "backbone"})  # Its limit is lower.
-            settings, data = limit_tokens(scanned, encoders.first, settings, data, self.progress)
-            settings = settings.updated({"encoder.train": train})
-            shape = encoders.first.shape()
-        shuffled = shuffle(scanned, settings)
-        data = data.model_copy(update={"copies": data.texts - shuffled.slots})
-        longest = scanned.summary.longest
-        del scanned  # Frees the object store.
-        record = record or self._new_record(settings, data, encoders.revisions)
-        record.data.require_same(data, self.run.root)
-        search_folder = SearchFolder(self.run, record)
-        if search_folder.is_finished(options):
-            self.progress.notice("This search has already finished. Raise --trials to go on.")
-            search_folder.tidy(options)
+        run, progress, options = self.pipeline.run, self.pipeline.progress, self.options
+        if record and SearchFolder(run, record).is_finished(options):
+            self.pipeline.survey(self.settings, record, None, needs_rows=False)
+            progress.notice("This search has already finished. Raise --trials to go on.")
+            SearchFolder(run, record).tidy(options)
             return record
-        for name, revision in encoders.revisions.items():
-            require_same_encoder(name, record.encoder_revisions[name], revision, self.run)
-        if wide.workers > record.rows:
-            raise InputError(
-                f"{record.rows} distinct texts are too few for {wide.workers} workers."
-            )
-        shape = shape or EncoderShape(self.corpus.dimension or 0)
-        footprint = Footprint(record.settings, shape, data.trained, longest)
-        footprint.require_host(wide.workers, wide.gpu, *worker_memory(wide, runtime, cluster))
-        waiting = search_folder.reopened()
-        search_folder.save()
-
-        context = TrialContext(record, self.run, runtime, cluster, wide, new_owner())
-        with tracking(runtime.tracker, self.run, self.progress) as tracker:
-            self._prepare(shuffled, context)
-            del shuffled
+        context, waiting = self._prepare(record, encoders)
+        record, folder = context.record, SearchFolder(run, context.record)
+        with tracking(context.runtime.tracker, run, progress) as tracker, self._ray() as ray:
             new = max(0, options.trials - len(record.trials))
-            supervisor = Supervisor(search_folder, tracker, self.progress, options.seconds)
+            supervisor = Supervisor(folder, tracker, progress, options.seconds)
             try:
-                self._run(context, supervisor, "Searching", waiting, new, options.prune)
+                self._try(ray, context, supervisor, "Searching", waiting, new, options.prune)
             finally:
                 if supervisor.fatal is None:
-                    search_folder.mark_stopped()
-                    export_study(record, self.run.study)
-            winner = self._winner(search_folder)
-            is_outdated = search_folder.is_published(winner)
-            self._publish(winner, search_folder, context, tracker)
-            supervisor = Supervisor(search_folder, tracker, self.progress)
-            repeats = search_folder.repeats(winner, options.seeds)
-            self._run(context, supervisor, "Repeating the winner with other seeds", repeats)
-        search_folder.tidy(options)
+                    folder.mark_stopped()
+                    export_study(record, run.study)
+            winner = self._winner(folder)
+            is_outdated = folder.is_published(winner)
+            if not is_outdated:
+                self._publish(winner, folder, context, tracker)
+            repeats, stage = folder.repeats(winner, options.seeds), "Repeating the winner"
+            supervisor = Supervisor(folder, tracker, progress)
+            self._try(ray, context, supervisor, f"{stage} with other seeds", repeats)
+        folder.tidy(options)
         if is_outdated:  # The report lists the trials.
-            publish(self.run, cast(RunRecord, self.run.record()), self.progress)
+            publish(run, cast(RunRecord, run.record()), progress)
         return record
 
-    def _new_record(
-        self, settings: Settings, data: DataRecord, revisions: dict[str, str | None]
-    ) -> SearchRecord:
-        settings, rows = settings.resolved(data.trained), self.plan.rows_of(data)
-        k = settings.rescaled(data.trained, rows).neighbor_count(rows)
+    def _prepare(
+        self, record: SearchRecord | None, encoders: Encoders
+    ) -> tuple[TrialContext, list[Trial]]:
+        """Run the stages before training, and return the trials that the search starts with."""
+        pipeline, runtime, options = self.pipeline, self.settings.runtime, self.options
+        for name, revision in encoders.revisions.items() if record else ():
+            assert record
+            require_same_encoder(name, record.encoder_revisions[name], revision, pipeline.run)
+        most, is_asked_for = options.concurrency or options.trials, bool(options.concurrency)
+        each, at_once = pipeline.engine.place_copies(runtime, most, is_asked_for)
+        pipeline.acquire(
+            each, "Running each trial" if pipeline.engine.name == "ray" else "Encoding"
+        )
+
+        survey = self._survey(record, encoders.first)
+        record = record or self._new_record(survey, encoders.revisions)
+        if each.workers > record.rows:
+            raise InputError(
+                f"{record.rows} distinct texts are too few for {each.workers} workers."
+            )
+        dimension = pipeline.corpus.dimension or 0
+        shape = encoders.first.shape() if encoders.first else EncoderShape(dimension)
+        pipeline.engine.require_memory(survey.footprint(shape), each)
+        folder = SearchFolder(pipeline.run, record)
+        waiting = folder.reopened()
+        folder.save()
+
+        context = TrialContext(record, pipeline.run, runtime, each)
+        pool = each._replace(workers=each.workers * at_once)
+        self._encode(cast(Shuffled, survey.shuffled), context, pool)
+        return context, waiting
+
+    def _survey(self, record: SearchRecord | None, backbone: "Backbone | None") -> Survey:
+        """Survey the corpus for the trial that reads the fewest tokens by default."""
+        settings, space = self.settings, self.plan.space or Space({})
+        if backbone and not record and "backbone" in space.extremes("encoder.train"):
+            settings = settings.updated({"encoder.train": "backbone"})
+        survey = self.pipeline.survey(settings, record, backbone)
+        own = {"encoder.train": self.settings.encoder.train}
+        return survey._replace(settings=survey.settings.updated(own))
+
+    def _new_record(self, survey: Survey, revisions: dict[str, str | None]) -> SearchRecord:
+        settings, data, rows = survey.settings, survey.data, self.plan.rows_of(survey.data)
+        unresolved = settings.updated({BATCH_SIZE: self.settings.training.batch_size})
+        on_sample = unresolved.rescaled(data.trained, rows)
+        k = on_sample.neighbor_count(rows)
         rate, is_dec = settings.training.learning_rate, settings.method == "dec"
         space = self.plan.space or (Space.of_dec(rate) if is_dec else Space.default(k, rows))
         for count in (settings.category_count, *space.extremes("categories.count")):
@@ -144,44 +158,57 @@ class Search:
             if count > min(self.plan.sample or data.texts, data.texts):
                 raise InputError(f"Cannot find {count:,} categories in {rows:,} texts.")
         if not self.labelled and space.root.keys() & {"categories.count", *ENCODING_SETTINGS}:
-            self.progress.notice(
+            self.pipeline.progress.notice(
                 "The label-free score depends on K and on the untrained encoder, so it compares "
                 "trials that differ in those poorly. Give --labelled for such a search."
             )
         return SearchRecord(
             settings=settings,
+            requested=self.settings,
             data=data,
-            automatic=self.settings.left_to_the_corpus(),
             plan=self.plan,
             space=space,
+            trial_batch=on_sample.batch_rows(rows),
             encoder_revisions=revisions,
             versions=package_versions(),
         )
 
-    def _prepare(self, shuffled: Shuffled, context: TrialContext) -> None:
-        record, data = context.record, context.record.data
-        placement = context.placement
-        if placement.gpu:  # A pool that starts with one GPU, and grows to all the trials'.
-            most = self.options.concurrency or self.options.trials
-            each, at_once = place_many(context.runtime, context.cluster, most)
-            placement = each._replace(workers=each.workers * at_once)
+    def _encode(self, shuffled: Shuffled, context: TrialContext, pool: Placement) -> None:
+        """Write whatever is missing of each encoding: its rows, its sample, its labelled rows."""
+        record, progress = context.record, self.pipeline.progress
         for settings in record.space.encodings(record.settings):
-            prepared, encoder = context.prepared(encoding_of(settings)), settings.encoder
+            prepared = context.prepared(settings)
             lacks_rows = not prepared.manifest.is_file()
             if lacks_rows or (self.labelled and not prepared.labelled.is_file()):
-                backbone = None if self.corpus.vector else Backbone.load(encoder.name, encoder)
+                backbone = None if self.pipeline.corpus.vector else load_backbone(settings)
                 if lacks_rows:
-                    prepare(shuffled, prepared, backbone, settings, placement, self.progress)
+                    encode(shuffled, prepared, backbone, settings, pool, progress)
                 if self.labelled:
-                    rows, frozen = self.labelled.texts, encoder.train == "adapter"
+                    rows, frozen = self.labelled.texts, settings.encoder.train == "adapter"
                     inputs = backbone.inputs(rows, frozen) if backbone else vector_inputs(rows)
-                    fine = merged_values(self.labelled.fine, self.progress.notice)
+                    fine = merged_values(self.labelled.fine, progress.notice)
                     Labelled(*inputs, np.array(fine)).save(prepared.labelled)
-            if record.rows < data.trained and not prepared.sample.manifest.is_file():
+            if record.rows < record.data.trained and not prepared.sample.manifest.is_file():
                 prepared.write_sample(stratified_quotas(shuffled.counts, record.rows))
 
-    def _run(
+    @contextmanager
+    def _ray(self) -> Iterator[Callable[[], "RayEngine"]]:
+        """Give a function that returns the trials' engine, and starts Ray if it has to."""
+        with ExitStack() as stack:
+
+            @functools.cache
+            def started() -> "RayEngine":
+                engine, progress = self.pipeline.engine, self.pipeline.progress
+                if engine.name != "ray":
+                    opening = open_engine(True, self.settings.runtime, progress, self.verbose)
+                    engine = stack.enter_context(opening)
+                return cast("RayEngine", engine)
+
+            yield started
+
+    def _try(
         self,
+        ray: Callable[[], "RayEngine"],
         context: TrialContext,
         supervisor: Supervisor,
         stage: str,
@@ -189,46 +216,50 @@ class Search:
         new: int = 0,
         prune: bool = False,
     ) -> None:
-        if count := len(waiting) + new:
-            most = min(count, self.options.concurrency or count)
-            placement, at_once = place_many(context.runtime, context.cluster, most)
-            self.progress.stage(f"{stage}, {at_once} at a time")
-            context = replace(context, placement=placement)
-            run_trials(context, supervisor, waiting, new, at_once, prune)
+        if not (count := len(waiting) + new):
+            return
+        engine, concurrency = ray(), self.options.concurrency
+        from star_dist.cluster.tuner import run_trials
 
-    def _winner(self, search_folder: SearchFolder) -> Trial:
-        record = search_folder.record
+        most = min(count, concurrency or count)
+        placement, at_once = engine.place_copies(context.runtime, most, bool(concurrency))
+        self.pipeline.progress.stage(f"{stage}, {at_once} at a time")
+        context = replace(context, placement=placement)
+        run_trials(engine, context, supervisor, waiting, new, at_once, prune)
+
+    def _winner(self, folder: SearchFolder) -> Trial:
+        record, notice = folder.record, self.pipeline.progress.notice
         if not record.ranked():
             raise StarDistError(
                 f"No trial completed. The defaults {record.trials[0].status}: "
-                f"{record.trials[0].error}. See {self.run.trials_table}."
+                f"{record.trials[0].error}. See {folder.run.trials_table}."
             )
-        if search_folder.has_trials_left(self.options):
-            self.progress.notice("The time budget is spent. Repeat the command to search on.")
+        if folder.has_trials_left(self.options):
+            notice("The time budget is spent. Repeat the command to search on.")
         elif len(record.trials) < self.options.trials:
-            self.progress.notice(f"The space holds only {len(record.trials)} different trials.")
+            notice(f"The space holds only {len(record.trials)} different trials.")
         return record.ranked()[0]
 
     def _publish(
-        self, winner: Trial, search_folder: SearchFolder, context: TrialContext, tracker: Tracker
+        self, winner: Trial, folder: SearchFolder, context: TrialContext, tracker: Tracker
     ) -> None:
-        if search_folder.is_published(winner):
-            return
-        placement, is_refit = (
-            context.placement,
-            search_folder.record.rows < search_folder.record.data.trained,
-        )
-        if is_refit and placement.gpu:
+        """Finish the winner's run, from its checkpoint if it has trained on every text."""
+        engine, placement = self.pipeline.engine, context.placement
+        is_refit = folder.record.rows < folder.record.data.trained
+        if engine.name == "local":
+            placement = engine.place(context.runtime)
+        elif is_refit:  # One run now has the room of all the trials.
             time.sleep(SECONDS_TO_SETTLE)
-            placement = widen(placement, context.runtime, current_cluster())
+            workers = None if placement.gpu else placement.workers
+            wide = engine.place(context.runtime.model_copy(update={"workers": workers}))
+            placement = wide if wide.workers >= placement.workers else placement
         runtime = context.runtime.model_copy(update={"workers": placement.workers})
-        record = search_folder.adopt(winner, runtime)
+        record = folder.adopt(winner, runtime)
+        record.engine = "ray"
         if is_refit:
-            k = record.settings.neighbors.k
-            self.progress.notice(f"Refitting trial {winner.number} on every text, with k = {k}.")
-        prepared = context.prepared(encoding_of(record.settings))
-        labels = list(record.data.coarse)
-        task = TrainingTask(
-            record.settings, prepared, record.data.trained, labels, self.run, placement
-        )
-        finish(task, record, tracker, self.progress)
+            notice = f"Refitting trial {winner.number} on every text"
+            self.pipeline.progress.notice(f"{notice}, with k = {record.settings.neighbors.k}.")
+        settings, data = record.settings, record.data
+        prepared, labels = context.prepared(settings), list(data.coarse)
+        task = TrainingTask(settings, prepared, data.trained, labels, folder.run, placement)
+        self.pipeline.finish(task, record, tracker)

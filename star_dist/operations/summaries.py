@@ -56,6 +56,8 @@ def summary_lines(result: FitResult, out: str, with_score: bool = True) -> Itera
         kept = result.history[kept_epoch(result.history, settings.training) - 1]
         score = f", with a label-free score of {kept['score']:.3f}" if with_score else ""
         yield f"The model is from epoch {kept['epoch']} of {len(result.history)}{score}."
+    if result.record.engine and not result.record.recut_of:
+        yield f"It ran on the {result.record.engine} engine."
     if result.changes:
         yield from _change_lines(result)
     yield f"The run is in {without_secrets(out)}. Start with its report.html."

@@ -4,12 +4,14 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
 from star_dist.config import Settings
-from star_dist.corpus.reader import Column
+from star_dist.corpus.reader import Column, Corpus
 from star_dist.corpus.source import Source
+from star_dist.operations.engines import needs_ray, open_engine
 from star_dist.operations.fitting import FitResult, read_result
 from star_dist.operations.inputs import FINE_FIX, open_corpus, open_for_training
 from star_dist.operations.loading import require_tracker
 from star_dist.operations.outputs import output_folder
+from star_dist.operations.pipeline import Pipeline, as_begun
 from star_dist.progress import Progress
 from star_dist.run.folder import RunFolder
 from star_dist.run.lock import locked
@@ -30,21 +32,17 @@ def tune(
     verbose: bool = False,
 ) -> tuple[FitResult, "SearchRecord"]:
     """Search for settings, and leave the best trial's run in `out`. Or continue the same search."""
-    from star_dist.tuning.record import Plan, check_search
+    from star_dist.operations.searching import Search, load_encoders
+    from star_dist.tuning.record import Plan, check_search, read_search
     from star_dist.tuning.space import Space
 
     settings = checked_settings(settings)
     run = RunFolder(output_folder(out, [*source.paths, *options.labelled]))
+    source = as_begun(source, read_search(run))
     corpus = open_for_training(source, settings, progress)
     require_tracker(settings)
     options.check(settings)
-    labelled = None
-    if options.labelled:
-        columns = settings.columns
-        text = () if columns.embedding else columns.text
-        judged = replace(source, paths=options.labelled, text=text, embedding=columns.embedding)
-        rows = open_corpus(judged, progress, Column(options.fine, FINE_FIX), corpus.dimension)
-        labelled = LabelledTexts.read(rows)
+    labelled = _read_labelled(source, corpus, settings, options, progress)
     plan = Plan(
         space=None if options.space is None else Space.load(options.space, settings),
         sample=options.sample,
@@ -53,15 +51,23 @@ def tune(
     check_search(run, settings, plan)
     with locked(run.root, progress) as claim:
         record = check_search(run, settings, plan)  # Another command may have just let go of it.
-
-        if not corpus.vector:
-            progress.stage("Loading the encoder")
-        from star_dist.cluster.session import session
-        from star_dist.operations.searching import Search
-
-        search = Search(corpus, settings, options, plan, labelled, run, progress)
-        encoders = search.encoders()
-        progress.stage("Starting Ray")
-        with session(verbose):
-            record = search.run_on_ray(record, encoders, claim)
+        encoders = load_encoders(corpus, settings, plan, progress)
+        # The trials always run on Ray. What comes before and after them runs where `fit` would.
+        on_ray = needs_ray(settings.runtime, corpus)
+        with open_engine(on_ray, settings.runtime, progress, verbose) as engine:
+            pipeline = Pipeline(engine, corpus, run, claim, progress)
+            search = Search(pipeline, settings, options, plan, labelled, verbose)
+            record = search.run(record, encoders)
         return read_result(cast(RunRecord, run.record()), run), record
+
+
+def _read_labelled(
+    source: Source, corpus: Corpus, settings: Settings, options: SearchOptions, progress: Progress
+) -> LabelledTexts | None:
+    if not options.labelled:
+        return None
+    columns = settings.columns
+    text = () if columns.embedding else columns.text
+    judged = replace(source, paths=options.labelled, text=text, embedding=columns.embedding)
+    fine = Column(options.fine, FINE_FIX)
+    return LabelledTexts.read(open_corpus(judged, progress, fine, corpus.dimension))

@@ -115,6 +115,13 @@ class Prepared:
         return self.folder / "sample" if self.is_sample else self.folder
 
 
+def row_groups(file: Location, columns: list[str] | None = None) -> Iterator[pa.Table]:
+    """Read a Parquet file that a stage wrote, a row group at a time."""
+    with file.filesystem.open_input_file(file.path) as source:
+        reader = pq.ParquetFile(source)
+        yield from (reader.read_row_group(n, columns) for n in range(reader.num_row_groups))
+
+
 def stratified_quotas(counts: Sequence[int], size: int) -> list[int]:
     """`size` rows shared in proportion to `counts`, with at least one for each that has any."""
     available = np.array(counts)

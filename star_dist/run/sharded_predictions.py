@@ -8,7 +8,7 @@ from star_dist.errors import InputError
 from star_dist.run.records import ELSEWHERE
 from star_dist.storage import PARTIAL_SUFFIX, Location, read_record
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PART_ROWS = 32_768
 
 
@@ -20,6 +20,7 @@ class Manifest(BaseModel):
     rows: int
     skipped: int  # Rows with no text
     part_rows: int = PART_ROWS
+    reader_version: int = 1  # The rows were read under the rules of this version.
 
 
 @dataclass(frozen=True)

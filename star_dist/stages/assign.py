@@ -1,28 +1,32 @@
-"""The ranks' assignments and the rows with no text, merged into input order."""
+"""Assign: merge the ranks' assignments and the rows with no text back into input order."""
+
+import functools
 
 import pyarrow as pa
 
 from star_dist.categories.catalog import Catalog
-from star_dist.cluster.blocks import read_parts
 from star_dist.corpus.writer import write_parquet
 from star_dist.model.description import read_catalog
 from star_dist.run.folder import RunFolder
-from star_dist.run.prepared import Prepared
+from star_dist.run.prepared import Prepared, row_groups
+from star_dist.stages.engine import Engine
 from star_dist.storage import Location
 
 ROWS_PER_FILE = 1_000_000
 COLUMNS = ["row", "id", "category", "similarity"]  # A rank knows a category only by its position.
 
 
-def write_assignments(prepared: Prepared, run: RunFolder, rows: int, id: str | None) -> None:
+def write_assignments(
+    engine: Engine, prepared: Prepared, run: RunFolder, rows: int, id: str | None
+) -> None:
     """Write Parquet files whose names sort by row. The id column is kept if `id` names it."""
-    target = run.assignments
-    target.delete()
+    run.assignments.delete()
     files = [*run.assigned.files(), *prepared.skipped.files()]
-    dataset = read_parts([f for f in files if f.name.endswith(".parquet")], COLUMNS)
-    ordered = dataset.sort("row", boundaries=list(range(0, rows, ROWS_PER_FILE)))
-    arguments = (target, id, read_catalog(run.model))
-    ordered.map_batches(_write, batch_format="pyarrow", fn_args=arguments).materialize()
+    files = [file for file in files if file.name.endswith(".parquet")]
+    blocks = engine.read([functools.partial(row_groups, file, COLUMNS) for file in files])
+    ordered = blocks.sorted("row", list(range(0, rows, ROWS_PER_FILE)))
+    catalog = read_catalog(run.model)
+    ordered.map(functools.partial(_write, target=run.assignments, id=id, catalog=catalog)).stored()
 
 
 def _write(table: pa.Table, target: Location, id: str | None, catalog: Catalog) -> pa.Table:

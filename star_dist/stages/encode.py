@@ -1,32 +1,30 @@
-"""The shuffled corpus, given its slots, encoded and written once."""
+"""Encode: give the shuffled rows their slots, and write them once with the encoder's inputs."""
 
 import functools
 import itertools
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
-import ray.data
 from pyarrow import compute as pc
 
 from star_dist.categories.catalog import unassigned, with_sources
-from star_dist.cluster.nodes import require_visible
-from star_dist.cluster.placement import Placement
 from star_dist.config import EncoderSettings, Settings
 from star_dist.corpus.copies import NO_KEY, grouped
 from star_dist.corpus.vectors import vector_inputs
 from star_dist.corpus.writer import write_parquet
 from star_dist.progress import Progress
 from star_dist.run.prepared import Prepared
-from star_dist.stages.scan import Shuffled, parts_of
-from star_dist.training.allocator import keep_freed_memory
+from star_dist.run.sharing import require_visible
+from star_dist.stages.shuffle import Shuffled, parts_of
+from star_dist.training.placement import Placement
 
 if TYPE_CHECKING:
     from star_dist.encoders.backbone import Backbone
 
 
-def prepare(
+def encode(
     shuffled: Shuffled,
     prepared: Prepared,
     backbone: "Backbone | None",
@@ -37,14 +35,15 @@ def prepare(
     """Write the rows in slot order, with the encoder's inputs. Vectors need no `backbone`."""
     prepared.folder.delete()
     prepared.marker.write_json(backbone.shape() if backbone else [])
-    slotted = shuffled.dataset.map_batches(
-        _slotted, batch_format="pyarrow", fn_args=(shuffled.boundaries, shuffled.starts, prepared)
-    )
+    ranges = {"boundaries": shuffled.boundaries, "starts": shuffled.starts}
+    slotted = shuffled.blocks.map(functools.partial(_slotted, **ranges, prepared=prepared))
+    encoder = settings.encoder
+    placement = placement._replace(gpu=placement.gpu and encoder.train == "adapter")
+    writer = PartWriter(prepared, encoder, backbone, placement.gpu)
     if backbone is None:
         progress.stage("Storing the vectors")
-        written = slotted.map_batches(_write_vectors, batch_format="pyarrow", fn_args=(prepared,))
+        written = slotted.map(writer)
     else:
-        encoder = settings.encoder
         progress.stage("Embedding the texts" if encoder.train == "adapter" else "Tokenising")
         with prepared.backbone.uploading() as folder:
             backbone.save(folder)
@@ -53,39 +52,19 @@ def prepare(
 
             with prepared.masked_model.uploading() as folder:
                 save_with_head(encoder.name, folder)
-        slotted = slotted.materialize()  # The encoder's actors may take every CPU.
-        written = write_parts(slotted, shuffled.part_rows, prepared, encoder, placement)
+        # The blocks are stored first, because the workers may take every CPU.
+        written = slotted.stored().map_on_workers(writer, placement, shuffled.part_rows)
     parts, done = [], 0
-    for batch in written.iter_batches(batch_size=None, batch_format="pyarrow"):
-        for part in batch.to_pylist():
+    for table in written.tables():
+        for part in table.to_pylist():
             parts.append((part["first"], part["rows"]))
             done += part["rows"]
             progress.advance(done, shuffled.slots)
     prepared.manifest.write_json(sorted(parts))
 
 
-def write_parts(
-    slotted: ray.data.Dataset,
-    part_rows: int,
-    prepared: Prepared,
-    settings: EncoderSettings,
-    placement: Placement,
-) -> ray.data.Dataset:
-    """A lazy dataset that encodes and writes the rows, and gives each part's place."""
-    gpu = placement.gpu and settings.train == "adapter"
-    return slotted.map_batches(
-        _PartWriter,
-        batch_size=part_rows if gpu else None,  # On GPUs, Ray refuses to take whole blocks.
-        batch_format="pyarrow",
-        fn_constructor_args=(prepared, settings, placement),
-        compute=ray.data.ActorPoolStrategy(min_size=1, max_size=placement.workers),
-        num_cpus=placement.cpus,
-        num_gpus=int(gpu),
-    )
-
-
 def slot_runs(table: pa.Table) -> Iterator[pa.Table]:
-    """The runs of consecutive slots in a batch, which Ray may have joined from distant blocks."""
+    """Yield the runs of consecutive slots in a batch, which may be joined from distant blocks."""
     starts = np.flatnonzero(np.diff(table["slot"].to_numpy(), prepend=-2) != 1)
     for start, stop in itertools.pairwise([*starts, len(table)]):
         yield table.slice(start, stop - start)
@@ -94,7 +73,7 @@ def slot_runs(table: pa.Table) -> Iterator[pa.Table]:
 def _slotted(
     table: pa.Table, boundaries: np.ndarray, starts: np.ndarray, prepared: Prepared
 ) -> pa.Table:
-    """The rows of a block that train, with their slots. The others are set aside."""
+    """Return the rows of a block that train, with their slots, and set the others aside."""
     require_visible(prepared.marker)
     skipped = table.filter(pc.field("key") == NO_KEY)
     if len(skipped):
@@ -104,52 +83,50 @@ def _slotted(
     parts = np.unique(parts_of(table, boundaries))
     slots = np.concatenate([np.arange(0), *(np.arange(*starts[p : p + 2]) for p in parts)])
     if len(slots) != is_first.sum():
-        raise RuntimeError("Ray split a sorted block, so its rows cannot be numbered.")
+        raise RuntimeError("A sorted block was split, so its rows cannot be numbered.")
     table = table.drop(["key", "check"]).append_column("slot", [slots[np.cumsum(is_first) - 1]])
     if not is_first.all():
         prepared.write_copies(table.select(["slot", "row", "id"]).filter(~is_first))
     return table.filter(is_first)
 
 
-def _write_vectors(table: pa.Table, prepared: Prepared) -> Iterator[pa.Table]:
-    for run in slot_runs(table):
-        yield _write_part(prepared, run.drop("vector"), *vector_inputs(run["vector"].to_pylist()))
+class PartWriter:
+    """Writes each run of slots with its tokens, or its embeddings if the backbone is frozen."""
 
-
-def _write_part(
-    prepared: Prepared, table: pa.Table, inputs: np.ndarray, lengths: np.ndarray
-) -> pa.Table:
-    vectors = pa.FixedSizeListArray.from_arrays(pa.array(inputs.ravel()), inputs.shape[1])
-    table = table.append_column("inputs", vectors).append_column("length", pa.array(lengths))
-    first = table["slot"][0].as_py()
-    write_parquet(prepared.part(first), [table])
-    return pa.table({"first": [first], "rows": [len(table)]})
-
-
-class _PartWriter:
-    """Tokenises a run of slots, embeds it too if the backbone is frozen, and writes it."""
-
-    def __init__(self, prepared: Prepared, settings: EncoderSettings, placement: Placement) -> None:
+    def __init__(
+        self, prepared: Prepared, settings: EncoderSettings, backbone: "Backbone | None", gpu: bool
+    ) -> None:
         self._prepared = prepared
         self._settings = settings
-        self._placement = placement
-        self._frozen = settings.train == "adapter"
+        self._backbone = backbone
+        self._device = "cuda" if gpu else "cpu"
 
-    @functools.cached_property
-    def _backbone(self) -> "Backbone":
-        """Loaded late, because Ray hides an error in a constructor."""
-        import torch
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave the weights behind: another process reads them from the prepared folder."""
+        return {**vars(self), "_backbone": None}
 
+    def __call__(self, table: pa.Table) -> pa.Table:
+        """Return the first slot and the length of each part that was written."""
+        require_visible(self._prepared.marker)
+        firsts, sizes = [], []
+        for run in slot_runs(table):
+            if "vector" in run.column_names:
+                inputs, lengths = vector_inputs(run["vector"].to_pylist())
+                run = run.drop("vector")
+            else:
+                is_frozen = self._settings.train == "adapter"
+                inputs, lengths = self._loaded().inputs(run["text"].to_pylist(), is_frozen)
+            vectors = pa.FixedSizeListArray.from_arrays(pa.array(inputs.ravel()), inputs.shape[1])
+            run = run.append_column("inputs", vectors).append_column("length", pa.array(lengths))
+            firsts.append(run["slot"][0].as_py())
+            sizes.append(len(run))
+            write_parquet(self._prepared.part(firsts[-1]), [run])
+        return pa.table([pa.array(c, pa.int64()) for c in (firsts, sizes)], ["first", "rows"])
+
+    def _loaded(self) -> "Backbone":
         from star_dist.encoders.backbone import Backbone
 
-        torch.set_num_threads(self._placement.threads)
-        keep_freed_memory()
-        with self._prepared.backbone.downloaded() as folder:
-            backbone = Backbone.load(folder, self._settings)
-        return backbone.cuda() if self._frozen and self._placement.gpu else backbone
-
-    def __call__(self, table: pa.Table) -> Iterator[pa.Table]:
-        require_visible(self._prepared.marker)
-        for run in slot_runs(table):
-            inputs, lengths = self._backbone.inputs(run["text"].to_pylist(), self._frozen)
-            yield _write_part(self._prepared, run, inputs, lengths)
+        if self._backbone is None:
+            with self._prepared.backbone.downloaded() as folder:
+                self._backbone = Backbone.load(folder, self._settings)
+        return self._backbone.to(self._device)

@@ -1,49 +1,50 @@
-"""The corpus in Ray Data: read, tallied and shuffled. The driver receives only counts."""
+"""Scan: read the corpus once, and tally it. The command receives only counts and a sample."""
 
-import math
+import functools
 import pickle
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import ray.data
 from pyarrow import compute as pc
 
-from star_dist.config import Settings
-from star_dist.corpus.copies import KEY_RANGE, NO_KEY, grouped, with_hashes
-from star_dist.corpus.shard import NO_LABEL
-from star_dist.corpus.shuffle import shuffled_slots
+from star_dist.corpus.reader import Corpus
 from star_dist.corpus.summary import Summary
 from star_dist.encoders.limits import SAMPLE_CHARACTERS, SAMPLE_TEXTS, Opening
-
-PARTS = 256
-MIN_PART_ROWS, MAX_PART_ROWS = 4096, 32_768
+from star_dist.stages.engine import Blocks, Engine
 
 
 class Scan(NamedTuple):
-    dataset: ray.data.Dataset
+    blocks: Blocks
     summary: Summary
-    labels: dict[str, str]  # The label that each value in the files stands for
+    labels: dict[str, str]  # This has the label that each value in the files stands for.
 
 
-class Shuffled(NamedTuple):
-    """The corpus in blocks, each of which holds one range of keys."""
+def read_corpus(engine: Engine, corpus: Corpus) -> Blocks:
+    """Return the reader's columns, and each row's place in the input.
 
-    dataset: ray.data.Dataset
-    boundaries: np.ndarray  # Each range's first key
-    starts: np.ndarray  # Each range's first slot, and then the number of slots
-    counts: list[int]  # Of the slots: the unlabelled, and then each label's
-    part_rows: int
-
-    @property
-    def slots(self) -> int:
-        return int(self.starts[-1])
+    That place is `file`, `file_row`, and `file_text`, which counts only the rows that have a text.
+    """
+    files = range(len(corpus.files))
+    return engine.read([functools.partial(_numbered, corpus.only(n), n) for n in files])
 
 
-def summarise(dataset: ray.data.Dataset) -> Summary:
+def _numbered(corpus: Corpus, file: int) -> Iterator[pa.Table]:
+    rows = texts = 0
+    for table in corpus.batches():
+        with_text = np.cumsum(table["text"].is_valid().to_numpy())
+        table = table.append_column("file", pa.array(np.full(len(table), file)))
+        table = table.append_column("file_row", pa.array(rows + np.arange(len(table))))
+        yield table.append_column("file_text", pa.array(texts + with_text - 1))
+        rows, texts = rows + len(table), texts + int(with_text[-1])
+
+
+def summarise(blocks: Blocks) -> Summary:
     summary = Summary()
-    for row in dataset.map_batches(_tally, batch_format="pyarrow").iter_rows():
-        summary.add(pickle.loads(row["summary"]))
+    for table in blocks.map(_tally).tables():
+        for tally in table["summary"].to_pylist():
+            summary.add(pickle.loads(tally))
     return summary
 
 
@@ -52,11 +53,11 @@ def _tally(table: pa.Table) -> pa.Table:
 
 
 def sample_openings(scanned: Scan) -> list[Opening]:
-    """The start of evenly spaced texts."""
+    """Return the start of evenly spaced texts."""
     texts = scanned.summary.texts
     starts = np.cumsum([0, *(texts[file] for file in range(max(texts) + 1))])
-    sample = scanned.dataset.map_batches(_openings, batch_format="pyarrow", fn_args=(starts,))
-    return [Opening(row["text"], row["characters"]) for row in sample.iter_rows()]
+    sample = scanned.blocks.map(functools.partial(_openings, starts=starts))
+    return [Opening(**row) for table in sample.tables() for row in table.to_pylist()]
 
 
 def _openings(table: pa.Table, starts: np.ndarray) -> pa.Table:
@@ -65,65 +66,3 @@ def _openings(table: pa.Table, starts: np.ndarray) -> pa.Table:
     texts = table["text"].filter(positions * SAMPLE_TEXTS % starts[-1] < SAMPLE_TEXTS)
     openings = pc.utf8_slice_codeunits(texts, 0, SAMPLE_CHARACTERS)
     return pa.table({"text": openings, "characters": pc.utf8_length(texts)})
-
-
-def shuffle(scanned: Scan, settings: Settings) -> Shuffled:
-    dataset, summary, names = scanned
-    files, texts = range(max(summary.rows) + 1), summary.texts.total()
-    labels = {label: index for index, label in enumerate(sorted(set(names.values())))}
-    keyed = dataset.map_batches(
-        _keyed,
-        batch_format="pyarrow",
-        fn_kwargs={
-            "row_starts": np.cumsum([0, *(summary.rows[file] for file in files)]),
-            "text_starts": np.cumsum([0, *(summary.texts[file] for file in files)]),
-            "labels": {value: labels[label] for value, label in names.items()},
-            "settings": settings,
-        },
-    )
-    # Fixed boundaries give the encoder the same batches every time, and so the same rounding.
-    part_rows = min(max(texts // PARTS, MIN_PART_ROWS), MAX_PART_ROWS)
-    parts = math.ceil(texts / part_rows)
-    boundaries = np.arange(parts) * ((KEY_RANGE if settings.scale.distinct else texts) // parts)
-    dataset = keyed.sort("key", boundaries=boundaries.tolist()).materialize()
-
-    sizes, counts = np.zeros(parts, np.int64), np.zeros(len(labels) + 1, np.int64)
-    tallies = dataset.map_batches(_count_slots, batch_format="pyarrow", fn_args=(boundaries,))
-    for tally in tallies.iter_batches(batch_size=None, batch_format="pyarrow"):
-        np.add.at(sizes, tally["part"].to_numpy(), tally["slots"].to_numpy())
-        np.add.at(counts, tally["label"].to_numpy() - NO_LABEL, tally["slots"].to_numpy())
-    return Shuffled(dataset, boundaries, np.cumsum([0, *sizes]), counts.tolist(), part_rows)
-
-
-def parts_of(table: pa.Table, boundaries: np.ndarray) -> np.ndarray:
-    """The range of keys that each row is in."""
-    return np.searchsorted(boundaries, table["key"].to_numpy(), side="right") - 1
-
-
-def _keyed(
-    table: pa.Table,
-    row_starts: np.ndarray,
-    text_starts: np.ndarray,
-    labels: dict[str, int],
-    settings: Settings,
-) -> pa.Table:
-    """Give each row its position in the input, its label's index and its key."""
-    file = table["file"].to_numpy()
-    places = pc.index_in(table["label"], pa.array(list(labels), table["label"].type))
-    indices = pa.array(labels.values(), pa.int32()).take(places)
-    rows = table.select([name for name in ("text", "id", "vector") if name in table.column_names])
-    rows = rows.append_column("row", [row_starts[file] + table["file_row"].to_numpy()])
-    rows = rows.append_column("label", indices.fill_null(NO_LABEL))
-    if settings.scale.distinct:
-        return with_hashes(rows, settings.seed)
-    has_text, keys = table["text"].is_valid().to_numpy(), np.full(len(table), NO_KEY)
-    positions = text_starts[file] + table["file_text"].to_numpy()
-    keys[has_text] = shuffled_slots(positions[has_text], int(text_starts[-1]), settings.seed)
-    return rows.append_column("key", [keys]).append_column("check", [keys])
-
-
-def _count_slots(table: pa.Table, boundaries: np.ndarray) -> pa.Table:
-    table, is_first = grouped(table.select(["key", "check", "row", "label"]))
-    firsts = table.append_column("part", [parts_of(table, boundaries)]).filter(is_first)
-    counted = firsts.group_by(["part", "label"]).aggregate([([], "count_all")])
-    return counted.rename_columns({"count_all": "slots"})

@@ -1,20 +1,14 @@
-"""What each Ray Train worker runs."""
+"""Train: what one rank does, from its rows to its results. Both engines run it."""
 
 import time
-import uuid
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
-import ray.train.torch
 import torch
-from threadpoolctl import threadpool_limits
 
 from star_dist import collectives
 from star_dist.categories.catalog import Catalog
-from star_dist.cluster.blocks import read_parts
-from star_dist.cluster.faiss_service import FaissSearch, caller, start_shard
-from star_dist.cluster.nodes import require_visible
 from star_dist.config import Settings
 from star_dist.corpus.shard import Shard, Spool, slot_range
 from star_dist.corpus.writer import write_parquet
@@ -23,13 +17,16 @@ from star_dist.encoders.base import Encoder
 from star_dist.model.names_file import Edits
 from star_dist.model.predictor import save_model
 from star_dist.model.results import set_edits_aside
+from star_dist.neighbors.exact import ExactSearch
 from star_dist.neighbors.faiss_index import FaissShard
 from star_dist.neighbors.list_shard import ListShard
 from star_dist.neighbors.protocol import NeighborSearch
+from star_dist.neighbors.routing import Call
 from star_dist.queue.approximate import ApproximateSearch
+from star_dist.queue.torch_search import TorchSearch
 from star_dist.run.embedded import Embedded
-from star_dist.run.prepared import Prepared
-from star_dist.training.allocator import keep_freed_memory
+from star_dist.run.prepared import Prepared, row_groups
+from star_dist.run.sharing import require_visible
 from star_dist.training.checkpoints import Checkpoints
 from star_dist.training.counting import with_estimate
 from star_dist.training.dec import DecTraining
@@ -41,22 +38,27 @@ from star_dist.training.finish import (
     find_catalog,
     predict_shard,
 )
+from star_dist.training.gpus import describe_gpu
 from star_dist.training.history import Metrics
 from star_dist.training.loop import Callbacks, Training, seed_torch
 from star_dist.training.pretraining import Pretraining
 from star_dist.training.refresh import Previous
 from star_dist.training.scoring import Labelled
 from star_dist.training.star import StarTraining
-from star_dist.training.task import Event, TrainingTask
+from star_dist.training.task import Event, Post, TrainingTask
+from star_dist.training.threads import using_threads
 
 if TYPE_CHECKING:
     from star_dist.encoders.backbone import Backbone
 
-SECONDS_BETWEEN_UPDATES = 0.5
+SECONDS_BETWEEN_UPDATES = 0.2
+
+StartShard = Callable[[type], Callable[[], Call]]
+"""Starts this rank's FAISS shard, of the given class. Every rank then calls the result."""
 
 
 class _Reporter(Callbacks):
-    def __init__(self, task: TrainingTask, post: Callable[[Event], None]) -> None:
+    def __init__(self, task: TrainingTask, post: Post) -> None:
         self._task = task
         self._post = post
         self._last_update = 0.0
@@ -86,80 +88,93 @@ class _PretrainingReporter(_Reporter):
         self.send(Event("pretraining", line.format(**history[-1], epochs=epochs)))
 
 
-def work(task: TrainingTask, post: Callable[[Event], None]) -> None:
-    settings, run, prepared, reporter = (
-        task.settings,
-        task.run,
-        task.prepared,
-        _Reporter(task, post),
-    )
-    rank, device = collectives.rank(), ray.train.torch.get_device()
-    torch.set_num_threads(task.placement.threads)
-    threadpool_limits(1, "blas")  # NumPy's threads would spin on the CPUs that FAISS then needs.
-    keep_freed_memory()
-    require_visible(prepared.manifest)
-    if rank == 0:
+def load_rows(task: TrainingTask) -> Spool:
+    """Read this rank's slots. Ray Train's own split would drop some rows, and move the others."""
+    require_visible(task.prepared.manifest)
+    slots = slot_range(task.texts, collectives.rank(), collectives.world_size())
+    parts = task.prepared.parts_holding(slots)
+    return Spool((table for part in parts for table in row_groups(part)), slots, task.texts)
+
+
+def run_rank(
+    task: TrainingTask,
+    post: Post,
+    device: torch.device,
+    start_shard: StartShard | None,
+    rows: Spool | None = None,
+) -> None:
+    """Train on this rank's `rows`, and write its results. Every rank must call this.
+
+    The neighbours come from FAISS, or from torch if there is no `start_shard`.
+    """
+    if device.type == "cuda" and task.footprint and not task.settings.runtime.memory_gb:
+        task.footprint.require_device(task.placement.workers, *describe_gpu())
+    with using_threads(task.placement.threads):
+        connect = _start_search(task, device, start_shard)
+        _train(task, post, device, connect, rows or load_rows(task))
+
+
+def _train(
+    task: TrainingTask,
+    post: Post,
+    device: torch.device,
+    connect: Callable[[Settings], NeighborSearch],
+    spool: Spool,
+) -> None:
+    settings, run, prepared, shard = task.settings, task.run, task.prepared, spool.shard
+    reporter, is_rank_0 = _Reporter(task, post), collectives.rank() == 0
+    if is_rank_0:
         run.assigned.delete()  # An earlier attempt may have had more ranks.
         run.embeddings.delete()
 
-    if device.type == "cuda" and task.footprint and not settings.runtime.memory_gb:
-        task.footprint.require_device(task.placement.workers, torch.cuda.mem_get_info(device)[1])
-
-    connect = _start_search(task, device) if settings.method == "star" else None
-    # Ray Train's own split would drop the remainder of the rows, and deal the rest anew each time.
-    slots = slot_range(task.texts, rank, collectives.world_size())
-    parts = read_parts(prepared.parts_holding(slots))
-    spool = Spool(parts.iter_batches(batch_size=None, batch_format="pyarrow"), slots, task.texts)
-    encoder = _untrained_encoder(settings, prepared, spool.shard).to(device)
-    previous = None
-    if settings.start_from:
-        previous = Previous.load(settings, encoder, spool.shard)
+    encoder = _untrained_encoder(settings, prepared, shard).to(device)
+    previous = Previous.load(task.start_from, settings, encoder, shard) if task.start_from else None
     checkpoints = Checkpoints(run.checkpoints, settings.runtime.keep_checkpoints)
     if task.settings.estimates_count:
         reporter.send(Event("stage", "Estimating the number of categories"))
-        untrained = OnDemand(encoder, spool.shard)
-        settings = with_estimate(settings, untrained, spool.shard, run, "untrained")
+        settings = with_estimate(settings, OnDemand(encoder, shard), shard, run, "untrained")
     if settings.pretraining.epochs:
         reporter.send(Event("stage", "Pre-training"))
-        _pretrain(task, encoder, spool.shard, checkpoints, _PretrainingReporter(task, post))
-    is_scored = task.is_trial and rank == 0 and prepared.labelled.is_file()
+        _pretrain(task, encoder, shard, device, checkpoints, _PretrainingReporter(task, post))
+    is_scored = task.is_trial and is_rank_0 and prepared.labelled.is_file()
     labelled = Labelled.load(prepared.labelled) if is_scored else None
 
     reporter.send(Event("stage", "Training"))
     training: Training
-    if connect:
+    if settings.method == "star":
         labels, search = len(task.labels), connect(settings)
-        training = StarTraining(settings, encoder, spool.shard, labels, search, device, labelled)
+        training = StarTraining(settings, encoder, shard, labels, search, device, labelled)
     else:
-        training = DecTraining(settings, encoder, spool.shard, device, labelled)
+        training = DecTraining(settings, encoder, shard, device, labelled)
     embeddings = training.run(checkpoints, reporter)
 
     reporter.send(Event("stage", "Finding the categories"))
     if task.settings.estimates_count:
-        settings = with_estimate(settings, embeddings, spool.shard, run, "trained")
-    catalog = find_catalog(embeddings, spool.shard, task.labels, settings, training.own_centroids())
+        settings = with_estimate(settings, embeddings, shard, run, "trained")
+    catalog = find_catalog(embeddings, shard, task.labels, settings, training.own_centroids())
     if task.is_trial:
         sample = training.scorer.sample(embeddings)
         reporter.send(Event("scores", training.scorer.scores(sample, catalog.centroids)))
         return
     _write_results(task, encoder, embeddings, spool, catalog, previous)
-    if rank == 0:
-        run.save_metrics(training.history)  # Even if it has no epoch.
+    if is_rank_0:
+        run.save_metrics(training.history)  # A run with no epoch gets the file too.
 
 
-def _start_search(task: TrainingTask, device: torch.device) -> Callable[[Settings], NeighborSearch]:
-    """Start this rank's FAISS actor. The result joins it to the others, once k is known."""
-    name = f"star-dist-faiss-{uuid.uuid4().hex}"
+def _start_search(
+    task: TrainingTask, device: torch.device, start_shard: StartShard | None
+) -> Callable[[Settings], NeighborSearch]:
+    """Start this rank's shard of the index. The result joins it to the others, once k is known."""
+    if start_shard is None or task.settings.method != "star":
+        return lambda _: TorchSearch(device)
     is_approximate = task.settings.is_large(task.texts) and task.settings.scale.recall < 1
-    kind = ListShard if is_approximate else FaissShard
-    actor = start_shard(name, task.placement.threads, device.index, kind)
+    join = start_shard(ListShard if is_approximate else FaissShard)
 
     def connect(settings: Settings) -> NeighborSearch:
-        names = collectives.all_gather_objects(name)
         if not is_approximate:
-            return FaissSearch(actor, names)
+            return ExactSearch(join(), collectives.rank(), collectives.world_size())
         positives = settings.neighbor_count(task.texts) + 1
-        return ApproximateSearch(caller(names), positives, settings.scale.recall)
+        return ApproximateSearch(join(), positives, settings.scale.recall)
 
     return connect
 
@@ -168,6 +183,7 @@ def _pretrain(
     task: TrainingTask,
     encoder: Encoder,
     shard: Shard,
+    device: torch.device,
     checkpoints: Checkpoints,
     reporter: Callbacks,
 ) -> None:
@@ -178,7 +194,6 @@ def _pretrain(
         with task.prepared.masked_model.downloaded() as folder:
             share = settings.pretraining.masked_share
             masked = MaskedLanguageModel(cast("Backbone", encoder), folder, share)
-    device = ray.train.torch.get_device()
     Pretraining(settings, encoder, masked, shard, len(task.labels), device).run(
         checkpoints, reporter
     )

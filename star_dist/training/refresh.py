@@ -1,7 +1,7 @@
 """A worker's part in a run that starts from an old one."""
 
 from dataclasses import dataclass
-from typing import Self, cast
+from typing import Self
 
 from star_dist.categories.catalog import Catalog, nearest_centroids
 from star_dist.config import Settings
@@ -11,7 +11,6 @@ from star_dist.model.predictor import adapter_weights
 from star_dist.model.results import read_edits
 from star_dist.model.succession import Succession
 from star_dist.run.folder import RunFolder
-from star_dist.storage import Location
 from star_dist.training.embeddings import Embeddings, OnDemand
 from star_dist.training.sample import Sample, gather_sample
 
@@ -25,9 +24,8 @@ class Previous:
     sample: Sample | None  # Of the new rows under the old model, on rank 0
 
     @classmethod
-    def load(cls, settings: Settings, encoder: Encoder, shard: Shard) -> Self:
+    def load(cls, run: RunFolder, settings: Settings, encoder: Encoder, shard: Shard) -> Self:
         """Give an adapter the old weights. A backbone was loaded with them."""
-        run = RunFolder(Location.parse(cast(str, settings.start_from)))
         if weights := adapter_weights(run.finished_model()):
             encoder.load_state_dict(weights)
         size = settings.categories.sample_rows

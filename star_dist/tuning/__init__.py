@@ -1,1 +1,1 @@
-"""What a search tries and what it records. Running it is the job of `cluster`."""
+"""What a search tries and what it records. `cluster` runs its trials."""

@@ -33,6 +33,8 @@ class SearchOptions:
         if self.fine != SearchOptions.fine and not self.labelled:
             raise InputError("--fine names a column of the --labelled file. Give that file too.")
         require_searchable(settings)
+        if settings.runtime.engine == "local":
+            raise InputError("A search runs its trials on Ray Tune. Set runtime.engine to auto.")
         least = max(2 * settings.category_count, settings.runtime.workers or 1)
         if self.sample is not None and self.sample < least:
             raise InputError(

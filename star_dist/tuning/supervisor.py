@@ -4,15 +4,13 @@ import math
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from star_dist.errors import DivergedError, StarDistError, WorkerError
 from star_dist.progress import Progress
+from star_dist.tracking import Tracker
 from star_dist.tuning.folder import SearchFolder
 from star_dist.tuning.record import Trial
-
-if TYPE_CHECKING:
-    from star_dist.tracking import Tracker
 
 
 class Supervisor:
@@ -21,7 +19,7 @@ class Supervisor:
     def __init__(
         self,
         search_folder: SearchFolder,
-        tracker: "Tracker",
+        tracker: Tracker,
         progress: Progress,
         seconds: float | None = None,
     ) -> None:

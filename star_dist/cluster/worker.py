@@ -1,0 +1,63 @@
+"""What each Ray Train worker runs. Its imports are late, so that the driver does not pay them."""
+
+import functools
+from typing import Any
+
+import ray
+
+from star_dist.cluster.failures import describe
+from star_dist.cluster.rendezvous import join_ranks
+from star_dist.errors import StarDistError
+from star_dist.training.task import Event, Post, TrainingTask
+
+
+def work(task: TrainingTask, mailbox: Any, name: str) -> None:
+    """Run one rank. Its errors go to the mailbox as values, since Ray Train would wrap them."""
+    group, node = ray.util.get_current_placement_group(), ray.get_runtime_context().get_node_id()
+    if not ray.get(mailbox.enrol.remote(name, group, node)):
+        raise StarDistError("The command has stopped this run.")
+    posted: list[ray.ObjectRef] = []
+
+    def post(event: Event) -> None:
+        posted[:] = [mailbox.post.remote(name, *event)]
+
+    try:
+        _run(task, post)
+    except StarDistError as error:
+        posted[:] = [mailbox.post.remote(name, "refusal", error)]
+        raise
+    except Exception as error:
+        posted[:] = [mailbox.post.remote(name, "crash", describe(error))]
+        raise
+    finally:
+        ray.get(posted)
+
+
+def _run(task: TrainingTask, post: Post) -> None:
+    import ray.train.torch
+    import torch
+
+    from star_dist.cluster.faiss_service import start_shard
+    from star_dist.training.allocator import keep_freed_memory
+    from star_dist.training.rank import run_rank
+
+    gpu = task.placement.gpu
+    require_usable(gpu)
+    device = ray.train.torch.get_device() if gpu else torch.device("cpu")
+    if gpu:
+        torch.cuda.set_device(device)
+    join_ranks(gpu)
+    keep_freed_memory()
+    start = functools.partial(start_shard, threads=task.placement.threads, gpu=device.index)
+    run_rank(task, post, device, start)
+
+
+def require_usable(gpu: bool) -> None:
+    """Refuse to work on a node that joined late, and whose torch cannot use its GPU."""
+    from star_dist.local.machine import gpu_count
+
+    if gpu and not gpu_count():
+        raise StarDistError(
+            "A node has a GPU that its torch cannot use. Install a build of torch that suits its "
+            "driver, or train without GPUs with --set runtime.device=cpu."
+        )

@@ -1,0 +1,44 @@
+"""One worker in this process, with its neighbour search. A search's trials use it too."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from star_dist.corpus.shard import Spool
+from star_dist.errors import WorkerError
+from star_dist.neighbors.routing import Call
+from star_dist.training.rank import run_rank
+from star_dist.training.task import Post, TrainingTask
+
+
+def train_here(task: TrainingTask, post: Post, rows: Spool | None = None) -> None:
+    """Run the only rank of `task`, on its `rows` if they are already loaded.
+
+    On a GPU the neighbours come from torch, since FAISS may bring another CUDA into the process.
+    """
+    device = worker_device(task.placement.gpu)
+    start_shard = functools.partial(_start_shard, threads=task.placement.threads)
+    try:
+        # Training seeds torch at every step, and the caller's random numbers are not ours.
+        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+            run_rank(task, post, device, start_shard if device.type == "cpu" else None, rows)
+    except (MemoryError, torch.OutOfMemoryError) as error:
+        raise WorkerError(
+            f"Training ran out of memory: {(str(error) or repr(error)).splitlines()[0]}\n"
+            "Repeat the command to resume. docs/scaling.md lists the settings that lower the need."
+        ) from None
+
+
+def worker_device(gpu: bool) -> torch.device:
+    return torch.device("cuda", torch.cuda.current_device()) if gpu else torch.device("cpu")
+
+
+def _start_shard(kind: type, threads: int) -> Callable[[], Call]:
+    shard = kind(threads, gpu=False)
+
+    def call(method: str, arguments: Mapping[int, tuple[Any, ...]]) -> list[Any]:
+        return [getattr(shard, method)(*own) for own in arguments.values()]
+
+    return lambda: call

@@ -1,0 +1,45 @@
+"""Which engine runs a command."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from star_dist.cluster.address import cluster_address, is_connected
+from star_dist.config import RuntimeSettings
+from star_dist.corpus.reader import Corpus
+from star_dist.environment import JOB_VARIABLE
+from star_dist.local.engine import LocalEngine
+from star_dist.local.machine import gpu_count
+from star_dist.progress import Progress
+from star_dist.stages.engine import Engine
+
+# Past this size of input, starting Ray is a small share of a run. docs/speed.md has the figures.
+MOST_LOCAL_BYTES = 100 * 10**6
+
+
+def needs_ray(runtime: RuntimeSettings, corpus: Corpus) -> bool:
+    """Return whether the stages run on Ray, deciding it if `runtime.engine` is auto."""
+    if runtime.engine != "auto":
+        return runtime.engine == "ray"
+    if JOB_VARIABLE in os.environ or is_connected() or cluster_address():
+        return True
+    if (runtime.workers or 1) > 1:
+        return True
+    if runtime.workers is None and runtime.device != "cpu" and gpu_count() > 1:
+        return True
+    files = (file.location for file in corpus.files)
+    return sum(f.filesystem.get_file_info(f.path).size for f in files) > MOST_LOCAL_BYTES
+
+
+@contextmanager
+def open_engine(
+    on_ray: bool, runtime: RuntimeSettings, progress: Progress, verbose: bool
+) -> Iterator[Engine]:
+    if not on_ray:
+        yield LocalEngine(runtime, progress)
+        return
+    progress.stage("Starting Ray")
+    from star_dist.cluster.engine import ray_engine
+
+    with ray_engine(runtime, progress, verbose) as engine:
+        yield engine

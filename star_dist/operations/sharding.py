@@ -1,0 +1,89 @@
+"""`predict --sharded`: a run's categories on many rows, in a folder that can be resumed."""
+
+from dataclasses import replace
+
+from star_dist.config import RuntimeSettings
+from star_dist.corpus.source import Source
+from star_dist.errors import InputError
+from star_dist.model.results import edited_id, read_edits
+from star_dist.operations.engines import open_engine
+from star_dist.operations.inputs import open_for_model
+from star_dist.operations.outputs import output_folder
+from star_dist.operations.pipeline import describe_workers
+from star_dist.progress import Progress
+from star_dist.run.folder import MODEL_FILE, RunFolder
+from star_dist.run.lock import locked
+from star_dist.run.sharded_predictions import Manifest, Shards
+from star_dist.stages.engine import Engine
+from star_dist.stages.predict import PartPredictor, Parts, write_empty
+from star_dist.stages.scan import read_corpus, summarise
+from star_dist.storage import Location
+from star_dist.training.placement import Placement
+
+
+def predict_sharded(
+    run: str,
+    source: Source,
+    out: str,
+    runtime: RuntimeSettings,
+    progress: Progress,
+    verbose: bool = False,
+) -> tuple[int, int]:
+    """As `predict`, but on Ray and into a folder of Parquet files. Repeating it fills the gaps.
+
+    `runtime.workers` is the most predictors to run at once.
+    """
+    trained, target = RunFolder(Location.parse(run)), output_folder(out, source.paths)
+    model, edits = trained.finished_model(), read_edits(trained)
+    if target.name.lower().endswith((".csv", ".tsv", ".xlsx", ".jsonl", ".arrow", ".feather")):
+        raise InputError(f"--sharded writes a folder of Parquet files, so --out cannot be {out}.")
+    shards, model_id = Shards(target), edited_id(trained, edits)
+    if begun := shards.check_model(model_id):
+        source = replace(source, reader_version=begun.reader_version)
+    corpus = open_for_model(model, source, progress)
+    most, runtime = runtime.workers, runtime.model_copy(update={"workers": 1})
+    with (
+        locked(target, progress) as claim,
+        open_engine(runtime.engine != "local", runtime, progress, verbose) as engine,
+    ):
+        # The predictors are independent, so the work starts as soon as there is room for one.
+        first = engine.place_copies(runtime, most or len(corpus.files), bool(most))[0]
+        progress.notice(f"Predicting, starting with {describe_workers(first, engine)}.")
+        engine.acquire(first)
+        engine.require_shared([claim, model / MODEL_FILE, corpus.files[0].location])
+        progress.stage("Reading the corpus")
+        summary = summarise(read_corpus(engine, corpus))
+        rows = summary.rows.total()
+        manifest = shards.start(
+            Manifest(
+                model_id=model_id,
+                fingerprint=summary.fingerprint,
+                id=corpus.id.name if corpus.id else None,
+                rows=rows,
+                skipped=rows - summary.texts.total(),
+                reader_version=source.reader_version,
+            )
+        )
+        parts = Parts.of(corpus, summary, shards, manifest.part_rows)
+        count, total = sum(map(len, parts.missing)), sum(map(len, parts.files))
+        if count < total:
+            progress.notice(f"Files already written: {total - count:,} of {total:,}.")
+        if count:
+            shards.marker.delete()
+            pool = _pool(engine, runtime, most, count)
+            progress.stage("Predicting")
+            predictor = PartPredictor(model, edits.applied(), shards, manifest, pool.gpu)
+            blocks = engine.read(parts.reads(corpus), feeding=pool.workers)
+            done = 0
+            for table in blocks.map_on_workers(predictor, pool, batch_rows=1).tables():
+                done += len(table)
+                progress.advance(done, count)
+        elif not rows:
+            write_empty(shards, manifest, corpus.id_type)
+        shards.finish(manifest)
+    return manifest.rows, manifest.skipped
+
+
+def _pool(engine: Engine, runtime: RuntimeSettings, most: int | None, parts: int) -> Placement:
+    each, at_once = engine.place_copies(runtime, min(parts, most or parts), bool(most))
+    return each._replace(workers=at_once)

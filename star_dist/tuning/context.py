@@ -1,0 +1,37 @@
+"""What all the trials of one command share."""
+
+from dataclasses import dataclass, replace
+
+from star_dist.config import RuntimeSettings, Settings
+from star_dist.run.folder import RunFolder
+from star_dist.run.prepared import Prepared
+from star_dist.training.placement import Placement
+from star_dist.training.task import TrainingTask
+from star_dist.tuning.record import SearchRecord, Trial
+from star_dist.tuning.space import encoding_of
+
+
+@dataclass(frozen=True)
+class TrialContext:
+    record: SearchRecord
+    run: RunFolder
+    runtime: RuntimeSettings
+    placement: Placement
+
+    def prepared(self, settings: Settings) -> Prepared:
+        """Return the corpus as it is encoded for `settings`."""
+        encodings = [encoding_of(s) for s in self.record.space.encodings(self.record.settings)]
+        return Prepared(self.run.prepared / f"encoding-{encodings.index(encoding_of(settings))}")
+
+    def task(self, trial: Trial) -> TrainingTask:
+        record = self.record
+        settings = record.settings_of(trial).model_copy(update={"runtime": self.runtime})
+        return TrainingTask(
+            settings,
+            replace(self.prepared(settings), is_sample=record.rows < record.data.trained),
+            record.rows,
+            list(record.data.coarse),
+            RunFolder(self.run.trials / trial.name),
+            self.placement,
+            is_trial=True,
+        )
