@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from star_dist.neighbors.faiss_index import MAX_GPU_NEIGHBORS, start_faiss
+from star_dist.neighbors.faiss_index import GPU_SCRATCH_BYTES, MAX_GPU_NEIGHBORS, start_faiss
 from star_dist.neighbors.protocol import Matches
 
 K_MEANS_ITERATIONS = 5
@@ -68,8 +68,18 @@ class ListShard:
 
     def search(self, queries: np.ndarray, lists: np.ndarray, k: int) -> Matches:
         """Scan each query's `lists`, passing over −1. Missing matches have the slot −1."""
-        self._index.nprobe = lists.shape[1]
-        return Matches(*self._index.search_preassigned(queries, k, lists, None))
+        self._index.nprobe = probes = lists.shape[1]
+        # On a GPU, FAISS holds a residual and k results for every query and probe at once.
+        size = max(1, GPU_SCRATCH_BYTES // (probes * (4 * self._index.d + 12 * k)))
+        found = Matches(np.empty((len(queries), k), np.float32), np.empty((len(queries), k), int))
+        for first in range(0, len(queries), size):
+            block = slice(first, first + size)
+            # The index ignores the distances to the centroids, but FAISS 1.11 requires them.
+            distances = np.zeros(lists[block].shape, np.float32)
+            found.similarities[block], found.slots[block] = self._index.search_preassigned(
+                queries[block], k, lists[block], distances
+            )
+        return found
 
     def release(self) -> None:
         self._index = None
