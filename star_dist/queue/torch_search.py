@@ -1,4 +1,4 @@
-"""An exact neighbour search in torch, for training where there is neither Ray nor FAISS."""
+"""An exact neighbour search in torch, which needs neither Ray nor FAISS."""
 
 import numpy as np
 import torch
@@ -6,10 +6,14 @@ import torch
 from star_dist import collectives
 from star_dist.neighbors.protocol import Matches, merge_matches
 
+# A tile's similarities take 128 MiB, whatever the size of the queue.
+QUERIES_PER_TILE, KEYS_PER_TILE = 1024, 32_768
+
 
 class TorchSearch:
     """A `NeighborSearch` whose ranks search each other's shards through collectives.
 
+    It holds one copy of the keys, in their own precision, and compares them a tile at a time.
     Unlike the FAISS service it needs every rank to take part in every search.
     """
 
@@ -21,7 +25,7 @@ class TorchSearch:
         self.start = 0
 
     def index(self, keys: np.ndarray, start: int) -> None:
-        self.keys = self._tensor(keys)
+        self.keys = torch.from_numpy(keys).to(self.device)
         self.start = start
 
     def nearest(self, queries: np.ndarray, k: int) -> np.ndarray:
@@ -32,11 +36,21 @@ class TorchSearch:
     def release(self) -> None:
         self.keys = torch.empty(0)
 
-    def _tensor(self, vectors: np.ndarray) -> torch.Tensor:
-        tensor = torch.from_numpy(vectors).to(self.device)
-        return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
-
     def _search(self, queries: np.ndarray, k: int) -> Matches:
-        similarities = self._tensor(queries) @ self.keys.T
-        best = similarities.topk(min(k, len(self.keys)), dim=1)
-        return Matches(best.values.cpu().numpy(), best.indices.cpu().numpy() + self.start)
+        blocks = torch.from_numpy(queries).split(QUERIES_PER_TILE)
+        found = [self._search_block(block.to(self.device), k) for block in blocks]
+        return Matches(*map(np.concatenate, zip(*found, strict=True)))
+
+    def _search_block(self, queries: torch.Tensor, k: int) -> Matches:
+        queries = queries.to(torch.promote_types(queries.dtype, torch.float32))
+        similarities = queries.new_empty((len(queries), 0))
+        slots = torch.empty_like(similarities, dtype=torch.int64)
+        for first in range(0, len(self.keys), KEYS_PER_TILE):
+            keys = self.keys[first : first + KEYS_PER_TILE].to(queries.dtype)
+            best = (queries @ keys.T).topk(min(k, len(keys)), dim=1)
+            similarities = torch.cat([similarities, best.values], dim=1)
+            slots = torch.cat([slots, best.indices + (self.start + first)], dim=1)
+            if first:
+                similarities, kept = similarities.topk(min(k, slots.shape[1]), dim=1)
+                slots = slots.gather(1, kept)
+        return Matches(similarities.cpu().numpy(), slots.cpu().numpy())
