@@ -1,6 +1,7 @@
 """About how much memory a worker needs, known before anything is encoded. See docs/scaling.md."""
 
 import bisect
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from star_dist.config import MOST_ROWS_PER_TREE, Settings
 from star_dist.encoders.shape import EncoderShape
 from star_dist.errors import InputError
+from star_dist.training.methods import method_of
 
 GB = 1e9
 LIBRARY_BYTES = 0.6e9  # torch, Ray and scikit-learn in the worker, and FAISS in its actor
@@ -23,11 +25,14 @@ MOST_WORKERS = 4096
 class Footprint:
     settings: Settings
     shape: EncoderShape
-    rows: int  # That train
-    longest: int  # Characters in a text
+    rows: int  # The texts that train
+    longest: int  # The characters in the longest text
 
-    def device_bytes(self, workers: int, gpu: bool = True) -> float:
-        """What lies on the GPU if there is one: weights, a step, and the queue with its index."""
+    def device_bytes(self, workers: int, gpu: bool = True, has_bf16: bool = True) -> float:
+        """Estimate what lies on the GPU if there is one: weights, a step, the queue and its index.
+
+        `has_bf16` says whether the GPUs multiply bf16, which a precision of "auto" then takes.
+        """
         settings, shape, chosen = self.settings, self.shape, self.settings.encoder
         batch = min(settings.batch_rows(self.rows), self.rows)
         if chosen.train == "adapter":
@@ -44,12 +49,14 @@ class Footprint:
         # A trained weight has a gradient, two moments and a momentum copy.
         weights = 4 * (frozen + 5 * trained)
         is_bf16 = settings.training.precision == "bf16" or (
-            gpu and settings.training.precision == "auto"
+            gpu and has_bf16 and settings.training.precision == "auto"
         )
         step = math.ceil(batch / workers) * activations * (BF16_ACTIVATION_BYTES if is_bf16 else 4)
 
-        if settings.method == "dec":  # Up to three versions of the batch, and no queue.
-            return weights + 3 * step + 3 * 4 * (2 * batch) ** 2 / workers
+        method = method_of(settings)
+        step *= method.batch_versions
+        if not method.has_queue:  # The batch's views are contrasted with each other.
+            return weights + step + 3 * 4 * (2 * batch) ** 2 / workers
 
         keys, scale = self._keys(workers), settings.scale
         per_key = 4 * (9 * batch + shape.dimension + 20 * settings.loss.gaussian_dimension)
@@ -62,9 +69,10 @@ class Footprint:
         return weights + step + loss + keys * key_bytes
 
     def host_bytes(self, workers: int, gpu: bool) -> float:
+        """Estimate the main memory of rank 0, which needs the most."""
         settings, dimension = self.settings, self.shape.dimension
         positives = 4 * (settings.neighbor_count(self.rows) + 1) * self._keys(workers)
-        positives *= settings.method == "star"
+        positives *= method_of(settings).has_queue
         sample = 3 * 4 * dimension * min(self.rows, settings.clustered_rows)  # On rank 0
         sample += TREE_BYTES_PER_PAIR * min(self.rows, MOST_ROWS_PER_TREE) ** 2
         own = LIBRARY_BYTES + ROW_BYTES * self.rows / workers + positives + sample
@@ -74,8 +82,10 @@ class Footprint:
         """Refuse if a worker needs more than its `share`. Alone on a node it would have `node`."""
         _require(lambda count: self.host_bytes(count, gpu), workers, share, node, "memory")
 
-    def require_device(self, workers: int, device: float) -> None:
-        _require(self.device_bytes, workers, device, device, "GPU memory")
+    def require_device(self, workers: int, device: float, has_bf16: bool = True) -> None:
+        """Refuse if a worker needs more than the `device` bytes of its GPU."""
+        needs = functools.partial(self.device_bytes, has_bf16=has_bf16)
+        _require(needs, workers, device, device, "GPU memory")
 
     def _keys(self, workers: int) -> int:
         return math.ceil(self.rows / self.settings.round_count(self.rows) / workers)
