@@ -1,5 +1,6 @@
 """All communication between ranks, apart from DDP's. Without a process group there is one rank."""
 
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor
 from torch import distributed as dist
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 
 def rank() -> int:
@@ -79,6 +81,13 @@ def broadcast(value: T | None) -> T:
     if world_size() > 1:
         dist.broadcast_object_list(box, src=0)
     return cast(T, box[0])
+
+
+def shared_map(work: Callable[[Item], T], items: Sequence[Item]) -> list[T]:
+    """Return `work` of each item on every rank. All pass the same items, and each does a share."""
+    ranks = world_size()
+    shares = all_gather_objects([work(item) for item in items[rank() :: ranks]])
+    return [shares[number % ranks][number // ranks] for number in range(len(items))]
 
 
 def barrier() -> None:

@@ -11,6 +11,7 @@ from sklearn.metrics import euclidean_distances, pairwise_distances_argmin
 from sklearn.preprocessing import normalize
 from threadpoolctl import ThreadpoolController
 
+from star_dist.categories.sharing import Map, in_turn
 from star_dist.categories.ward import MIN_INERTIA, Forest, cluster_sums
 from star_dist.config import CategorySettings
 from star_dist.corpus.shard import NO_LABEL
@@ -34,9 +35,13 @@ class Partition(NamedTuple):
 
 
 def find_centroids(
-    embeddings: np.ndarray, labels: np.ndarray, settings: CategorySettings, seed: int
+    embeddings: np.ndarray,
+    labels: np.ndarray,
+    settings: CategorySettings,
+    seed: int,
+    each: Map = in_turn,
 ) -> Centroids:
-    """K centroids, ordered by coarse label and then by falling size.
+    """Return K centroids, ordered by coarse label and then by falling size.
 
     There are fewer than K only if there are fewer distinct embeddings.
     """
@@ -44,9 +49,10 @@ def find_centroids(
     labels = fill_labels(embeddings, labels)
     if settings.clustering == "per_coarse" and labels[0] != NO_LABEL:
         with _thread_pools().limit(limits=1):  # Many small fits are slower on several threads.
-            clusters = _split_labels(embeddings, labels, settings, seed)
+            clusters = _split_labels(embeddings, labels, settings, seed, each)
     else:
-        clusters = k_means(embeddings, settings.count, settings.restarts, seed).clusters
+        flat = functools.partial(k_means, embeddings, settings.count, settings.restarts)
+        clusters = each(flat, [seed])[0].clusters
 
     vectors, parents, sizes = [], [], []
     for cluster in np.unique(clusters):
@@ -83,13 +89,17 @@ def fill_labels(embeddings: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def _split_labels(
-    embeddings: np.ndarray, labels: np.ndarray, settings: CategorySettings, seed: int
+    embeddings: np.ndarray, labels: np.ndarray, settings: CategorySettings, seed: int, each: Map
 ) -> np.ndarray:
-    """K clusters, none of which spans two labels."""
+    """Return each row's cluster, out of K clusters of which none spans two labels."""
     assert isinstance(settings.count, int)
     members = [np.flatnonzero(labels == label) for label in np.unique(labels)]
-    parts = _from_trees(embeddings, members, settings.count) if settings.start == "ward" else None
-    parts = parts or _greedily(embeddings, members, settings.count, settings.restarts, seed)
+    count, restarts = settings.count, settings.restarts
+    parts = _from_trees(embeddings, members, count, each) if settings.start == "ward" else None
+    # Each greedy choice depends on the last, so they are one piece of work.
+    parts = (
+        parts or each(functools.partial(_greedily, embeddings, members, count, restarts), [seed])[0]
+    )
     clusters, first = np.empty(len(labels), dtype=np.int64), 0
     for rows, part in zip(members, parts, strict=True):
         clusters[rows] = first + part
@@ -98,18 +108,21 @@ def _split_labels(
 
 
 def _from_trees(
-    embeddings: np.ndarray, members: list[np.ndarray], count: int
+    embeddings: np.ndarray, members: list[np.ndarray], count: int, each: Map
 ) -> list[np.ndarray] | None:
-    """k-means in each label, from the cut of Ward's trees. None if they are too small to cut."""
-    forest = Forest(embeddings, members)
+    """Run k-means in each label from the cut of Ward's trees, unless they are too small to cut."""
+    forest = Forest(embeddings, members, each)
     if forest.share < 1 and count * TREE_ROWS_PER_CLUSTER > forest.most_clusters:
         return None
-    parts = []
-    for rows, tree, size in zip(members, forest.trees, forest.sizes(count), strict=True):
+    sizes = forest.sizes(count)
+
+    def split(label: int) -> np.ndarray:
+        tree, size = forest.trees[label], sizes[label]
         cut = tree.cut(size)
         means = cluster_sums(embeddings[tree.rows], cut) / np.bincount(cut)[:, None]
-        parts.append(KMeans(size, init=means, n_init=1).fit_predict(embeddings[rows]))
-    return parts
+        return KMeans(size, init=means, n_init=1).fit_predict(embeddings[members[label]])
+
+    return each(split, range(len(members)))
 
 
 def _greedily(

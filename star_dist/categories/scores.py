@@ -7,12 +7,14 @@ from scipy.optimize import linear_sum_assignment
 from sklearn import metrics
 from sklearn.neighbors import NearestNeighbors
 
+from star_dist.categories.sharing import Map, in_turn
+
 SCORE_NEIGHBORS = 10
 NO_ROW = -1
 
 
 def supervised_scores(fine: Sequence[str], categories: np.ndarray) -> dict[str, float]:
-    """ACC, ARI and NMI, times 100. ACC pairs categories with labels one to one, at best."""
+    """Return ACC, ARI and NMI, times 100. ACC pairs categories with labels one to one."""
     overlap = metrics.cluster.contingency_matrix(fine, categories)
     matched = overlap[linear_sum_assignment(overlap, maximize=True)].sum()
     return {
@@ -23,20 +25,24 @@ def supervised_scores(fine: Sequence[str], categories: np.ndarray) -> dict[str, 
 
 
 def silhouette(embeddings: np.ndarray, categories: np.ndarray) -> float:
-    """What the paper stops on. It is 0 for one category, or for one to each row."""
+    """Return the score that the paper stops on. It is 0 for one category, or one to each row."""
     if not 1 < len(np.unique(categories)) < len(categories):
         return 0.0
     return float(metrics.silhouette_score(embeddings, categories))
 
 
-def nearest_rows(embeddings: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """The positions of each row's ten nearest other rows with its label, padded with `NO_ROW`."""
+def nearest_rows(embeddings: np.ndarray, labels: np.ndarray, each: Map = in_turn) -> np.ndarray:
+    """Return the positions of each row's ten nearest others with its label, padded by `NO_ROW`."""
+
+    def search(rows: np.ndarray) -> np.ndarray:
+        index = NearestNeighbors(n_neighbors=min(SCORE_NEIGHBORS, len(rows) - 1), algorithm="brute")
+        return rows[index.fit(embeddings[rows]).kneighbors(return_distance=False)]
+
+    members = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+    members = [rows for rows in members if len(rows) > 1]
     nearest = np.full((len(embeddings), SCORE_NEIGHBORS), NO_ROW, dtype=np.int64)
-    for label in np.unique(labels):
-        rows = np.flatnonzero(labels == label)
-        if count := min(SCORE_NEIGHBORS, len(rows) - 1):
-            search = NearestNeighbors(n_neighbors=count, algorithm="brute").fit(embeddings[rows])
-            nearest[rows, :count] = rows[search.kneighbors(return_distance=False)]
+    for rows, found in zip(members, each(search, members), strict=True):
+        nearest[rows, : found.shape[1]] = found
     return nearest
 
 

@@ -9,6 +9,7 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 from sklearn.metrics import euclidean_distances
 
+from star_dist.categories.sharing import Map, in_turn
 from star_dist.config import MOST_ROWS_PER_TREE
 
 # Copies of one text differ by rounding, which leaves less inertia than this.
@@ -20,7 +21,7 @@ class Tree(NamedTuple):
     merges: np.ndarray  # SciPy's linkage matrix
 
     def cut(self, size: int) -> np.ndarray:
-        """The cluster of each of its rows."""
+        """Return the cluster of each of the tree's rows, when it is cut into `size` clusters."""
         if size == 1:
             return np.zeros(len(self.rows), np.int64)
         ranked = self.merges.copy()
@@ -31,9 +32,11 @@ class Tree(NamedTuple):
 class Forest:
     """The rows must be in random order: each tree takes the same first share of its label."""
 
-    def __init__(self, embeddings: np.ndarray, members: list[np.ndarray]) -> None:
+    def __init__(
+        self, embeddings: np.ndarray, members: list[np.ndarray], each: Map = in_turn
+    ) -> None:
         self.share = min(1, MOST_ROWS_PER_TREE / max(map(len, members)))
-        self.trees = [_tree(embeddings, r[: math.ceil(self.share * len(r))]) for r in members]
+        self.trees = each(lambda r: _tree(embeddings, r[: math.ceil(self.share * len(r))]), members)
         # A merge's height² ÷ 2 is the inertia that undoing it removes.
         heights = np.concatenate([tree.merges[:, 2] for tree in self.trees])
         owners = np.repeat(np.arange(len(members)), [len(tree.merges) for tree in self.trees])
@@ -44,13 +47,13 @@ class Forest:
         return len(self.trees) + len(self._splits)
 
     def sizes(self, count: int) -> np.ndarray:
-        """How many of `count` clusters each tree has, when the highest merges are undone."""
+        """Return how many of `count` clusters each tree has once the highest merges are undone."""
         undone = self._splits[: max(0, count - len(self.trees))]
         return 1 + np.bincount(undone, minlength=len(self.trees))
 
 
 def cluster_sums(embeddings: np.ndarray, clusters: np.ndarray, count: int = 0) -> np.ndarray:
-    """Of at least `count` clusters."""
+    """Return the sum of each cluster's embeddings, for at least `count` clusters."""
     rows = np.arange(len(clusters))
     ones, shape = np.ones(len(rows), embeddings.dtype), (max(count, clusters.max() + 1), len(rows))
     return sparse.csr_array((ones, (clusters, rows)), shape) @ embeddings

@@ -18,11 +18,11 @@ from star_dist.corpus.shard import Shard
 from star_dist.encoders.base import Encoder
 from star_dist.storage import Location
 from star_dist.training.embeddings import Embeddings
+from star_dist.training.methods import method_of
 from star_dist.training.sample import Sample, gather_sample
 
 MIN_SCORE_ROWS = 4096
 SCORE_ROWS_PER_CATEGORY = 50
-QUICK_CLUSTERING = {"categories.start": "random", "categories.restarts": 1}
 
 
 class Labelled(NamedTuple):
@@ -43,7 +43,10 @@ class Labelled(NamedTuple):
 
 
 class Scorer:
-    """Works on rank 0, from a fixed sample of the rows. Every rank must make each call."""
+    """Scores a fixed sample of the rows. Every rank must make each call.
+
+    The sample is passed on rank 0, and the ranks share the work by coarse label.
+    """
 
     def __init__(
         self, settings: Settings, encoder: Encoder, shard: Shard, labelled: Labelled | None
@@ -55,31 +58,34 @@ class Scorer:
         self.untrained_neighbors = np.empty(0)
 
     def start(self, untrained: Sample | None) -> None:
-        if untrained:
-            self.untrained_neighbors = nearest_rows(*untrained)
+        """Note each row's neighbours under the untrained encoder."""
+        shared = collectives.broadcast(untrained)
+        self.untrained_neighbors = nearest_rows(*shared, collectives.shared_map)
 
     def scores(
         self, sample: Sample | None, centroids: np.ndarray | None = None
     ) -> dict[str, float]:
-        """`score`, and `acc` if there are labelled rows. Missing `centroids` are found quickly."""
-        scores = {}
+        """Return `score`, and `acc` if rows are labelled. Missing `centroids` are found quickly."""
+        shared, each, scores = collectives.broadcast(sample), collectives.shared_map, {}
+        if centroids is None:
+            method = method_of(self._settings)
+            found = centroids_for(*shared, method.score_settings, som=method.uses_som, each=each)
+            centroids = found.vectors
+        neighbors = nearest_rows(*shared, each)
         if sample:
-            if centroids is None:
-                # dec stops on the score by default, and one start would make it too noisy.
-                changes = {} if self._settings.method == "dec" else QUICK_CLUSTERING
-                centroids = centroids_for(*sample, self._settings.updated(changes)).vectors
             categories = (sample.embeddings @ centroids.T).argmax(axis=1)
-            neighbors = np.hstack([self.untrained_neighbors, nearest_rows(*sample)])
+            neighbors = np.hstack([self.untrained_neighbors, neighbors])
             count = self._settings.category_count
             scores["score"] = neighbor_information(categories, neighbors, count)
             if self._settings.training.stop_on == "silhouette":
                 scores["silhouette"] = silhouette(sample.embeddings, categories)
             if self._labelled:
                 inputs, lengths, fine = self._labelled
-                found = self._encoder.embed(inputs, lengths).cpu().numpy() @ centroids.T
-                scores["acc"] = supervised_scores(fine.tolist(), found.argmax(axis=1))["acc"]
+                cosines = self._encoder.embed(inputs, lengths).cpu().numpy() @ centroids.T
+                scores["acc"] = supervised_scores(fine.tolist(), cosines.argmax(axis=1))["acc"]
         return collectives.broadcast(scores)
 
     def sample(self, embeddings: Embeddings) -> Sample | None:
+        """Return the rows that are scored on rank 0, and None on the other ranks."""
         size = max(MIN_SCORE_ROWS, SCORE_ROWS_PER_CATEGORY * self._settings.category_count)
         return gather_sample(embeddings, self._shard, size)
