@@ -27,6 +27,7 @@ from star_dist.stages.encode import encode
 from star_dist.stages.shuffle import Shuffled
 from star_dist.tracking import Tracker, tracking
 from star_dist.training.checks import check_labels
+from star_dist.training.methods import method_of
 from star_dist.training.placement import Placement
 from star_dist.training.scoring import Labelled
 from star_dist.training.task import TrainingTask
@@ -150,9 +151,8 @@ class Search:
         settings, data, rows = survey.settings, survey.data, self.plan.rows_of(survey.data)
         unresolved = settings.updated({BATCH_SIZE: self.settings.training.batch_size})
         on_sample = unresolved.rescaled(data.trained, rows)
-        k = on_sample.neighbor_count(rows)
-        rate, is_dec = settings.training.learning_rate, settings.method == "dec"
-        space = self.plan.space or (Space.of_dec(rate) if is_dec else Space.default(k, rows))
+        ranges = method_of(settings).default_space(on_sample.neighbor_count(rows), rows)
+        space = self.plan.space or Space.model_validate(ranges)
         for count in (settings.category_count, *space.extremes("categories.count")):
             check_labels(data, settings.updated({"categories.count": count}))
             if count > min(self.plan.sample or data.texts, data.texts):

@@ -1,5 +1,6 @@
 """Train: what one rank does, from its rows to its results. Both engines run it."""
 
+import functools
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -29,7 +30,6 @@ from star_dist.run.prepared import Prepared, row_groups
 from star_dist.run.sharing import require_visible
 from star_dist.training.checkpoints import Checkpoints
 from star_dist.training.counting import with_estimate
-from star_dist.training.dec import DecTraining
 from star_dist.training.embeddings import Embeddings, OnDemand
 from star_dist.training.finish import (
     as_described,
@@ -40,11 +40,11 @@ from star_dist.training.finish import (
 )
 from star_dist.training.gpus import describe_gpu
 from star_dist.training.history import Metrics
-from star_dist.training.loop import Callbacks, Training, seed_torch
+from star_dist.training.loop import Callbacks, seed_torch
+from star_dist.training.methods import method_of
 from star_dist.training.pretraining import Pretraining
 from star_dist.training.refresh import Previous
 from star_dist.training.scoring import Labelled
-from star_dist.training.star import StarTraining
 from star_dist.training.task import Event, Post, TrainingTask
 from star_dist.training.threads import using_threads
 
@@ -140,12 +140,9 @@ def _train(
     labelled = Labelled.load(prepared.labelled) if is_scored else None
 
     reporter.send(Event("stage", "Training"))
-    training: Training
-    if settings.method == "star":
-        labels, search = len(task.labels), connect(settings)
-        training = StarTraining(settings, encoder, shard, labels, search, device, labelled)
-    else:
-        training = DecTraining(settings, encoder, shard, device, labelled)
+    search = functools.partial(connect, settings)
+    method = method_of(settings)
+    training = method.training(encoder, shard, len(task.labels), search, device, labelled)
     embeddings = training.run(checkpoints, reporter)
 
     reporter.send(Event("stage", "Finding the categories"))
@@ -165,7 +162,7 @@ def _start_search(
     task: TrainingTask, device: torch.device, start_shard: StartShard | None
 ) -> Callable[[Settings], NeighborSearch]:
     """Start this rank's shard of the index. The result joins it to the others, once k is known."""
-    if start_shard is None or task.settings.method != "star":
+    if start_shard is None or not method_of(task.settings).has_queue:
         return lambda _: TorchSearch(device)
     is_approximate = task.settings.is_large(task.texts) and task.settings.scale.recall < 1
     join = start_shard(ListShard if is_approximate else FaissShard)

@@ -47,31 +47,6 @@ class Space(RootModel[dict[str, Range | list[Any]]]):
     """A range or a list of choices for each setting, by its dotted name."""
 
     @classmethod
-    def default(cls, k: int, rows: int) -> Self:
-        """B, γ and τ, and k around the value that it would otherwise have."""
-        return cls(
-            {
-                "loss.base": Range(low=1.5, high=100.0, log=True),
-                "loss.gamma": Range(low=0.005, high=1.0, log=True),
-                "loss.temperature": Range(low=0.02, high=0.3, log=True),
-                "neighbors.k": Range(
-                    low=max(1, k // 8), high=max(1, min(3 * k, rows - 1)), log=True
-                ),
-            }
-        )
-
-    @classmethod
-    def of_dec(cls, rate: float) -> Self:
-        """The three settings that its paper sweeps, the learning rate around the one given."""
-        return cls(
-            {
-                "training.learning_rate": Range(low=rate / 10, high=rate * 10, log=True),
-                "dec.head_rate_scale": Range(low=10.0, high=500.0, log=True),
-                "loss.temperature": Range(low=0.2, high=0.9),
-            }
-        )
-
-    @classmethod
     def load(cls, path: str, settings: Settings) -> Self:
         """Read a YAML file, and check each of its values against `settings`."""
         file = Location.parse(path)
