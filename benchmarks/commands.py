@@ -23,7 +23,7 @@ def category_count(data: Path) -> int:
 
 
 def fit(corpus: Path, run: Path, categories: int, *flags: str) -> dict[str, Any]:
-    """The driver's and a worker's learning_rates are resident sizes.
+    """The driver's and a worker's peaks are resident sizes.
 
     The total is the highest sum of all processes' proportional sizes, which counts shared pages
     once. It includes Ray's object store and mapped files.
@@ -31,10 +31,10 @@ def fit(corpus: Path, run: Path, categories: int, *flags: str) -> dict[str, Any]
     if run.exists():
         sys.exit(f"{run} exists, so the command would not do all its work.")
     command = [*COMMAND, "fit", corpus, "--out", run, "--categories", str(categories), *flags]
-    started, learning_rates = time.perf_counter(), Counter[str]()
+    started, peaks = time.perf_counter(), Counter[str]()
     with subprocess.Popen(command, stdout=sys.stderr) as driver:
         while driver.poll() is None:
-            learning_rates |= _memory(psutil.Process(driver.pid))
+            peaks |= _memory(psutil.Process(driver.pid))
             with suppress(subprocess.TimeoutExpired):
                 driver.wait(SECONDS_BETWEEN_LOOKS)
     seconds = time.perf_counter() - started
@@ -44,7 +44,7 @@ def fit(corpus: Path, run: Path, categories: int, *flags: str) -> dict[str, Any]
     return {
         "run": run.name,
         "seconds": round(seconds),
-        **{f"{name}_peak_gb": round(kb * 1024 / 1e9, 2) for name, kb in learning_rates.items()},
+        **{f"{name}_peak_gb": round(kb * 1024 / 1e9, 2) for name, kb in peaks.items()},
         "rows_per_second": [round(epoch["rows_per_second"], 1) for epoch in epochs],
         "recall": [round(epoch["recall"], 3) for epoch in epochs if "recall" in epoch],
     }

@@ -21,7 +21,7 @@ import numpy as np
 import psutil
 from pyarrow import parquet as pq
 
-from tests.servers import kill_tree, ray_head, ray_node, wait_until
+from tests.servers import kill_tree, ray_actors, ray_head, ray_node, wait_until
 
 COMMAND = [sys.executable, "-m", "star_dist"]
 PRIVATE_RAY = {**os.environ, "RAY_ADDRESS": "local"}
@@ -61,8 +61,7 @@ def said(driver: subprocess.Popen, words: str = "", status: int = 0) -> str:
 
 
 def actors(driver: subprocess.Popen, name: str) -> list[psutil.Process]:
-    children = psutil.Process(driver.pid).children(recursive=True)
-    return [child for child in children if child.name().startswith(f"ray::{name}"[:15])]
+    return ray_actors(psutil.Process(driver.pid), name)
 
 
 def left_alone(run: Run, *flags: str) -> Facts:

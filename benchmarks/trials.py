@@ -18,11 +18,13 @@ from filelock import FileLock, Timeout
 
 from benchmarks.frozen import load_split, train, use_one_thread
 from star_dist.config import Settings
+from star_dist.training.methods import method_of
 from star_dist.tuning.space import Space
 
 
 def drawn(defaults: Settings, rows: int, count: int) -> list[Settings]:
-    space = Space.default(defaults.neighbor_count(rows), rows).distributions()
+    ranges = method_of(defaults).default_space(defaults.neighbor_count(rows), rows)
+    space = Space.model_validate(ranges).distributions()
     optuna.logging.disable_default_handler()
     with warnings.catch_warnings(action="ignore"):
         study = optuna.create_study(sampler=optuna.samplers.QMCSampler(scramble=True, seed=0))

@@ -209,3 +209,27 @@ def naive_star_loss(star, queries, keys, positives, weights):
         second = (by_cosine[own] / (base**d * by_cosine).sum()).log()
         losses.append(-(weights * (star.settings.gamma * first + second)).sum())
     return torch.stack(losses)
+
+
+def write_vectors(file, rows=240):
+    """Write a corpus of vectors with six categories, which trains without loading an encoder."""
+    vectors, labels, fine = blobs(rows)
+    table = pa.table({"vec": list(vectors), "coarse": labels, "fine": fine})
+    write_parquet(Location.parse(file), [table])
+    return str(file)
+
+
+class Recorded(Progress):
+    """Keeps what it is told, and presses Ctrl-C after the epoch `stop_after`."""
+
+    def __init__(self, stop_after=None):
+        super().__init__()
+        self.stop_after, self.lines = stop_after, []
+
+    def notice(self, text):
+        self.lines.append(text)
+        super().notice(text)
+
+    def epoch(self, metrics, epochs):
+        if self.stop_after is not None and metrics["epoch"] >= self.stop_after:
+            raise KeyboardInterrupt

@@ -1,5 +1,6 @@
 """Ray nodes and an S3 server on loopback, for the tests and benchmarks/failures.py."""
 
+import json
 import os
 import secrets
 import signal
@@ -23,6 +24,17 @@ scripts.ray_constants.ENABLE_RAY_CLUSTER = True
 scripts.services.get_node_ip_address = lambda address=None: "127.0.0.1"
 scripts.main()
 """
+HEAD_ID = "f" * 51 + "00000"
+IDLE_SECONDS = 10
+AUTOSCALER_VARIABLES = {
+    "AUTOSCALER_UPDATE_INTERVAL_S": "1",
+    "RAY_CLOUD_INSTANCE_ID": HEAD_ID,
+    "RAY_FAKE_CLUSTER": "1",
+    "RAY_OVERRIDE_NODE_ID_FOR_TESTING": HEAD_ID,
+    "RAY_enable_autoscaler_v2": "1",
+    "RAY_health_check_failure_threshold": "3",  # A killed node is then missed within seconds.
+    "RAY_health_check_period_ms": "1000",
+}
 
 
 def free_port():
@@ -36,6 +48,15 @@ def wait_until(condition, seconds=120, every=0.02):
         assert time.monotonic() < deadline, f"{condition} never held"
         time.sleep(every)
     return result
+
+
+def ray_actors(ancestor, name):
+    """Return the processes below `ancestor` that run an actor of that class."""
+    found = []
+    for process in ancestor.children(recursive=True):
+        with suppress(psutil.Error):
+            found += [process] * " ".join(process.cmdline()).startswith(f"ray::{name}")
+    return found
 
 
 def kill_tree(pid):
@@ -81,12 +102,16 @@ def s3_server():
 
 
 @contextmanager
-def ray_head(variables, cpus):
-    """The environment that commands need to reach the head, which asks for a token."""
+def ray_head(variables, cpus, node_types=None):
+    """Give the environment that commands need to reach the head, which asks for a token.
+
+    With `node_types`, Ray's autoscaler runs too, and starts such nodes as local processes.
+    """
     port, gcs = free_port(), free_port()
     with tempfile.TemporaryDirectory() as home:
         # Without this file, a head asks which cloud it is in.
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
+        config = Path(home, "ray_bootstrap_config.yaml")
+        config.write_text(json.dumps(_autoscaling(node_types, cpus, gcs) if node_types else {}))
         environment = {
             **os.environ,
             **variables,
@@ -101,12 +126,45 @@ def ray_head(variables, cpus):
             "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
         }
         flags = ["--head", f"--port={gcs}", f"--dashboard-port={port}", f"--temp-dir={home}/r"]
-        with _node([BIN / "ray"], environment, cpus, flags):
+        own = dict(environment)
+        if node_types:
+            flags += [f"--autoscaling-config={config}", "--include-dashboard=false"]
+            own |= AUTOSCALER_VARIABLES
+        with _node([BIN / "ray"], own, cpus, flags) as head:
             yield {
                 **environment,
+                "HEAD_PID": str(head.pid),
                 "RAY_ADDRESS": f"127.0.0.1:{gcs}",
                 "RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{port}",
             }
+
+
+def _autoscaling(node_types, cpus, gcs):
+    provider = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
+    commands = "initialization setup head_setup worker_setup head_start_ray worker_start_ray"
+    head = {"ray.head.default": {"resources": {"CPU": cpus}, "max_workers": 0}}
+    return {
+        "cluster_name": "test",
+        "provider": {
+            "type": "external",
+            "module": provider,
+            "gcs_address": f"127.0.0.1:{gcs}",
+            "head_node_id": HEAD_ID,
+            **dict.fromkeys(("launch_multiple", "use_node_id_as_ip"), True),
+            **dict.fromkeys(("disable_node_updaters", "disable_launch_config_check"), True),
+        },
+        "head_node_type": "ray.head.default",
+        "available_node_types": {
+            name: {"node_config": {}, **kind} for name, kind in (head | node_types).items()
+        },
+        "max_workers": sum(kind["max_workers"] for kind in node_types.values()),
+        "idle_timeout_minutes": IDLE_SECONDS / 60,
+        "upscaling_speed": 10,
+        **{name: {} for name in ("auth", "docker", "file_mounts")},
+        **{name: [] for name in ("cluster_synced_files", "rsync_exclude", "rsync_filter")},
+        **{f"{name}_commands": [] for name in commands.split()},
+        "file_mounts_sync_continuously": False,
+    }
 
 
 def ray_node(environment, cpus):
@@ -118,6 +176,7 @@ def ray_node(environment, cpus):
 def _node(ray, environment, cpus, flags):
     agent = free_port()
     command = [*ray, "start", "--block", f"--num-cpus={cpus}", "--num-gpus=0", *flags]
+    command += ["--object-store-memory=500000000"]
     return serving([*command, f"--dashboard-agent-listen-port={agent}"], agent, environment)
 
 

@@ -1,4 +1,4 @@
-"""The installed command in its own process, with its own embedded Ray."""
+"""The installed command in its own process: on the local engine, and with an embedded Ray."""
 
 import ipaddress
 import json
@@ -14,7 +14,6 @@ from pyarrow import parquet as pq
 
 from tests.helpers import DEMO, demo_rows
 
-pytestmark = pytest.mark.ray
 COMMAND = str(Path(sys.executable).with_name("star-dist"))
 ENVIRONMENT = {**os.environ, "RAY_ADDRESS": "local"}
 OUR_LINES = (
@@ -42,11 +41,13 @@ def star_dist(*arguments, cwd):
     return done
 
 
-def test_the_demo_shows_what_it_found_without_rays_noise(tmp_path):
+def test_the_demo_shows_what_it_found_and_nothing_else(tmp_path):
     done = star_dist("demo", "--out", "run", cwd=tmp_path)
     assert "Found 12 categories under 4 coarse labels in 480 texts." in done.stdout
     assert sum(row["text"] in done.stdout for row in demo_rows()) > 24
     assert "ETA" in done.stderr
+    assert "Training on 1 CPU worker in this process, because" in done.stderr.splitlines()[1]
+    assert "It ran on the local engine." in done.stdout
     assert [line for line in done.stderr.splitlines() if not line.startswith(OUR_LINES)] == []
 
     scores = json.loads(star_dist("evaluate", "run", DEMO, "--json", cwd=tmp_path).stdout)
@@ -54,6 +55,8 @@ def test_the_demo_shows_what_it_found_without_rays_noise(tmp_path):
     assert scores["acc"] > 80
 
 
+@pytest.mark.ray
+@pytest.mark.slow
 def test_ctrl_c_leaves_no_process_and_the_same_command_resumes(tmp_path, tiny_encoder):
     arguments = ["fit", DEMO, "--out", "run", "--categories", "12", "--recipe", "finetune"]
     arguments += ["--workers", "2", "--set", f"encoder.name={tiny_encoder}"]
@@ -91,7 +94,7 @@ def test_ctrl_c_leaves_no_process_and_the_same_command_resumes(tmp_path, tiny_en
     assert environment["HOME"] != os.environ["HOME"]
     assert environment["RAY_USAGE_STATS_ENABLED"] == "0"
     assert driver.returncode == 130
-    assert "Stopping the workers" in last_words
+    assert "Stopped the workers" in last_words
     assert "Repeat the command" in last_words
     assert "Traceback" not in last_words
     assert [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE] == []

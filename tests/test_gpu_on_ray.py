@@ -8,7 +8,7 @@ import torch
 from star_dist.corpus.source import Source
 from tests.helpers import DEMO, configured
 
-pytestmark = [pytest.mark.cuda, pytest.mark.ray]
+pytestmark = [pytest.mark.cuda, pytest.mark.ray, pytest.mark.slow]
 
 
 @pytest.mark.skipif(not all(map(util.find_spec, ["ray", "faiss"])), reason="needs Ray and FAISS")

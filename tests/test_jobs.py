@@ -18,7 +18,7 @@ from star_dist.storage import Location
 from tests.helpers import DEMO, MARGIN_LOSS
 from tests.servers import BIN, ray_head, ray_node, s3_server, submit
 
-pytestmark = pytest.mark.ray
+pytestmark = [pytest.mark.ray, pytest.mark.slow]
 DATA = "s3://bucket/data"
 
 
@@ -146,3 +146,29 @@ def test_a_folder_that_another_node_cannot_see_is_refused(head, tiny_encoder, tm
     assert done.returncode == 2
     assert b"is not shared" in done.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_a_driver_shares_nothing_with_the_nodes_but_s3(head, tiny_encoder, tmp_path):
+    """The driver's working folder and its model cache lie on a disk that only it has mounted."""
+    if subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode:
+        pytest.skip("needs the right to make a mount namespace")
+    revision, cached = "0" * 40, "cache/hub/models--example--tiny"
+    fit = f"{BIN}/star-dist fit {DATA} --out s3://bucket/apart --categories 12 --workers 2"
+    script = f"""
+        mount -t tmpfs private {tmp_path}; cd {tmp_path}
+        mkdir -p {cached}/refs {cached}/snapshots; printf {revision} > {cached}/refs/main
+        cp -r {tiny_encoder} {cached}/snapshots/{revision}
+        echo 'training: {{epochs: 2}}' > recipe.yaml
+        export HF_HOME={tmp_path}/cache HF_HUB_OFFLINE=1
+        {fit} --recipe recipe.yaml --set encoder.name=example/tiny --set encoder.train=backbone \\
+            --set runtime.cpus_per_worker=4
+    """
+    with ray_node(head, cpus=4):  # Neither node has room for both workers.
+        command = ["unshare", "--mount", "sh", "-ec", script]
+        done = subprocess.run(command, env=head, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    assert "2 CPU workers with Ray" in done.stderr
+    assert not list(tmp_path.iterdir())
+    run = Location.parse("s3://bucket/apart")
+    assert json.loads((run / "run.json").read_bytes())["encoder_revision"] == revision
+    assert read_table(run / "assignments")["category"].null_count == 1

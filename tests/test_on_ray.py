@@ -1,42 +1,29 @@
-"""Real runs, which share one embedded Ray."""
+"""What only Ray does, and that it does the rest as the local engine does. One Ray is shared."""
 
-import json
-import os
+import csv
 import shutil
-import signal
-import threading
 
 import numpy as np
-import pyarrow as pa
 import pytest
 import ray
-import yaml
 from pyarrow import parquet as pq
-from ray._private import state
 
 from star_dist import operations
-from star_dist.cluster.blocks import read_corpus
-from star_dist.cluster.faiss_service import FaissSearch, start_shard
-from star_dist.cluster.placement import Placement
+from star_dist.cluster.blocks import RayBlocks
+from star_dist.cluster.faiss_service import caller, start_actor
 from star_dist.cluster.session import session
-from star_dist.config import EncoderSettings
 from star_dist.corpus.source import Source
-from star_dist.errors import DivergedError, InputError
-from star_dist.model.description import model_id
-from star_dist.operations.inputs import open_corpus
+from star_dist.neighbors.exact import ExactSearch
+from star_dist.neighbors.faiss_index import FaissShard
 from star_dist.progress import Progress
-from star_dist.recipes import load_recipe
-from star_dist.run.folder import RunFolder
-from star_dist.run.prepared import Prepared
-from star_dist.run.sharded_predictions import Manifest, Shards
-from star_dist.stages.encode import slot_runs, write_parts
-from star_dist.stages.scan import summarise
-from star_dist.storage import Location
-from tests.helpers import DEMO, blobs, configured, demo_rows
+from star_dist.stages import shuffle
+from star_dist.training.placement import Placement
+from star_dist.tuning.options import SearchOptions
+from tests.helpers import DEMO, RELEASED, Recorded, blobs, configured, write_vectors
 from tests.servers import wait_until
 
-pytestmark = pytest.mark.ray
-EMPTY, UNLABELLED = [0, 200, 482], range(5, 480, 10)
+pytestmark = [pytest.mark.ray, pytest.mark.slow]
+VECTORS = {"categories__count": 6, "columns__embedding": "vec"}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -45,16 +32,25 @@ def _ray():
         yield
 
 
+def nothing_is_reserved():
+    return all(group["state"] == "REMOVED" for group in ray.util.placement_group_table().values())
+
+
+def trials_of(folder):
+    with (folder / "trials.csv").open() as file:
+        return [(row["status"], int(row["epochs"])) for row in csv.DictReader(file)]
+
+
 def test_the_faiss_service_matches_brute_force_and_never_loads_torch():
-    vectors = blobs(200)[0]
-    starts, names = [0, 3, 120, 200], ["a", "b", "c"]  # The first shard has fewer than k keys.
-    actors = [start_shard(name, threads=1, gpu=None) for name in names]
+    vectors, starts = blobs(200)[0], [0, 3, 120, 200]  # The first shard has fewer than k keys.
+    actors = [start_actor(FaissShard, threads=1, gpu=None) for _ in range(3)]
+    searches = [ExactSearch(caller(actors), own, 3) for own in range(3)]
     for keys in (-vectors[::-1], vectors):  # The second index replaces the first.
-        for actor, start, stop in zip(actors, starts, starts[1:], strict=False):
-            FaissSearch(actor, names).index(keys[start:stop], start)
+        for search, start, stop in zip(searches, starts, starts[1:], strict=False):
+            search.index(keys[start:stop], start)
     similarities = vectors @ vectors.T
     for k in (1, 20, 200):
-        found = FaissSearch(actors[0], names).nearest(vectors, k)
+        found = searches[0].nearest(vectors, k)
         assert all(len(set(row)) == k for row in found)
         best = -np.sort(-similarities)[:, :k]
         np.testing.assert_allclose(np.take_along_axis(similarities, found, 1), best, atol=1e-6)
@@ -62,281 +58,79 @@ def test_the_faiss_service_matches_brute_force_and_never_loads_torch():
     assert modules & {"faiss", "torch"} == {"faiss"}
 
 
-def test_ray_accepts_the_plan_for_embedding_on_gpus(tmp_path):
-    prepared, placement = Prepared(Location.parse(tmp_path)), Placement(2, 1, gpu=True)
-    plan = write_parts(ray.data.range(1), 1024, prepared, EncoderSettings(), placement)
-    assert isinstance(plan, ray.data.Dataset)
-    # There, a batch may join blocks that are not neighbours.
-    runs = slot_runs(pa.table({"slot": [0, 1, 8, 9, 4]}))
-    assert [run["slot"].to_pylist() for run in runs] == [[0, 1], [8, 9], [4]]
+def test_ray_accepts_the_plan_for_embedding_on_gpus():
+    blocks = RayBlocks(ray.data.range(1), retries=1)
+    plan = blocks.map_on_workers(lambda table: table, Placement(2, 1, gpu=True), batch_rows=1024)
+    assert isinstance(plan.dataset, ray.data.Dataset)
 
 
-def write_corpus(folder, with_fine):
-    """The demo's rows in two files sorted by label, with gaps and a label of one row."""
-    rows = sorted(demo_rows(), key=lambda row: row["fine"])
-    for position in EMPTY:
-        rows.insert(position, {"text": " ", "coarse": "app", "fine": "crashes"})
-    for position, row in enumerate(rows):
-        row["ticket"] = 9000 - position
-        row["coarse"] = None if position in UNLABELLED else row["coarse"]
-    rows[1]["coarse"] = "1.10"
-    rows[2]["coarse"] = f" {rows[2]['coarse'].upper()}"
-    table = pa.Table.from_pylist(rows)
-    table = table if with_fine else table.drop("fine")
-    pq.write_table(table.slice(0, 301), folder / "a.parquet")
-    pq.write_table(table.slice(301), folder / "b.parquet")
-    return [str(folder)]
-
-
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    return write_corpus(tmp_path_factory.mktemp("data"), with_fine=True)
-
-
-@pytest.fixture(scope="module")
-def run(data, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("run")
+def test_both_engines_give_the_same_bits_and_continue_each_others_runs(tmp_path, monkeypatch):
+    monkeypatch.setattr(shuffle, "MIN_PART_ROWS", 200)
     settings = configured(
-        categories__count=13,
-        columns__id="ticket",
-        encoder__max_tokens=32,
-        runtime__workers=2,
-        training__batch_size=33,
-        training__epochs=7,
-    )
-    operations.fit(Source(data), str(folder), settings, Progress())
-    return folder
-
-
-def test_two_workers_learn_the_fine_categories(run):
-    history = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
-    assert [metrics["epoch"] for metrics in history] == list(range(1, 8))
-    assert history[-1]["contrast_loss"] < 0.8 * history[0]["contrast_loss"]
-    for inference in ("centroid", "clustering"):
-        scores = operations.evaluate(str(run), Source([str(DEMO)]), "fine", inference, Progress())
-        assert scores["rows"] == 480
-        assert scores["acc"] > 80
-
-
-def test_every_input_row_is_assigned_once_and_in_order(run):
-    assignments = pq.read_table(run / "assignments").to_pydict()
-    assert list(assignments) == [
-        "row",
-        "ticket",
-        "category",
-        "name",
-        "coarse",
-        "similarity",
-        "outlier",
-    ]
-    assert assignments["row"] == list(range(483))
-    assert assignments["ticket"] == [9000 - row for row in range(483)]
-    assert [row for row, name in enumerate(assignments["name"]) if name is None] == EMPTY
-
-    categories = json.loads((run / "categories.json").read_text())
-    assert [c["size"] for c in categories] == [assignments["category"].count(i) for i in range(13)]
-    assert categories[0]["coarse"] == "1.10"
-    assert all(c["name"].startswith(", ".join(c["keywords"][:3])) for c in categories)
-    assert any("invoice" in c["name"] for c in categories)
-    assert 0.03 < assignments["outlier"].count(True) / 480 <= 0.05
-    assert categories[-1]["name"] in (run / "report.html").read_text()
-    data = json.loads((run / "run.json").read_text())["data"]
-    assert (data["rows"], data["skipped"], data["unlabelled"]) == (483, 3, len(UNLABELLED))
-    assert list(data["coarse"]) == ["1.10", *sorted({row["coarse"] for row in demo_rows()})]
-    assert yaml.safe_load((run / "config.yaml").read_text())["neighbors"]["k"] == 37
-    assert not (run / "prepared").exists()
-
-
-def test_a_moved_model_predicts_the_saved_assignments(run, data, tmp_path):
-    shutil.copytree(run / "model", tmp_path / "model")
-    out = tmp_path / "out.parquet"
-    assert operations.predict(
-        str(tmp_path / "model"), Source(data, id="ticket"), str(out), Progress()
-    ) == (
-        483,
-        3,
-    )
-    predicted, saved = pq.read_table(out), pq.read_table(run / "assignments")
-    assert predicted.drop("similarity").equals(saved.drop(["row", "similarity"]))
-    np.testing.assert_allclose(predicted["similarity"], saved["similarity"], atol=1e-5)
-
-    texts = pq.read_table(data[0])["text"].to_pylist()
-    category_of = dict(zip(texts, saved["category"].to_pylist(), strict=True))
-    for category in json.loads((run / "categories.json").read_text()):
-        assert {category_of[text] for text in category["examples"]} == {category["id"]}
-
-
-def test_a_recut_is_a_whole_run_and_cutting_it_back_gives_the_first(run, data, tmp_path):
-    finer, back, out = tmp_path / "finer", tmp_path / "back", tmp_path / "out.parquet"
-    assert len(operations.recut(str(run), str(finer), 20, Progress()).categories) == 20
-    operations.predict(str(finer), Source(data, id="ticket"), str(out), Progress())
-    saved = pq.read_table(finer / "assignments")
-    assert pq.read_table(out).drop("similarity").equals(saved.drop(["row", "similarity"]))
-
-    operations.recut(str(finer), str(back), 13, Progress())
-    for name in (
-        "model/head.safetensors",
-        "model/model.json",
-        "categories.json",
-        "names.csv",
-        "config.yaml",
-    ):
-        assert (back / name).read_bytes() == (run / name).read_bytes()
-    assert pq.read_table(back / "assignments").equals(pq.read_table(run / "assignments"))
-
-
-def test_a_rerun_of_a_sharded_prediction_writes_only_what_is_missing(run, data, tmp_path):
-    """One predictor then takes every CPU, and must still be fed."""
-    summary = summarise(read_corpus(open_corpus(Source(data, ["text"], id="ticket"), Progress())))
-    shards = Shards(Location.parse(tmp_path))
-    model = model_id(Location.parse(run / "model"))
-    counts = {"rows": 483, "skipped": 3, "part_rows": 200}
-    shards.start(Manifest(model_id=model, fingerprint=summary.fingerprint, id="ticket", **counts))
-    shards.part(200).write_bytes(b"written before")
-    arguments = (str(tmp_path), 1, Progress())
-
-    assert operations.predict_sharded(str(run), Source(data, id="ticket"), *arguments) == (483, 3)
-    assert shards.marker.is_file()
-    assert shards.part(200).read_bytes() == b"written before"
-    shards.part(200).delete()
-    predicted, saved = pq.read_table(tmp_path), pq.read_table(run / "assignments")
-    expected = saved.take([*range(200), *range(301, 483)])
-    assert predicted.drop("similarity").equals(expected.drop("similarity"))
-    with pytest.raises(InputError, match="other rows"):
-        operations.predict_sharded(
-            str(run), Source([f"{data[0]}/a.parquet"], id="ticket"), *arguments
-        )
-
-
-class Saboteur(Progress):
-    """Kills a FAISS actor after the second epoch, and a worker in the middle of a later one."""
-
-    def __init__(self, checkpoints):
-        super().__init__()
-        self.checkpoints, self.notices, self.killed = checkpoints, [], []
-        threading.Thread(target=self.strike, daemon=True).start()
-
-    def notice(self, text):
-        self.notices.append(text)
-
-    def strike(self):
-        for victim, sign in (("FaissShard", "epoch-0002*"), ("RayTrainWorker", "step-00000006*")):
-            wait_until(lambda sign=sign: any(self.checkpoints.glob(sign)), 300)
-            actors = state.actors(actor_state_name="ALIVE").values()
-            pid = next(actor["Pid"] for actor in actors if actor["ActorClassName"] == victim)
-            os.kill(pid, signal.SIGKILL)
-            self.killed.append(victim)
-
-
-def test_the_config_repeats_the_run_exactly_despite_kills_and_no_fine_column(run, tmp_path):
-    (tmp_path / "data").mkdir()
-    data = write_corpus(tmp_path / "data", with_fine=False)
-    again = tmp_path / "again"
-    settings = load_recipe(str(run / "config.yaml")).updated({"runtime.checkpoint_minutes": 1e-9})
-    saboteur = Saboteur(again / "checkpoints")
-    operations.fit(Source(data), again.as_uri(), settings, saboteur)
-    assert saboteur.killed == ["FaissShard", "RayTrainWorker"]
-    assert any("Restarting from the last checkpoint" in text for text in saboteur.notices)
-    for name in ("model/head.safetensors", "categories.json"):
-        assert (again / name).read_bytes() == (run / name).read_bytes()
-    assert pq.read_table(again / "assignments").equals(pq.read_table(run / "assignments"))
-
-
-def test_a_finished_run_is_never_overwritten(run, data):
-    def contents():
-        return {path: path.stat().st_mtime_ns for path in run.rglob("*")}
-
-    before, settings = contents(), load_recipe(str(run / "config.yaml"))
-    result = operations.fit(
-        Source(data), str(run), settings.updated({"runtime.workers": 1}), Progress()
-    )
-    assert len(result.categories) == 13
-    with pytest.raises(InputError, match="other data"):
-        operations.fit(
-            Source([f"{data[0]}/b.parquet", f"{data[0]}/a.parquet"]), str(run), settings, Progress()
-        )
-    assert contents() == before
-
-
-def test_own_vectors_with_copies_train_in_rounds_and_every_row_is_assigned(tmp_path):
-    vectors, labels, fine = blobs(4000, noise=0.1)
-    source = np.random.default_rng(0).permutation([*range(4000), *[7] * 900, *range(100)])
-    table = pa.table({"vec": list(vectors), "coarse": labels, "fine": fine}).take(source)
-    table = table.append_column("ticket", [np.arange(5000) + 10])
-    data, run = str(tmp_path / "data.parquet"), tmp_path / "run"
-    pq.write_table(pa.concat_tables([table, table.take(pa.nulls(1, pa.int64()))]), data)
-    settings = configured(
-        categories__count="auto",
-        columns__embedding="vec",
-        columns__id="ticket",
-        runtime__workers=2,
+        categories__count=12,
+        runtime__cpus_per_worker=2,
         scale__exact_rows=0,
-        training__batch_size=128,
-        training__epochs=2,
+        training__batch_size=48,
+        training__epochs=12,
     )
-    result = operations.fit(Source([data]), str(run), settings, Progress())
 
-    assert (result.record.data.copies, result.record.data.skipped) == (1000, 1)
-    assert (len(result.categories), result.record.settings.neighbors.k) == (6, 250)
-    assert RunFolder(Location.parse(run)).check_settings(settings).finished
-    assert (
-        operations.recut(str(run), str(tmp_path / "cut"), 6, Progress()).categories
-        == result.categories
-    )
-    assert all(epoch["recall"] > 0.9 for epoch in result.history)
-    assert operations.evaluate(str(run), Source([data]), "fine", "centroid", Progress())["acc"] > 99
-    saved = pq.read_table(run / "assignments")
-    assert saved["row"].to_pylist() == list(range(5001))
-    assert [c["size"] for c in result.categories] == np.bincount(saved["category"][:-1]).tolist()
-    operations.predict_sharded(
-        str(run), Source([data], id="ticket"), str(tmp_path / "out"), 1, Progress()
-    )
-    assert pq.read_table(tmp_path / "out").drop("similarity").equals(saved.drop("similarity"))
+    def fit(name, engine, progress):
+        chosen = settings.updated({"runtime.engine": engine})
+        return operations.fit(Source([str(DEMO)]), str(tmp_path / name), chosen, progress)
+
+    fit("local", "local", Progress())
+    for name, first, then in (("to-local", "ray", "local"), ("to-ray", "local", "ray")):
+        with pytest.raises(KeyboardInterrupt):
+            fit(name, first, Recorded(stop_after=1))
+        wait_until(nothing_is_reserved, 10)
+        assert fit(name, then, progress := Recorded()).record.engine == then
+        assert any(line.startswith("Resuming after epoch") for line in progress.lines)
+        for file in ("model/head.safetensors", "categories.json"):
+            assert (tmp_path / name / file).read_bytes() == (tmp_path / "local" / file).read_bytes()
+        ours, theirs = (pq.read_table(tmp_path / n / "assignments") for n in (name, "local"))
+        assert ours.equals(theirs)
 
 
-@pytest.mark.parametrize(
-    ("last_line", "changes", "message"),
-    [
-        ("x,c", {}, "has 3 coarse labels.*--categories 3 or more"),
-        ("x,a", {"runtime__workers": 100_000}, "Cannot place 100000 workers"),
-        ("x,a", {"runtime__memory_gb": 0.1}, "cannot fit"),
-        ("x,a,ragged", {}, "line 20002: the row has 3 fields"),
-    ],
-)
-def test_refusals_on_ray_leave_no_run_folder(tmp_path, tiny_encoder, last_line, changes, message):
-    (tmp_path / "data.csv").write_text("text,coarse\n" + "x,a\ny,b\n" * 10_000 + last_line)
-    settings = configured(categories__count=2, encoder__name=str(tiny_encoder), **changes)
-    with pytest.raises(InputError, match=message), session(verbose=False):
-        operations.fit(
-            Source([str(tmp_path / "data.csv")]), str(tmp_path / "run"), settings, Progress()
-        )
-    assert not (tmp_path / "run").exists()
+def search(tmp_path, trials, **changes):
+    """Run a search in which every trial but the defaults is bad enough for ASHA to stop."""
+    rates = [0.3 + number / 100 for number in range(trials - 1)]
+    (tmp_path / "space.yaml").write_text(f"training.learning_rate: {rates}")
+    settings = configured(**VECTORS, training__clip_norm=100, training__warmup=0, **changes)
+    options = SearchOptions(trials, str(tmp_path / "space.yaml"), seeds=1, concurrency=1)
+    source, folder = Source([write_vectors(tmp_path / "data.parquet")]), tmp_path / "search"
+    assert operations.tune(source, str(folder), settings, options, Progress())[0].record.finished
+    wait_until(nothing_is_reserved, 10)
+    return trials_of(folder)
 
 
-def test_divergence_on_a_worker_reaches_the_user(tmp_path):
-    data, run = tmp_path / "data.parquet", tmp_path / "run"
-    pq.write_table(pa.table({"vec": list(blobs(480)[0])}), data)
+def test_asha_stops_running_trials_and_one_actor_trains_them_all(tmp_path):
+    plugin = {"loss__plugin": "tests.witness:Witness", "loss__options__folder": str(tmp_path)}
+    found = search(tmp_path, trials=3, training__epochs=10, **plugin)
+    assert found == [("complete", 10), ("pruned", 3), ("pruned", 3)]
+    visits = [path.name.split("-") for path in tmp_path.glob("TrialRunner-*")]
+    assert (len(visits), len({pid for _, pid, _ in visits})) == (3, 1)
+
+
+def test_asha_stops_a_trial_of_two_workers_and_the_next_gets_their_cpus(tmp_path):
+    found = search(tmp_path, trials=2, training__epochs=20, runtime__workers=2)
+    assert found == [("complete", 20), ("pruned", 6)]  # The winner's run came next, and finished.
+
+
+def test_a_search_that_the_last_release_left_unfinished_goes_on(tmp_path):
+    folder = shutil.copytree(RELEASED / "v3/unfinished", tmp_path / "unfinished")
+    assert trials_of(folder / "search")[1][0] == "stopped"
+    checkpoint = folder / "search/trials/trial-001/checkpoints/epoch-0002.safetensors"
+    assert checkpoint.is_file()
     settings = configured(
-        categories__count=4,
-        columns__coarse=None,
-        columns__embedding="vec",
-        training__learning_rate=1e30,
+        **VECTORS,
+        columns__id="id",
+        encoder__adapter_width=8,
+        loss__gaussian_dimension=4,
+        runtime__engine="ray",
+        training__epochs=60,
+        training__precision="fp32",
     )
-    with pytest.raises(DivergedError, match="epoch 1"):
-        operations.fit(Source([str(data)]), str(run), settings, Progress())
-    assert not (run / "model").exists()
-
-
-def test_dec_runs_on_two_workers_with_no_labels_and_saves_its_grid(data, tiny_encoder, tmp_path):
-    changes = {"encoder.name": str(tiny_encoder), "dec.head": "som", "runtime.workers": 2}
-    changes |= {"categories.count": 7, "training.epochs": 2}
-    run, out = str(tmp_path / "run"), str(tmp_path / "out.parquet")
-    result = operations.fit(
-        Source(data), run, load_recipe("dec-bilstm").updated(changes), Progress()
-    )
-    assert [category["grid"] for category in result.categories][2:4] == [[0, 2], [1, 0]]
-    assert all(category["size"] and not category["coarse"] for category in result.categories)
-    assert all(metrics["clustering_loss"] > 0 for metrics in result.history)
-    operations.predict(run, Source(data), out, Progress())
-    assert pq.read_table(out)["category"].equals(pq.read_table(f"{run}/assignments")["category"])
-    assert operations.recut(run, f"{run}-4", 4, Progress()).categories[3]["grid"] == [1, 1]
+    source, options = Source([str(folder / "data.csv")]), SearchOptions(2, seeds=1, prune=False)
+    result, _ = operations.tune(source, str(folder / "search"), settings, options, Progress())
+    assert trials_of(folder / "search") == [("complete", 60), ("complete", 60)]
+    assert result.record.data.reader_version == 1

@@ -82,6 +82,7 @@ def test_a_command_with_no_token_limit_goes_on_only_with_a_run_that_was_given_no
     content = json.loads((run / "run.json").read_text())
     content["settings"]["encoder"]["max_tokens"] = 16
     content.pop("automatic", None)
+    content.pop("requested", None)
     folder.record_file.write_json(content)
     with pytest.raises(InputError, match="max_tokens is 16 there and null here"):
         folder.check_settings(same_command)

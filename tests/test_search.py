@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from pyarrow import parquet as pq
 
 from star_dist.cluster.pruning import Pruning
-from star_dist.cluster.tuner import _Searcher
+from star_dist.cluster.searcher import Searcher
 from star_dist.corpus.writer import write_parquet
 from star_dist.errors import DivergedError, InputError, StorageError, WorkerError
 from star_dist.operations.summaries import search_lines
@@ -34,10 +34,12 @@ SETTINGS = configured(categories__count=10, training__epochs=2)
 DATA = DataRecord(files=["a"], fingerprint="f", rows=1000, skipped=0, unlabelled=0, coarse={})
 
 
-def new_record(sample=None, space=None):
+def new_record(sample=None, space=None, trial_batch=33):
     return SearchRecord(
         settings=SETTINGS.resolved(1000),
+        requested=SETTINGS,
         data=DATA,
+        trial_batch=trial_batch,
         plan=Plan(sample=sample),
         space=Space(space or {"neighbors.k": [10, 20, 30, 40]}),
         encoder_revisions={SETTINGS.encoder.name: "r"},
@@ -178,7 +180,7 @@ def test_a_full_disk_ends_the_search_and_is_not_blamed_on_the_trial(search_folde
 
 
 def test_the_defaults_come_first_and_no_values_come_twice(search_folder, supervisor):
-    searcher, tried = _Searcher(supervisor, search_folder.reopened()), []
+    searcher, tried = Searcher(supervisor, search_folder.reopened()), []
     while (config := searcher.suggest(str(len(tried)))) != searcher.FINISHED:
         tried.append(config["trial"]["values"]["neighbors.k"])
     assert (tried[0], sorted(tried[1:])) == (100, [10, 20, 30, 40])
@@ -199,14 +201,12 @@ def test_pruning_stops_a_poor_trial_early_but_never_the_defaults():
 def test_an_automatic_batch_follows_the_sample_and_then_the_corpus(tmp_path):
     (tmp_path / "space.yaml").write_text("training.batch_size: {low: 64, high: 128}")
     space = Space.load(str(tmp_path / "space.yaml"), SETTINGS)
-    record = new_record(sample=300, space=space.root)
-    assert record.defaults.training.batch_size == 33  # As if the user had given it.
-    record.automatic = SETTINGS.left_to_the_corpus()
+    record = new_record(sample=300, space=space.root, trial_batch=10)
     assert space.including(record.defaults).extremes("training.batch_size") == [10, 128]
     for on_sample, on_corpus in ((10, 33), (64, 64)):
         run = record.run_of(Trial(number=1, values={"training.batch_size": on_sample}))
         assert run.settings.training.batch_size == on_corpus
-        assert ("training.batch_size" in run.automatic) == (on_sample == 10)
+        assert (run.requested.training.batch_size is None) == (on_sample == 10)
 
 
 def test_k_is_rescaled_from_the_sample_to_the_corpus():

@@ -2,15 +2,16 @@
 
 import os
 import socket
+import sys
 from pathlib import Path
 from unittest.mock import MagicMock
 
 import pytest
 import ray
 from ray._common.usage import usage_lib
-from ray._private import ray_constants, services
+from ray._private import ray_constants, services, worker
+from ray._private.utils import write_ray_address
 
-from star_dist.cluster import session as session_module
 from star_dist.cluster.session import session
 from star_dist.errors import InputError, StarDistError
 
@@ -21,11 +22,11 @@ def init(monkeypatch, tmp_path):
     monkeypatch.setattr(ray, "init", MagicMock())
     monkeypatch.setattr(usage_lib, "requests", MagicMock())
     monkeypatch.setattr(ray_constants, "ENABLE_RAY_CLUSTER", True)
-    monkeypatch.setattr(session_module, "read_ray_address", lambda: None)
     monkeypatch.setenv("HOME", str(tmp_path))
     for name in list(os.environ):
         if name.startswith("RAY_"):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("RAY_TMPDIR", str(tmp_path))
     return ray.init
 
 
@@ -51,20 +52,31 @@ def test_the_embedded_head_makes_no_request_and_listens_on_loopback(init, tmp_pa
     assert seen["address"] == "127.0.0.1"
     assert seen["RAY_USAGE_STATS_ENABLED"] == seen["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"
     assert not any(seen[name].startswith(seen["HOME"]) for name in ("HF_HOME", "PYTHONUSERBASE"))
-    assert len(seen["RAY_AUTH_TOKEN"]) == 64
+    token = Path(seen["RAY_AUTH_TOKEN_PATH"])
+    assert (seen["RAY_AUTH_MODE"], token) == ("token", tmp_path / ".ray/auth_token")
+    assert (len(token.read_text()), token.stat().st_mode & 0o777) == (64, 0o600)
     assert seen["options"]["runtime_env"]["env_vars"]["HOME"] == str(tmp_path)
     assert dict(os.environ) == before
     assert not Path(seen["HOME"]).exists()
-    assert list(tmp_path.iterdir()) == []
+    assert list(tmp_path.iterdir()) == [token.parent]
 
     look_up_the_cloud()  # The mock does see the requests of a head that has no marker file.
     assert usage_lib.requests.get.called
 
 
-def test_a_running_cluster_is_used_and_a_stale_address_is_not(init, monkeypatch):
+@pytest.mark.parametrize("verbose", [False, True])
+def test_the_raylets_messages_show_only_if_verbose(init, capsys, verbose):
+    with session(verbose):
+        message = {"lines": ["A worker died."], "pid": "raylet", "is_err": False}
+        worker.print_worker_logs(message, sys.stdout)
+    assert ("A worker died." in capsys.readouterr().out) == verbose
+
+
+def test_a_running_cluster_is_used_and_a_stale_address_is_not(init, monkeypatch, tmp_path):
+    (tmp_path / "ray").mkdir()
     with socket.create_server(("127.0.0.1", 0)) as server:
         address = f"127.0.0.1:{server.getsockname()[1]}"
-        monkeypatch.setattr(session_module, "read_ray_address", lambda: address)
+        write_ray_address(address)  # This is what `ray start` calls.
         with session(verbose=False):
             assert init.call_args.kwargs["address"] == address
     with session(verbose=False):
