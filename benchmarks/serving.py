@@ -2,20 +2,21 @@
 
     python -m benchmarks.serving RUN DATA
 
-DATA holds test.parquet. The clients share the machine with the server. Prints two JSON lines.
+DATA holds test.parquet. The clients share the machine with the server, and send one text a request.
+The server is compared with the model called directly in batches of 32. Prints two JSON lines.
 """
 
 import argparse
 import asyncio
 import itertools
 import json
+import re
 import signal
 import subprocess
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from pathlib import Path
 
-import aiohttp
 import numpy as np
 import torch
 import transformers
@@ -25,11 +26,11 @@ import star_dist
 from benchmarks.commands import COMMAND
 from tests.servers import free_port
 
-SINGLE_TEXTS, SECONDS, TURNS = 500, 8, 2
+SINGLE_TEXTS, SECONDS, TURNS, CLIENTS = 500, 3, 3, 32
 
 
-def single(run: Path, texts: list[str]) -> dict:
-    """The bare encoder is the tokenizer and the transformer, with no pooling. They take turns."""
+def single(run: Path, model: star_dist.Model, texts: list[str]) -> dict:
+    """Time the model and the bare encoder in turns. That is the tokenizer and the transformer."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(run / "model/backbone")
     encoder = transformers.AutoModel.from_pretrained(run / "model/backbone")
 
@@ -37,7 +38,7 @@ def single(run: Path, texts: list[str]) -> dict:
     def bare(texts: list[str]) -> None:
         encoder(**tokenizer(texts, return_tensors="pt"))
 
-    sides, seconds = {"model": star_dist.load(run).predict, "bare": bare}, defaultdict(list)
+    sides, seconds = {"model": model.predict, "bare": bare}, defaultdict(list)
     for text, (name, side) in itertools.product(texts[:SINGLE_TEXTS], sides.items()):
         started = time.perf_counter()
         side([text])
@@ -46,35 +47,60 @@ def single(run: Path, texts: list[str]) -> dict:
     return {**ms, "ratio": round(ms["model_ms"] / ms["bare_ms"], 2)}
 
 
-async def statuses(url: str, texts: list[str], clients: int, seconds: float) -> Counter[int]:
-    """Each client sends one text, waits for the answer, and sends the next."""
-    counts, stream, end = Counter[int](), itertools.cycle(texts), time.perf_counter() + seconds
+async def through_server(port: int, texts: list[str], clients: int, seconds: float) -> float:
+    """Return texts a second when each client sends one text, awaits the answer, and repeats.
 
-    async def client(session: aiohttp.ClientSession) -> None:
-        while time.perf_counter() < end:
-            async with session.post(url, json={"texts": [next(stream)]}) as reply:
-                await reply.read()
-                counts[reply.status] += reply.status != 200 or time.perf_counter() < end
+    The clients write HTTP by hand, because a full client would take CPU time from the server.
+    """
+    stream, started = itertools.cycle(texts), time.perf_counter()
 
-    async with aiohttp.ClientSession() as session:
-        await asyncio.gather(*(client(session) for _ in range(clients)))
-    return counts
+    async def client() -> int:
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        answered = 0
+        while time.perf_counter() < started + seconds:
+            body = json.dumps({"texts": [next(stream)]}).encode()
+            writer.write(
+                b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+                b"Content-Length: %d\r\n\r\n%b" % (len(body), body)
+            )
+            head = await reader.readuntil(b"\r\n\r\n")
+            reply = await reader.readexactly(
+                int(re.findall(rb"(?i)content-length: (\d+)", head)[0])
+            )
+            if not head.startswith(b"HTTP/1.1 200"):
+                raise RuntimeError(f"The server refused a request: {head + reply!r}")
+            answered += 1
+        writer.close()
+        return answered
+
+    counts = await asyncio.gather(*(client() for _ in range(clients)))
+    return sum(counts) / (time.perf_counter() - started)
 
 
-def served(run: Path, texts: list[str]) -> dict:
-    port, counts = free_port(), {1: Counter[int](), 32: Counter[int]()}
-    url = f"http://127.0.0.1:{port}/predict"
+def directly(model: star_dist.Model, texts: list[str], seconds: float) -> float:
+    """Return texts a second when the model is called with as many texts as there are clients."""
+    stream, started, answered = itertools.cycle(texts), time.perf_counter(), 0
+    while time.perf_counter() < started + seconds:
+        model.predict(list(itertools.islice(stream, CLIENTS)))
+        answered += CLIENTS
+    return answered / (time.perf_counter() - started)
+
+
+def served(run: Path, model: star_dist.Model, texts: list[str]) -> dict:
+    """Time the model and the server in turns, and take the median of each."""
+    port, rates = free_port(), defaultdict(list)
     with subprocess.Popen([*COMMAND, "serve", run, f"--port={port}"], stdout=-1) as server:
         try:
             server.stdout.readline()
-            asyncio.run(statuses(url, texts, 32, seconds=2))  # To warm up.
-            for _, clients in itertools.product(range(TURNS), counts):
-                counts[clients] += asyncio.run(statuses(url, texts, clients, SECONDS))
+            asyncio.run(through_server(port, texts, CLIENTS, seconds=1))  # This warms it up.
+            for _ in range(TURNS):
+                rates["direct"].append(directly(model, texts, SECONDS))
+                rates["clients"].append(asyncio.run(through_server(port, texts, CLIENTS, SECONDS)))
+                rates["one_client"].append(asyncio.run(through_server(port, texts, 1, seconds=1)))
         finally:
             server.send_signal(signal.SIGTERM)
-    rates = {clients: round(own[200] / SECONDS / TURNS, 1) for clients, own in counts.items()}
-    errors = sum(own.total() - own[200] for own in counts.values())
-    return {"requests_per_second": rates, "ratio": round(rates[32] / rates[1], 2), "errors": errors}
+    medians = {name: round(np.median(own), 1) for name, own in rates.items()}
+    return {"texts_per_second": medians, "ratio": round(medians["clients"] / medians["direct"], 2)}
 
 
 def main() -> None:
@@ -84,8 +110,9 @@ def main() -> None:
     options = parser.parse_args()
     texts = pq.read_table(options.data / "test.parquet")["text"].to_pylist()
     texts = np.random.default_rng(0).permutation(texts).tolist()
-    print(json.dumps(single(options.run, texts)), flush=True)
-    print(json.dumps(served(options.run, texts)))
+    model = star_dist.load(options.run)
+    print(json.dumps(single(options.run, model, texts)), flush=True)
+    print(json.dumps(served(options.run, model, texts)))
 
 
 if __name__ == "__main__":

@@ -1,27 +1,39 @@
 """The HTTP interface of `serve`: its routes, its limits and its OpenAPI description."""
 
-from collections.abc import Awaitable, Callable
 from importlib import metadata
 from typing import Annotated, Any, Self
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from star_dist.corpus.formats import MAX_TEXT_CHARACTERS
+from star_dist.corpus.reader import as_read
+from star_dist.serving.batching import MAX_WAITING_REQUESTS, Batcher, OverloadedError, Predict
+from star_dist.serving.deadline import BodyDeadlineMiddleware
 
 MAX_BODY_BYTES = 2**20
+MAX_BODY_SECONDS = 30
 MAX_TEXTS = 256
+
+
+def _as_read(value: object) -> object:
+    """Repair and trim a string as the readers do. Leave what is invalid for pydantic to refuse."""
+    is_valid = isinstance(value, str) and len(value) <= MAX_TEXT_CHARACTERS
+    return as_read([str(value)])[0] if is_valid else value
+
+
+AS_READ = BeforeValidator(_as_read)
 Text = Annotated[str, Field(max_length=MAX_TEXT_CHARACTERS)]
 
 
 class Texts(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    texts: Annotated[list[Text | None], Field(max_length=MAX_TEXTS)]
-    coarse: list[str | None] | None = Field(
+    texts: Annotated[list[Annotated[Text | None, AS_READ]], Field(max_length=MAX_TEXTS)]
+    coarse: list[Annotated[str | None, AS_READ]] | None = Field(
         None, description="Each text's coarse label, to keep its category within that label."
     )
 
@@ -33,7 +45,7 @@ class Texts(BaseModel):
 
 
 class Prediction(BaseModel):
-    """All null for an empty text."""
+    """Every field is null for an empty text."""
 
     category: int | None
     name: str | None
@@ -46,15 +58,16 @@ class Predictions(BaseModel):
     predictions: list[Prediction]
 
 
-def build_app(
-    predict: Callable[[Texts], Awaitable[list[dict[str, Any]]]], model_id: str
-) -> FastAPI:
+def build_app(predict: Predict, model_id: str) -> FastAPI:
+    """Return the application, which calls `predict` with batches of texts and their labels."""
+    batcher = Batcher(predict)
     app = FastAPI(title="star-dist", version=metadata.version("star-dist"), redoc_url=None)
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_BODY_BYTES)
+    app.add_middleware(BodyDeadlineMiddleware, seconds=MAX_BODY_SECONDS)
 
     @app.exception_handler(RequestValidationError)
     async def refuse(_: Request, error: RequestValidationError) -> JSONResponse:
-        """FastAPI's own answer would repeat the whole request."""
+        """Name the first problems. FastAPI's own answer would repeat the whole request."""
         problems = [{key: e[key] for key in ("loc", "msg", "type")} for e in error.errors()[:5]]
         return JSONResponse({"detail": problems}, 422)
 
@@ -62,10 +75,18 @@ def build_app(
     async def health() -> dict[str, str]:
         return {"status": "ok", "model_id": model_id}
 
-    too_large: dict[int | str, Any] = {413: {"description": f"Over {MAX_BODY_BYTES:,} bytes"}}
+    refusals: dict[int | str, Any] = {
+        408: {"description": f"The body took over {MAX_BODY_SECONDS} seconds to arrive"},
+        413: {"description": f"Over {MAX_BODY_BYTES:,} bytes"},
+        503: {"description": f"{MAX_WAITING_REQUESTS:,} requests are already waiting"},
+    }
 
-    @app.post("/predict", response_model=Predictions, responses=too_large, name="predict")
+    @app.post("/predict", response_model=Predictions, responses=refusals, name="predict")
     async def label(request: Texts) -> JSONResponse:
-        return JSONResponse({"predictions": await predict(request) if request.texts else []})
+        try:
+            rows = await batcher.predict(request.texts, request.coarse)
+        except OverloadedError as error:
+            return JSONResponse({"detail": str(error)}, 503)
+        return JSONResponse({"predictions": rows})
 
     return app

@@ -1,0 +1,25 @@
+"""A run's model behind the routes. uvicorn and Ray Serve both run this application."""
+
+from fastapi import FastAPI
+
+from star_dist.errors import InputError
+from star_dist.model.description import read_description
+from star_dist.model.results import edited_id, read_edits
+from star_dist.run.folder import RunFolder
+from star_dist.serving.routes import build_app
+
+
+def require_servable(run: RunFolder) -> None:
+    """Refuse a run that cannot be served, without the cost of loading its model."""
+    if read_description(run.finished_model()).embedding_column:
+        raise InputError("serve takes texts, and this run was trained on vectors. Use predict.")
+    read_edits(run)
+
+
+def load_app(run: RunFolder) -> FastAPI:
+    """Load the run's model with the edits in names.csv, and return its application."""
+    from star_dist.model.predictor import Predictor
+
+    edits = read_edits(run)
+    model = Predictor.load(run.finished_model(), edits.applied())
+    return build_app(model.predict, edited_id(run, edits))

@@ -1,0 +1,33 @@
+"""A time limit on a request's body, which neither uvicorn nor Ray Serve sets."""
+
+import asyncio
+
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+
+class BodyDeadlineMiddleware:
+    """Answers 408 and closes the connection if the whole body has not arrived in `seconds`."""
+
+    def __init__(self, app: ASGIApp, seconds: float) -> None:
+        self._app = app
+        self._seconds = seconds
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        deadline: float | None = asyncio.get_running_loop().time() + self._seconds
+
+        async def receive_in_time() -> Message:
+            nonlocal deadline
+            try:
+                async with asyncio.timeout_at(deadline):
+                    message = await receive()
+            except TimeoutError:
+                detail = f"The request's body did not arrive within {self._seconds:g} seconds."
+                raise HTTPException(408, detail, {"Connection": "close"}) from None
+            if not message.get("more_body"):
+                deadline = None  # A later call only waits to hear that the client has left.
+            return message
+
+        await self._app(scope, receive_in_time, send)
