@@ -1,79 +1,75 @@
-"""Runs and trials in MLflow, W&B or TensorBoard, through Ray Tune's integrations."""
+"""Runs and trials in MLflow, W&B or TensorBoard, each through its own client."""
 
 import os
 import tempfile
+import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
+from numbers import Real
 from pathlib import Path
-from typing import Any
-from unittest.mock import patch
+from typing import Any, Protocol
 
 from star_dist.config import Settings
 from star_dist.errors import InputError
 from star_dist.progress import Progress
 from star_dist.run.folder import RunFolder
 from star_dist.run.records import Provenance
+from star_dist.storage import without_secrets
 
 PROJECT = "star-dist"
+# Earlier releases logged under these names, which users' charts and scripts rely on.
+EPOCH_METRIC, TENSORBOARD_PREFIX = "training_iteration", "ray/tune/"
 
 
-class _Entry:
-    """As much of a Tune trial as the integrations read."""
+class _Entry(Protocol):
+    """One fit or trial in a tracker. Several can be open at once."""
 
-    def __init__(self, name: str, group: str, config: dict[str, Any], folder: Path) -> None:
-        self.name = name
-        self.trial_id = uuid.uuid4().hex[:12]
-        self.experiment_dir_name = group
-        self.config = self.evaluated_params = config
-        self.local_path = str(folder / name)
+    def log_parameters(self, parameters: dict[str, Any]) -> None: ...
 
-    def __str__(self) -> str:
-        return f"{self.experiment_dir_name}/{self.name}"
+    def log_metrics(self, epoch: int, metrics: dict[str, float]) -> None: ...
 
-    def init_local_path(self) -> None:
-        Path(self.local_path).mkdir(parents=True, exist_ok=True)
+    def end(self, failed: bool) -> None: ...
 
 
 class Tracker:
-    """Does nothing if there is no logger. A logger's failure never stops the training."""
+    """Logs fits and trials by name. A failure gives a notice, and never stops the training."""
 
-    def __init__(self, logger: Any, folder: Path, group: str, progress: Progress) -> None:
-        self._logger = logger
-        self._folder = folder
-        self._group = group
+    def __init__(self, open_entry: Callable[[str], _Entry] | None, progress: Progress) -> None:
+        self._open_entry = open_entry
         self._progress = progress
         self._entries: dict[str, _Entry] = {}
         self._has_warned = False
 
     def start(self, name: str, settings: Settings, provenance: Provenance) -> None:
-        if self._logger:
-            config = {**settings.flat(), **provenance}
-            # TensorBoard would drop the values that are not scalars.
-            config = {k: str(v) if isinstance(v, list | None) else v for k, v in config.items()}
-            entry = self._entries[name] = _Entry(name, self._group, config, self._folder)
+        """Open an entry. One of the same name that is still open is ended as failed."""
+        if self._open_entry:
+            self.end(name, failed=True)
+            # TensorBoard takes only scalars.
+            parameters = {
+                key: str(value) if isinstance(value, list | None) else value
+                for key, value in {**settings.flat(), **provenance}.items()
+            }
             with self._tolerating_failure():
-                entry.init_local_path()
-                self._logger.log_trial_start(entry)
+                entry = self._entries[name] = self._open_entry(name)
+                entry.log_parameters(parameters)
 
     def log(self, name: str, epoch: int, metrics: Mapping[str, float]) -> None:
         if entry := self._entries.get(name):
+            numbers = {key: float(x) for key, x in metrics.items() if isinstance(x, Real)}
             with self._tolerating_failure():
-                self._logger.log_trial_result(
-                    epoch, entry, {**metrics, "training_iteration": epoch}
-                )
+                entry.log_metrics(epoch, numbers)
 
     def end(self, name: str, failed: bool = False) -> None:
         if entry := self._entries.pop(name, None):
             with self._tolerating_failure():
-                self._logger.log_trial_end(entry, failed=failed)
+                entry.end(failed)
 
     def close(self) -> None:
+        """End every entry that is still open as failed."""
         for name in list(self._entries):
             self.end(name, failed=True)
-        if self._logger:
-            with self._tolerating_failure():
-                self._logger.on_experiment_end([])
 
     @contextmanager
     def _tolerating_failure(self) -> Iterator[None]:
@@ -81,47 +77,163 @@ class Tracker:
             yield
         except Exception as error:  # Each client has its own errors.
             if not self._has_warned:
-                self._progress.notice(f"The tracker failed, and will miss values: {error}")
+                cause = without_secrets(str(error))
+                self._progress.notice(f"The tracker failed, and will miss values: {cause}")
             self._has_warned = True
 
 
 @contextmanager
 def tracking(kind: str | None, run: RunFolder, progress: Progress) -> Iterator[Tracker]:
-    """A tracker's own files go in the run folder, under its name."""
+    """Yield a tracker, which does nothing if `kind` is None. Its own files go in RUN/`kind`.
+
+    Raises:
+        InputError: If the client cannot be set up, as when it has no login or no server.
+    """
     with ExitStack() as stack:
-        logger, folder = None, Path()
+        open_entry = None
         if kind:
             target = run.root / kind
             folder = Path(target.path)
             if not target.is_local:
                 folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
                 stack.callback(target.upload_from, folder)
-            logger = _logger(kind, folder, run.root.is_local, stack)
-        tracker = Tracker(logger, folder, run.root.name, progress)
+            connect = {"mlflow": _mlflow, "wandb": _wandb, "tensorboard": _tensorboard}[kind]
+            try:
+                open_entry = connect(run, folder)
+            except Exception as error:
+                cause = without_secrets(str(error)).rstrip(".")
+                raise InputError(
+                    f"Cannot track in {kind}: {cause}. Or leave out --track."
+                ) from None
+        tracker = Tracker(open_entry, progress)
         stack.callback(tracker.close)
         yield tracker
 
 
-def _logger(kind: str, folder: Path, is_local: bool, stack: ExitStack) -> Any:
-    try:
-        if kind == "tensorboard":
-            from ray.tune.logger import TBXLoggerCallback
+def _mlflow(run: RunFolder, folder: Path) -> Callable[[str], _Entry]:
+    if not run.root.is_local and not os.environ.get("MLFLOW_TRACKING_URI"):
+        raise InputError("the run folder is not local, so set MLFLOW_TRACKING_URI")
+    uri = os.environ.get("MLFLOW_TRACKING_URI") or folder.as_uri()
+    with _restoring_variables("MLFLOW_", "_RJEM_"):  # MLflow imports Polars, which sets one too.
+        os.environ["MLFLOW_ALLOW_FILE_STORE"] = "true"
+        # Its import would replace the handlers of other libraries' loggers.
+        os.environ.setdefault("MLFLOW_CONFIGURE_LOGGING", "false")
+        from mlflow import MlflowClient
 
-            return TBXLoggerCallback()
-        if kind == "wandb":
-            from ray.air.integrations.wandb import WandbLoggerCallback
-
-            logger = WandbLoggerCallback(project=os.environ.get("WANDB_PROJECT", PROJECT))
+        client = MlflowClient(uri, registry_uri=uri)
+        name = os.environ.get("MLFLOW_EXPERIMENT_NAME", PROJECT)
+        if id := os.environ.get("MLFLOW_EXPERIMENT_ID"):
+            client.get_experiment(id)
+        elif found := client.get_experiment_by_name(name):
+            id = found.experiment_id
         else:
-            from ray.air.integrations.mlflow import MLflowLoggerCallback
+            id = client.create_experiment(name)
+    return lambda name: _MlflowEntry(client, str(id), f"{run.root.name}/{name}")
 
-            if not is_local and not os.environ.get("MLFLOW_TRACKING_URI"):
-                raise InputError("the run folder is not local, so set MLFLOW_TRACKING_URI")
-            uri = os.environ.get("MLFLOW_TRACKING_URI") or folder.as_uri()
-            stack.enter_context(patch.dict(os.environ, MLFLOW_ALLOW_FILE_STORE="true"))
-            name = os.environ.get("MLFLOW_EXPERIMENT_NAME", PROJECT)
-            logger = MLflowLoggerCallback(uri, registry_uri=uri, experiment_name=name)
-        logger.setup()
-    except Exception as error:
-        raise InputError(f"Cannot track in {kind}: {error}. Or leave out --track.") from None
-    return logger
+
+class _MlflowEntry:
+    def __init__(self, client: Any, experiment_id: str, name: str) -> None:
+        self._client = client
+        created = client.create_run(experiment_id, tags={"trial_name": name}, run_name=name)
+        self._id = created.info.run_id
+
+    def log_parameters(self, parameters: dict[str, Any]) -> None:
+        from mlflow.entities import Param
+
+        self._client.log_batch(self._id, params=[Param(k, str(v)) for k, v in parameters.items()])
+
+    def log_metrics(self, epoch: int, metrics: dict[str, float]) -> None:
+        from mlflow.entities import Metric
+
+        now, values = round(1000 * time.time()), {**metrics, EPOCH_METRIC: epoch}
+        self._client.log_batch(self._id, [Metric(k, v, now, epoch) for k, v in values.items()])
+
+    def end(self, failed: bool) -> None:
+        self._client.set_terminated(self._id, "FAILED" if failed else "FINISHED")
+
+
+def _wandb(run: RunFolder, folder: Path) -> Callable[[str], _Entry]:
+    with _restoring_variables("WANDB_"):
+        import wandb
+
+        needs_login = wandb.setup().settings.mode not in ("offline", "dryrun", "disabled")
+        if needs_login and not wandb.login():
+            raise InputError("there is no login, so run `wandb login` or set WANDB_API_KEY")
+    return partial(_WandbEntry, folder, run.root.name)
+
+
+class _WandbEntry:
+    def __init__(self, folder: Path, run_name: str, name: str) -> None:
+        import wandb
+
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        with _restoring_variables("WANDB_"):
+            self._run = wandb.init(
+                project=os.environ.get("WANDB_PROJECT", PROJECT),
+                group=os.environ.get("WANDB_GROUP_NAME", run_name),
+                name=f"{run_name}/{name}",
+                id=uuid.uuid4().hex[:12],
+                dir=folder / name,
+                reinit="create_new",  # The other trials, and the caller's own run, stay open.
+                settings=wandb.Settings(console="off", silent=True),
+            )
+
+    def log_parameters(self, parameters: dict[str, Any]) -> None:
+        self._run.config.update(parameters)
+
+    def log_metrics(self, epoch: int, metrics: dict[str, float]) -> None:
+        self._run.log({**metrics, EPOCH_METRIC: epoch}, step=epoch)
+
+    def end(self, failed: bool) -> None:
+        self._run.finish(exit_code=int(failed))
+
+
+def _tensorboard(run: RunFolder, folder: Path) -> Callable[[str], _Entry]:
+    with _restoring_variables("CRC32C_"):
+        from tensorboardX import SummaryWriter  # type: ignore[import-untyped]
+
+    return lambda name: _TensorBoardEntry(SummaryWriter(str(folder / name)))
+
+
+class _TensorBoardEntry:
+    def __init__(self, writer: Any) -> None:
+        self._writer = writer
+        self._parameters: dict[str, Any] = {}
+        self._latest: dict[str, float] = {}
+
+    def log_parameters(self, parameters: dict[str, Any]) -> None:
+        """Keep them until the end, because their record must also name every metric."""
+        self._parameters = parameters
+
+    def log_metrics(self, epoch: int, metrics: dict[str, float]) -> None:
+        for key, value in metrics.items():
+            self._latest[TENSORBOARD_PREFIX + key] = value
+            self._writer.add_scalar(TENSORBOARD_PREFIX + key, value, epoch)
+        self._writer.flush()
+
+    def end(self, failed: bool) -> None:
+        from tensorboardX.summary import hparams  # type: ignore[import-untyped]
+
+        with self._writer:
+            # The writer's add_hparams would put them in a folder of their own, as another run.
+            for summary in hparams(self._parameters, self._latest):
+                self._writer.file_writer.add_summary(summary)
+
+
+@contextmanager
+def _restoring_variables(*markers: str) -> Iterator[None]:
+    """Undo changes to the environment variables that have one of `markers` in their names.
+
+    The clients set some as they start. All other variables are the caller's to change meanwhile.
+    """
+
+    def marked() -> dict[str, str]:
+        return {k: v for k, v in os.environ.items() if any(marker in k for marker in markers)}
+
+    before = marked()
+    try:
+        yield
+    finally:
+        for name in marked().keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
