@@ -7,10 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from sklearn.manifold import trustworthiness
 
 from star_dist import operations
 from star_dist.progress import Progress
 from star_dist.report import page as report
+from star_dist.report.figures import map_places
 from star_dist.run.embedded import Embedded
 from star_dist.storage import Location
 from tests.helpers import RELEASED, edit_names
@@ -102,6 +104,16 @@ def test_a_search_shows_its_trials_and_importance(tmp_path, visit):
     expect(page.locator("table tr")).to_have_count(4)
     expect(page.locator("#trials .trace")).to_have_count(3)
     expect(page.locator("#importance")).to_contain_text("loss.temperature")
+
+
+def test_neighbours_on_the_map_are_neighbours_in_the_embeddings(demo_run):
+    vectors, _ = Embedded(Location.parse(demo_run / "embeddings")).first(480)
+    assert trustworthiness(vectors, map_places(vectors), n_neighbors=10) > 0.92
+
+
+@pytest.mark.parametrize("vectors", [np.eye(4), np.ones((20, 4)), np.eye(4).repeat(9, axis=0)])
+def test_few_or_equal_vectors_have_places_on_the_map(vectors):
+    assert np.isfinite(map_places(vectors.astype(np.float32))).all()
 
 
 def test_examples_shrink_to_keep_the_page_small():

@@ -5,6 +5,8 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from star_dist.categories.catalog import Catalog
 from star_dist.run.embedded import Embedded
 from star_dist.training.history import Metrics
@@ -13,28 +15,25 @@ Figure = dict[str, Any]
 
 FEWEST_POINTS, MOST_POINTS, POINTS_PER_CATEGORY = 1200, 5000, 10
 HOVER_WIDTH = 60
-PERPLEXITY, ITERATIONS = 30, 400
+PERPLEXITY = 30
+# From principal components, t-SNE needs no phase of exaggeration, so the fewest iterations that
+# scikit-learn allows are enough. The wider angle of Barnes-Hut makes each one cheaper.
+TSNE_OPTIONS = {"early_exaggeration": 1, "max_iter": 250, "angle": 0.8, "random_state": 0}
 CURVES = {"loss": "Loss", "score": "Label-free score", "acc": "ACC", "base": "B"}
 
 
 def as_text(text: str) -> str:
-    """Plotly reads a few tags in any label, links among them."""
+    """Escape a label, because Plotly reads a few tags in it, links among them."""
     return html.escape(text, quote=False)
 
 
 def text_map(embedded: Embedded, catalog: Catalog, texts: int) -> Figure | None:
-    """A t-SNE of a random sample (STAR, section 5.7), if the run has kept its embeddings."""
+    """Return a t-SNE of a random sample (STAR, section 5.7), if the run has kept its embeddings."""
     wanted = min(max(POINTS_PER_CATEGORY * len(catalog.ids), FEWEST_POINTS), MOST_POINTS, texts)
     if wanted < 4 or not embedded.folder.files():
         return None
-    from sklearn.manifold import TSNE
-
     vectors, sample = embedded.first(wanted)
-    # Its other start, by PCA, divides by zero if all the vectors are the same.
-    start = "pca" if vectors.std(axis=0).any() else "random"
-    perplexity = min(PERPLEXITY, (wanted - 1) / 3)
-    tsne = TSNE(perplexity=perplexity, max_iter=ITERATIONS, init=start, random_state=0)
-    x, y = tsne.fit_transform(vectors).astype(float).round(2).T.tolist()
+    x, y = map_places(vectors).astype(float).round(2).T.tolist()
     predicted = catalog.assign(vectors).to_pydict()
     labels = [
         "<br>".join([f"<b>{as_text(name[:HOVER_WIDTH])}</b>", *map(as_text, _lines(text))])
@@ -64,12 +63,22 @@ def text_map(embedded: Embedded, catalog: Catalog, texts: int) -> Figure | None:
     return {"data": [points], "layout": layout}
 
 
+def map_places(vectors: np.ndarray) -> np.ndarray:
+    """Return the places [points, 2] of four or more vectors [points, D] on the map."""
+    from sklearn.manifold import TSNE
+
+    # The start by PCA divides by zero if all the vectors are the same.
+    start = "pca" if vectors.std(axis=0).any() else "random"
+    perplexity = min(PERPLEXITY, (len(vectors) - 1) / 3)
+    return TSNE(perplexity=perplexity, init=start, **TSNE_OPTIONS).fit_transform(vectors)
+
+
 def _lines(text: str | None) -> list[str]:
     return textwrap.wrap(text or "", HOVER_WIDTH, max_lines=3, placeholder="…")
 
 
 def curves(history: Sequence[Metrics]) -> Figure | None:
-    """Side by side, each on its own axes."""
+    """Return the training curves side by side, each on its own axes."""
     if not history:
         return None
     shown = {key: title for key, title in CURVES.items() if key in history[0]}

@@ -1,4 +1,4 @@
-"""A run folder → the page's content."""
+"""Writing report.html from a run folder."""
 
 from collections import Counter, defaultdict
 from importlib import resources
@@ -16,7 +16,7 @@ from star_dist.run.folder import RunFolder
 from star_dist.run.records import RunRecord
 
 SHOWN_EXAMPLES = 8
-EXAMPLE_BYTES = 4 * 2**20  # Of all categories together, so that the page stays small.
+EXAMPLE_BYTES = 4 * 2**20  # All categories share this, so that the page stays small.
 LEAST_EXAMPLE_BYTES = 80
 
 
@@ -27,7 +27,7 @@ def write_report(run: RunFolder, record: RunRecord, edits: Edits, progress: Prog
 
     catalog, categories = edits.applied(), edits.described(unedited_categories(run))
     _note_shared_names(categories, progress)
-    names = dict(zip(edits.catalog.ids, catalog.names, strict=True))  # Of merged ids too
+    names = dict(zip(edits.catalog.ids, catalog.names, strict=True))  # Merged ids are included.
     links = dict(zip(edits.catalog.ids, catalog.ids, strict=True))
     plots = {
         "map": figures.text_map(Embedded(run.embeddings), catalog, record.data.trained),
@@ -73,7 +73,7 @@ def _note_shared_names(categories: list[dict[str, Any]], progress: Progress) -> 
 
 
 def nearest_categories(catalog: Catalog) -> dict[int, tuple[int, float]]:
-    """For each id, the other id with the closest centroid, and the cosine between the two."""
+    """Return for each id the other id with the closest centroid, and the cosine between them."""
     ids, nearest = np.array(catalog.ids), {}
     for id in set(catalog.ids):
         if (others := ids != id).any():
@@ -83,7 +83,7 @@ def nearest_categories(catalog: Catalog) -> dict[int, tuple[int, float]]:
 
 
 def _tree(categories: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The coarse labels and their categories, each by falling size."""
+    """Return the coarse labels and their categories, each by falling size."""
     room = EXAMPLE_BYTES // sum(min(len(c["examples"]), SHOWN_EXAMPLES) or 1 for c in categories)
     families = defaultdict(list)
     for category in sorted(categories, key=lambda category: -category["size"]):

@@ -11,7 +11,7 @@ from star_dist.storage import Location, read_record
 from star_dist.tuning.record import SearchRecord
 from star_dist.tuning.study import frozen
 
-FEWEST_TRIALS = 3  # That completed, to tell anything about importance
+FEWEST_TRIALS = 3  # Importance means nothing until this many have completed.
 
 
 def search_content(file: Location) -> tuple[dict[str, Any], dict[str, Figure | None]]:
@@ -43,7 +43,7 @@ def _importance(record: SearchRecord) -> Figure | None:
         record.space.including(record.defaults),
     )
     study.add_trials(frozen(trial, space) for trial in record.ranked())
-    with warnings.catch_warnings(action="ignore"):  # That few trials say little, as the page does.
+    with warnings.catch_warnings(action="ignore"):  # The page itself warns about few trials.
         shares = optuna.importance.get_param_importances(study)
     names = list(shares)[::-1]
     bars = {"type": "bar", "orientation": "h", "x": [float(shares[name]) for name in names]}
