@@ -14,9 +14,14 @@ provider:
 auth:
   ssh_user: ubuntu
 
+# Your build of jobs/Dockerfile, so that every node has the same versions. Replace ACCOUNT and TAG.
 docker:
-  image: rayproject/ray:2.61.0-py312-cu128
+  image: ACCOUNT.dkr.ecr.us-west-2.amazonaws.com/star-dist:TAG
   container_name: ray
+initialization_commands:
+  - >-
+    aws ecr get-login-password --region us-west-2 |
+    docker login --username AWS --password-stdin ACCOUNT.dkr.ecr.us-west-2.amazonaws.com
 
 head_node_type: head
 available_node_types:
@@ -25,11 +30,13 @@ available_node_types:
     resources: {CPU: 8}
     node_config:
       InstanceType: r6i.2xlarge
-      # Ray's default image has a driver too old for this CUDA.
+      # Ray's default image has a driver too old for this CUDA. The head looks this name up when it
+      # starts a worker, so its role needs ssm:GetParameters, which Ray's default role lacks.
       ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-22.04/latest/ami-id
       BlockDeviceMappings: &disk
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 200, VolumeType: gp3}
+      IamInstanceProfile: {Name: star-dist-head}
   gpu:
     min_workers: 0
     max_workers: 16
@@ -39,18 +46,11 @@ available_node_types:
       ImageId: *image
       BlockDeviceMappings: *disk
       InstanceMarketOptions: {MarketType: spot}
-      IamInstanceProfile: {Name: star-dist-worker}  # Must be able to read and write your bucket.
+      IamInstanceProfile: {Name: star-dist-worker}
 
-# The nodes get the dependencies from this copy. Each job brings its own code.
-file_mounts:
-  ~/star-dist: .
-rsync_exclude: ["**/.git", "**/.venv"]
-rsync_filter: [.gitignore]
-
-setup_commands:
-  - pip install "ray[default,data,train,tune]==2.61.0" ~/star-dist
-head_setup_commands:
-  - pip install boto3
+# The image has the dependencies, and each job brings its own code. Ray's defaults would install more.
+setup_commands: []
+head_setup_commands: []
 
 # The dashboard, which takes jobs, listens on loopback. `ray dashboard cluster.yaml` tunnels to it.
 head_start_ray_commands:

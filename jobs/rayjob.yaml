@@ -1,4 +1,4 @@
-# A search on Kubernetes with KubeRay. It has never been launched.
+# A search on Kubernetes. It has never been launched. authOptions needs KubeRay 1.5.1 or later.
 # Replace the image with your build of jobs/Dockerfile, and the bucket with yours.
 apiVersion: ray.io/v1
 kind: RayJob
@@ -14,7 +14,7 @@ spec:
     rayVersion: "2.61.0"
     enableInTreeAutoscaling: true
     autoscalerOptions:
-      version: v2  # Tells star-dist which nodes it can add.
+      version: v2  # This chooses the version of Ray's autoscaler.
     authOptions:
       mode: token
     headGroupSpec:
@@ -27,7 +27,12 @@ spec:
           restartPolicy: Never
           containers:
             - name: head
-              image: &image star-dist:latest
+              image: &image REGISTRY/star-dist:TAG
+              env:
+                # Ray does not tell a job which nodes can be added, so this repeats workerGroupSpecs.
+                # Change both together. Memory is in bytes.
+                - name: STAR_DIST_NODE_GROUPS
+                  value: '[{"CPU": 6, "GPU": 1, "memory": 25769803776, "max_nodes": 16}]'
               resources:
                 limits: {cpu: "8", memory: 48Gi}
     workerGroupSpecs:
