@@ -17,6 +17,7 @@ from star_dist.corpus.shard import Shard, Spool
 from star_dist.naming.keywords import find_keywords, keyword_names
 from star_dist.run.embedded import EXAMPLE_CHARACTERS, Embedded
 from star_dist.training.embeddings import Embeddings
+from star_dist.training.methods import method_of
 from star_dist.training.sample import gather_sample
 
 ROWS_PER_BLOCK = 16_384
@@ -36,7 +37,9 @@ def find_catalog(
     size = settings.clustered_rows
     catalog = None
     if sample := gather_sample(embeddings, shard, size, per_label=SAMPLE_ROWS_PER_CATEGORY):
-        vectors, parents, places = centroids_for(*sample, settings, learned)
+        vectors, parents, places = centroids_for(
+            *sample, settings, learned, som=method_of(settings).uses_som
+        )
         catalog = Catalog.numbered(vectors, parents, labels)
         threshold = outlier_threshold(sample.embeddings, catalog.centroids)
         catalog = replace(catalog, places=places, threshold=threshold)
