@@ -23,7 +23,7 @@ def package_versions() -> dict[str, str]:
 
 
 def persistent_location(out: str) -> Location:
-    """Where `out` is, unless that would go with the temporary folder that a job runs in."""
+    """Return where `out` is, or refuse a place that would go with a job's temporary folder."""
     target = Location.parse(out)
     is_relative = "://" not in out and not Path(out).expanduser().is_absolute()
     if JOB_VARIABLE in os.environ and (is_relative or JOB_FOLDERS in target.path):

@@ -1,32 +1,38 @@
-"""Tables → one file, in the format that its suffix names."""
+"""Writing tables to one file, in the format that its suffix names."""
 
 import csv
 import io
 import itertools
 import json
+import posixpath
 from collections.abc import Iterable
 
 import pyarrow as pa
 from pyarrow import compute as pc
 from pyarrow import parquet as pq
 
-from star_dist.corpus.files import Format, format_of
 from star_dist.errors import InputError
-from star_dist.storage import Location
+from star_dist.storage import Location, temporary_folder
 
 FORMULA_START = r"^([=+\-@\t\r])"
 EXCEL_ROWS, EXCEL_CHARACTERS, EXCEL_DIGITS = 2**20 - 1, 32_767, 15
+OUTPUT_FORMATS = {
+    ".parquet": "parquet",
+    ".pq": "parquet",
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".xlsx": "xlsx",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".arrow": "arrow",
+    ".feather": "arrow",
+    ".ipc": "arrow",
+}
 
 
-def output_format(target: Location) -> Format:
-    kind = format_of(target.name)
-    # Inputs may be .json or compressed. An output of that name would not be what it claims.
-    if (
-        kind is None
-        or kind == "txt"
-        or target.name.lower().endswith((".json", ".gz"))
-        or target.is_dir()
-    ):
+def output_format(target: Location) -> str:
+    """Return the format that the suffix of `target` names. More formats are read than written."""
+    if (kind := OUTPUT_FORMATS.get(posixpath.splitext(target.name.lower())[1])) is None:
         raise InputError(
             f"Cannot write {target}. Give a file that ends in .parquet, .csv, .tsv, .xlsx, "
             ".jsonl, .arrow or .feather."
@@ -66,12 +72,15 @@ def write_parquet(target: Location, tables: Iterable[pa.Table]) -> None:
 
 
 def _workbook(schema: pa.Schema, tables: Iterable[pa.Table]) -> bytes:
-    """Texts go in as cells of text, which Excel never runs."""
+    """Return an Excel file's content. Texts go in as cells of text, which Excel never runs."""
     import xlsxwriter
 
     content = io.BytesIO()
     rows = (row for table in tables for row in zip(*table.to_pydict().values(), strict=True))
-    with xlsxwriter.Workbook(content, {"constant_memory": True}) as book:
+    with (
+        temporary_folder() as folder,
+        xlsxwriter.Workbook(content, {"constant_memory": True, "tmpdir": folder}) as book,
+    ):
         sheet = book.add_worksheet()
         sheet.freeze_panes(1, 0)
         for number, row in enumerate(itertools.chain([schema.names], rows)):

@@ -12,7 +12,7 @@ from pyarrow import compute as pc
 from star_dist.corpus.shard import Shard
 from star_dist.corpus.writer import write_tables
 from star_dist.errors import InputError
-from star_dist.storage import Location
+from star_dist.storage import Location, needing_room
 
 EXAMPLE_CHARACTERS = 500
 SOURCES = pa.schema({"slot": pa.int64(), "row": pa.int64(), "text": pa.large_string()})
@@ -32,7 +32,7 @@ class Embedded:
     def write_rows(
         self, first_slot: int, sources: Iterable[pa.RecordBatch], copies: Iterable[pa.RecordBatch]
     ) -> None:
-        """Each input row's slot, and for those that trained the start of the text."""
+        """Save each input row's slot, and the start of each text that trained."""
         shortened = (
             pa.table([b["slot"], b["row"], _shortened(b["text"])], SOURCES.names).cast(SOURCES)
             for b in sources
@@ -49,23 +49,23 @@ class Embedded:
         return self._batches("copies")
 
     def shard(self, slots: int) -> Shard:
-        """Every slot, with its embedding as its input. They lie in a nameless file."""
-        vectors, labels, filled = None, np.empty(slots, np.int32), 0
-        for batch in self._batches("vectors"):
-            values = batch["vector"].flatten().to_numpy().reshape(len(batch), -1)
-            if vectors is None:
-                with tempfile.TemporaryFile() as file:
-                    vectors = np.memmap(file, np.float32, "w+", shape=(slots, values.shape[1]))
-            rows, filled = slice(filled, filled + len(batch)), filled + len(batch)
-            if filled <= slots:
-                vectors[rows], labels[rows] = values, batch["label"].to_numpy()
-        if vectors is None or filled != slots:
-            raise self._damaged()
-        lengths = np.full(slots, vectors.shape[1], np.int32)
-        return Shard(range(slots), slots, np.asarray(vectors), lengths, labels)
+        """Return every slot, with its embedding as its input, mapped from a temporary file."""
+        labels, dimension = [], 0
+        with needing_room(tempfile.gettempdir()), tempfile.TemporaryFile() as file:
+            # Filling a map on a full disk would kill the process, where a write raises an error.
+            for batch in self._batches("vectors"):
+                file.write(batch["vector"].flatten().to_numpy().astype(np.float32))
+                labels.append(batch["label"].to_numpy())
+                dimension = batch["vector"].type.list_size
+            if not labels or sum(map(len, labels)) != slots:
+                raise self._damaged()
+            file.flush()
+            vectors = np.memmap(file, np.float32, "r+", shape=(slots, dimension))
+        lengths, codes = np.full(slots, dimension, np.int32), np.concatenate(labels, dtype=np.int32)
+        return Shard(range(slots), slots, np.asarray(vectors), lengths, codes)
 
     def first(self, count: int) -> tuple[np.ndarray, list[str | None]]:
-        """The vectors and texts of the first slots, which are a random sample."""
+        """Return the vectors and texts of the first slots, which are a random sample."""
         vectors: list[np.ndarray] = []
         for batch in self._batches("vectors"):
             values = batch["vector"].flatten().to_numpy().reshape(len(batch), -1)
@@ -79,7 +79,7 @@ class Embedded:
         return np.stack(vectors), texts
 
     def slots_of_rows(self, rows: int, texts: int) -> pa.Array:
-        """Null for each of the `rows` that is not one of the `texts`."""
+        """Return the slot of each of the `rows`, or null if it is not one of the `texts`."""
         slots = np.full(rows, -1)
         for batch in itertools.chain(self.sources(), self.copies()):
             slots[batch["row"].to_numpy()] = batch["slot"].to_numpy()
