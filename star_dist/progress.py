@@ -1,6 +1,8 @@
 """Progress on standard error: a bar on a terminal, and plain lines everywhere."""
 
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, Self
 
@@ -11,6 +13,8 @@ SECONDS_BETWEEN_LINES = 60  # In a log, which has no bar to show that a long sta
 
 
 class Progress:
+    """Shows how the work is going. Each report is also a point at which the work can be stopped."""
+
     def __init__(self, quiet: bool = False) -> None:
         self._console = Console(
             stderr=True,
@@ -36,6 +40,7 @@ class Progress:
         self._first: tuple[float, int] | None = None
         self._left = ""
         self._last_line = time.monotonic()
+        self._checks: list[Callable[[], None]] = []
 
     def __enter__(self) -> Self:
         if not self._bar.disable:
@@ -46,11 +51,27 @@ class Progress:
         if not self._bar.disable:
             self._bar.stop()
 
+    @contextmanager
+    def checking(self, check: Callable[[], None]) -> Iterator[None]:
+        """Call `check` before every report. It raises to stop the thread that does the work."""
+        self._checks.append(check)
+        try:
+            yield
+        finally:
+            self._checks.remove(check)
+
+    def tick(self) -> None:
+        """Run the checks, and show nothing. A loop with nothing to report calls this."""
+        for check in self._checks:
+            check()
+
     def notice(self, text: str) -> None:
+        self.tick()
         self._console.print(text, soft_wrap=True)
         self._last_line = time.monotonic()
 
     def stage(self, name: str) -> None:
+        self.tick()
         if self._task is not None:
             self._bar.remove_task(self._task)
         self._task = self._bar.add_task(name, total=None, left="")
@@ -60,6 +81,7 @@ class Progress:
 
     def advance(self, done: int, total: int) -> None:
         """The estimate runs from the stage's first report, so it holds for a resumed run too."""
+        self.tick()
         now = time.monotonic()
         self._first = self._first or (now, done)
         since, start = self._first

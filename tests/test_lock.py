@@ -3,6 +3,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -78,16 +79,38 @@ def test_of_commands_that_start_together_exactly_one_goes_on(folder):
     assert sorted(outcomes) == ["held", *["refused"] * 4]
 
 
+def hold_and_lose(folder, report):
+    progress = Progress()
+    with lock.locked(folder, progress) as claim:
+        for _ in range(3000):
+            claim.delete()
+            time.sleep(0.01)
+            report(progress)
+        pytest.fail("The holder went on.")
+
+
+@pytest.mark.parametrize(
+    "report",
+    [Progress.tick, lambda p: p.advance(1, 2), lambda p: p.notice("x"), lambda p: p.stage("x")],
+)
+def test_a_thread_that_loses_its_lock_stops_and_the_main_thread_goes_on(folder, report):
+    with ThreadPoolExecutor() as pool, pytest.raises(StarDistError, match=r"lock on .* is gone"):
+        pool.submit(hold_and_lose, folder, report).result()
+
+
 @pytest.mark.parametrize("on_ctrl_c", [signal.default_int_handler, signal.SIG_IGN])
-def test_a_command_that_loses_its_lock_stops(folder, on_ctrl_c):
+def test_the_lock_changes_no_signal_handler_and_its_check_ends_with_it(folder, on_ctrl_c):
     signal.signal(signal.SIGINT, on_ctrl_c)
+    seen, progress = set(), Progress()
 
-    def command():
-        with lock.locked(folder, Progress()) as claim:
-            for _ in range(3000):
-                claim.delete()
-                time.sleep(0.01)
+    def report(own):
+        seen.add(signal.getsignal(signal.SIGINT))
+        own.tick()
 
-    with pytest.raises(StarDistError, match=r"the lock on .* is gone"):
-        command()
-    assert signal.getsignal(signal.SIGINT) is on_ctrl_c
+    with pytest.raises(StarDistError, match="is gone"), lock.locked(folder, progress) as claim:
+        for _ in range(3000):
+            claim.delete()
+            time.sleep(0.01)
+            report(progress)
+    progress.tick()
+    assert seen == {on_ctrl_c}

@@ -4,15 +4,13 @@ Object stores have no locks. So each command leaves a claim file that it keeps r
 looks at the others' claims. Of two that start together, at least one sees the other.
 """
 
-import _thread
 import os
-import signal
 import socket
 import threading
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -47,7 +45,7 @@ class Claim(BaseModel):
         )
 
     def is_alive(self, seen_from: "Claim") -> bool | None:
-        """None if only its heartbeat can tell."""
+        """Return whether its process still runs, or None if only its heartbeat can tell."""
         if (self.host, self.process_space) != (seen_from.host, seen_from.process_space):
             return None
         try:
@@ -63,7 +61,10 @@ class Claim(BaseModel):
 
 @contextmanager
 def locked(folder: Location, progress: Progress) -> Iterator[Location]:
-    """Hold `folder`, or refuse. Gives the claim's file, which exists for as long as it is held."""
+    """Hold `folder`, or refuse. Yield the claim's file, which exists for as long as it is held.
+
+    Once the lock is lost, every report to `progress` raises, and so does leaving the block.
+    """
     if folder.is_file():
         raise InputError(f"{folder} is a file. Give a folder as --out.")
     is_new = not folder.is_dir()
@@ -72,15 +73,9 @@ def locked(folder: Location, progress: Progress) -> Iterator[Location]:
         heartbeat.start()
         _outlast_rivals(heartbeat, progress)
         heartbeat.hold()
-        with _interruptible(heartbeat):
+        with progress.checking(heartbeat.require_held):
             yield heartbeat.file
-    except KeyboardInterrupt:
-        if not heartbeat.is_lost:
-            raise
-        raise StarDistError(
-            f"Stopped, because the lock on {folder} is gone. The folder was deleted or moved, or "
-            "another command took it over while this one could not reach it."
-        ) from None
+        heartbeat.require_held()
     finally:
         heartbeat.stop()
         with suppress(OSError):
@@ -106,6 +101,13 @@ class _Heartbeat:
             self.claim.held = True
             self._write()
 
+    def require_held(self) -> None:
+        if self.is_lost:
+            raise StarDistError(
+                f"Stopped, because the lock on {self.file.parent} is gone. The folder was deleted "
+                "or moved, or another command took it over while this one could not reach it."
+            )
+
     def stop(self) -> None:
         with self._writing:
             self._stopped.set()
@@ -122,24 +124,8 @@ class _Heartbeat:
                     return
                 if not self.file.is_file():
                     self.is_lost = True
-                    _thread.interrupt_main()
                     return
                 self._write()
-
-
-@contextmanager
-def _interruptible(heartbeat: _Heartbeat) -> Iterator[None]:
-    """A script's background commands ignore SIGINT, which would also mute `interrupt_main`."""
-
-    def stop_if_lost(*_: object) -> None:
-        if heartbeat.is_lost:
-            raise KeyboardInterrupt
-
-    is_main = threading.current_thread() is threading.main_thread()
-    with ExitStack() as stack:
-        if is_main and signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
-            stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, stop_if_lost))
-        yield
 
 
 def _outlast_rivals(own: _Heartbeat, progress: Progress) -> None:
