@@ -1,5 +1,6 @@
 """The star-dist command."""
 
+import io
 import sys
 from collections.abc import Sequence
 from importlib import metadata
@@ -9,6 +10,7 @@ import typer
 from typer import Option
 
 from star_dist.cli.data import datasets, inspect
+from star_dist.cli.interrupts import interruptible
 from star_dist.cli.labelling import evaluate, groups, predict
 from star_dist.cli.presenting import export, name, report, serve
 from star_dist.cli.training import demo, fit, recut, tune
@@ -23,7 +25,7 @@ app = typer.Typer(
 )
 COMMANDS = (demo, inspect, fit, tune, recut, name, report, predict, groups, evaluate, serve, export)
 for command in (*COMMANDS, datasets):
-    app.command()(command)
+    app.command()(interruptible()(command))
 
 
 def _print_version(asked: bool) -> None:
@@ -42,6 +44,8 @@ def _options(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name that cannot be printed is no failure.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(arguments, prog_name="star-dist")
     except (StarDistError, OSError) as error:

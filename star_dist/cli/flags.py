@@ -99,7 +99,7 @@ def chosen_settings(
     embedding: str | None,
     old: str | None = None,
 ) -> "Settings":
-    """The recipe, with the flags laid over it and --set over those."""
+    """Return the recipe, with the flags laid over it and --set over those."""
     from star_dist.operations.previous import base_settings
     from star_dist.recipes import parse_assignments
 
