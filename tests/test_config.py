@@ -4,8 +4,12 @@ from pathlib import Path
 import pytest
 
 from star_dist.config import Settings
+from star_dist.errors import InputError
 from star_dist.recipes import load_recipe, parse_assignments
-from tests.helpers import configured
+from star_dist.run.folder import RunFolder
+from star_dist.run.records import FORMAT_VERSION
+from star_dist.storage import Location
+from tests.helpers import RELEASED, configured
 
 
 def test_a_saved_config_is_a_recipe_for_the_same_settings(tmp_path):
@@ -17,6 +21,31 @@ def test_a_saved_config_is_a_recipe_for_the_same_settings(tmp_path):
     assert (settings.neighbors.alphas, settings.columns.text) == ((9, 3), ("body",))
     (tmp_path / "config.yaml").write_text(settings.to_yaml())
     assert load_recipe(str(tmp_path / "config.yaml")) == settings
+
+
+def test_a_recipe_that_looks_like_format_1_gets_a_notice_unless_it_says(tmp_path, capsys):
+    file = tmp_path / "mine.yaml"
+    sections = ["columns", "encoder", "loss", "neighbors", "training", "categories", "runtime"]
+    content = "seed: 0\n" + "".join(f"{section}: {{}}\n" for section in sections)
+    file.write_text(content)
+    old = load_recipe(str(file))
+    assert (old.scale.distinct, old.categories.start) == (False, "random")
+    assert f"add the line 'format_version: {FORMAT_VERSION}'" in capsys.readouterr().err
+    for version, expected in [(1, old), (FORMAT_VERSION, Settings())]:
+        file.write_text(f"format_version: {version}\n{content}")
+        assert load_recipe(str(file)) == expected
+    assert capsys.readouterr().err == ""
+    for version in (99, 0, "new"):
+        file.write_text(f"format_version: {version}")
+        with pytest.raises(InputError, match="this star-dist reads 1 to"):
+            load_recipe(str(file))
+
+
+def test_a_runs_config_states_its_version(tmp_path):
+    record = RunFolder(Location.parse(RELEASED / "v1/adapter")).record()
+    RunFolder(Location.parse(tmp_path)).save_record(record)
+    assert (tmp_path / "config.yaml").read_text().startswith(f"format_version: {FORMAT_VERSION}\n")
+    assert load_recipe(str(tmp_path / "config.yaml")) == record.settings
 
 
 def test_a_recipe_file_changes_only_what_it_names(tmp_path):

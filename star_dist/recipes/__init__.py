@@ -1,5 +1,6 @@
 """Settings from a shipped recipe, a YAML file or ``--set``."""
 
+import json
 from collections.abc import Iterable
 from importlib import resources
 from typing import Any
@@ -8,7 +9,9 @@ import yaml
 
 from star_dist.config import UNSCALED, Settings, flatten
 from star_dist.errors import InputError
-from star_dist.storage import Location
+from star_dist.progress import Progress
+from star_dist.run.records import FORMAT_VERSION
+from star_dist.storage import Location, without_secrets
 
 FORMAT_1_SECTIONS = {
     "seed",
@@ -20,10 +23,15 @@ FORMAT_1_SECTIONS = {
     "categories",
     "runtime",
 }
+OLD_DEFAULTS: dict[int, dict[str, Any]] = {
+    1: {"categories.start": "random", **flatten(UNSCALED, "scale.")},
+    2: {"categories.start": "random"},
+}
+"""For each old format, how its runs behaved where its config.yaml has no setting."""
 
 
-def load_recipe(recipe: str) -> Settings:
-    """The settings of a shipped recipe, or of a YAML file laid over the defaults."""
+def load_recipe(recipe: str, progress: Progress | None = None) -> Settings:
+    """Return the settings of a shipped recipe, or of a YAML file laid over the defaults."""
     shipped = {
         entry.name.removesuffix(".yaml"): entry
         for entry in resources.files(__name__).iterdir()
@@ -37,18 +45,39 @@ def load_recipe(recipe: str) -> Settings:
     if not file.is_file():
         names = ", ".join(sorted(shipped))
         raise InputError(f"There is no recipe {recipe!r}. Give one of {names}, or a YAML file.")
-    return parse_settings(file.read_bytes(), recipe, Settings())
+    return parse_settings(file.read_bytes(), recipe, Settings(), progress)
 
 
-def parse_settings(content: bytes, source: str, base: Settings) -> Settings:
+def parse_settings(
+    content: bytes, source: str, base: Settings, progress: Progress | None = None
+) -> Settings:
+    """Lay a YAML file's settings over `base`. An old config.yaml must still repeat its run."""
     values = parse_yaml(content, source) or {}
     if not isinstance(values, dict):
         raise InputError(f"{source} must hold settings, such as 'training: {{epochs: 5}}'.")
-    # An old config.yaml must still repeat its run. Format 2 added only the section `scale`.
-    if values.keys() - {"scale"} == FORMAT_1_SECTIONS:
-        base = base.updated({"categories.start": "random"})
-        values.setdefault("scale", UNSCALED)
-    return base.updated(flatten(values))
+    stated = values.pop("format_version", None)
+    if stated is not None and (type(stated) is not int or not 1 <= stated <= FORMAT_VERSION):
+        raise InputError(
+            f"{source} has format_version {stated!r}, and this star-dist reads 1 to "
+            f"{FORMAT_VERSION}. Correct it, or upgrade if a newer star-dist wrote the file."
+        )
+    version, given = stated or _unstated_version(values), flatten(values)
+    implied = {key: v for key, v in OLD_DEFAULTS.get(version, {}).items() if key not in given}
+    if implied and stated is None:
+        listed = ", ".join(f"{key}={json.dumps(value)}" for key, value in implied.items())
+        (progress or Progress()).notice(
+            f"{without_secrets(source)} states no version and has the sections of a config.yaml of "
+            f"format {version}, so it is read as one, with {listed}. For today's defaults, add "
+            f"the line 'format_version: {FORMAT_VERSION}'."
+        )
+    return base.updated({**implied, **given})
+
+
+def _unstated_version(values: dict[str, Any]) -> int:
+    """Tell formats 1 and 2 by their sections. Format 2 added only `scale`."""
+    if values.keys() - {"scale"} != FORMAT_1_SECTIONS:
+        return FORMAT_VERSION
+    return 2 if "scale" in values else 1
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:

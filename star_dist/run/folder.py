@@ -1,10 +1,14 @@
 """A run folder's layout."""
 
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
+
+import pyarrow as pa
+from pyarrow import parquet as pq
 
 from star_dist.config import Settings
 from star_dist.errors import InputError
@@ -12,10 +16,14 @@ from star_dist.run.records import ELSEWHERE, FORMAT_VERSION, RunRecord
 from star_dist.storage import Location, read_record
 
 MODEL_FILE = "model.json"
+TRACKER_FOLDERS = ("mlflow", "tensorboard", "wandb")
+SET_ASIDE_NAMES = re.compile(r"names-([0-9a-f]{16}|earlier)(-\d+)?\.csv")
 
 
 @dataclass(frozen=True)
 class RunFolder:
+    """Each property is a file or a folder that belongs to the run."""
+
     root: Location
 
     @property
@@ -30,6 +38,10 @@ class RunFolder:
     @property
     def record_file(self) -> Location:
         return self.root / "run.json"
+
+    @property
+    def config(self) -> Location:
+        return self.root / "config.yaml"
 
     @property
     def search(self) -> Location:
@@ -105,12 +117,24 @@ class RunFolder:
         """Each rank's assignments, before they are merged."""
         return self.prepared / "assigned"
 
+    def own_parts(self) -> list[Location]:
+        """Return the files and folders that a run may write, whether or not they exist."""
+        members = vars(RunFolder).items()
+        parts = [getattr(self, name) for name, member in members if isinstance(member, property)]
+        parts += [self.root / name for name in TRACKER_FOLDERS]
+        return [part.root if isinstance(part, RunFolder) else part for part in parts]
+
+    def owns(self, name: str) -> bool:
+        """Return whether a file or folder of this name, directly in the run, would be its own."""
+        name = name.casefold()  # As some file systems do.
+        return name in {p.name for p in self.own_parts()} or bool(SET_ASIDE_NAMES.fullmatch(name))
+
     def record(self) -> RunRecord | None:
         file = self.record_file
         return read_record(file, RunRecord, FORMAT_VERSION) if file.is_file() else None
 
     def check_settings(self, settings: Settings) -> RunRecord | None:
-        """The record of the run that `settings` would resume, or None if the folder is unused."""
+        """Return the record of the run that `settings` would resume, or None if there is none."""
         record = self.record()
         if self.search.is_file() and not (record and record.finished):
             raise InputError(
@@ -136,7 +160,8 @@ class RunFolder:
 
     def save_record(self, record: RunRecord) -> None:
         self.record_file.write_json(record.model_dump(mode="json"))
-        (self.root / "config.yaml").write_bytes(record.settings.to_yaml().encode())
+        recipe = f"format_version: {FORMAT_VERSION}\n{record.settings.to_yaml()}"
+        self.config.write_bytes(recipe.encode())
 
     def save_metrics(self, history: list[dict[str, Any]], file: Location | None = None) -> None:
         lines = "".join(json.dumps(epoch) + "\n" for epoch in history)
@@ -148,18 +173,34 @@ class RunFolder:
             raise InputError(f"{self.assignments} is missing. Restore it, or fit again.")
         return files
 
+    def read_assignments(self) -> Iterator[tuple[str, pa.Table]]:
+        """Yield the name and the rows of each file in assignments/, in input order."""
+        for file in self.assignment_files():
+            yield (
+                file.name,
+                read_part(file, lambda data: pq.read_table(pa.BufferReader(data))),
+            )
+
+    def check_assignments(self, rows: int) -> None:
+        """Refuse assignments that cannot be read, or that lack some of the run's `rows`."""
+        if (found := sum(len(table) for _, table in self.read_assignments())) < rows:
+            raise InputError(
+                f"{self.assignments} has {found:,} of the run's {rows:,} rows. Restore its files, "
+                "or fit again with a new --out."
+            )
+
     def read_changes(self) -> dict[str, Any]:
-        return json.loads(self.changes.read_bytes()) if self.changes.is_file() else {}
+        return read_part(self.changes) if self.changes.is_file() else {}
 
     def read_estimates(self) -> dict[str, Any]:
-        return json.loads(self.estimates.read_bytes()) if self.estimates.is_file() else {}
+        return read_part(self.estimates) if self.estimates.is_file() else {}
 
     def read_metrics(self) -> list[dict[str, Any]]:
-        return [json.loads(line) for line in self.metrics.read_bytes().splitlines()]
+        return read_part(self.metrics, lambda lines: list(map(json.loads, lines.splitlines())))
 
     @contextmanager
     def replacing_model(self) -> Iterator[Location]:
-        """The model's folder, emptied. Until it is whole again, readers get the earlier model.
+        """Yield the model's folder, emptied. Until it is whole, readers get the earlier model.
 
         A folder is a whole model if it has a model.json. Object stores cannot rename a folder.
         """
@@ -172,7 +213,7 @@ class RunFolder:
         _delete_model(self.previous_model)
 
     def finished_model(self) -> Location:
-        """The model's folder. A copy of it alone is enough to predict with."""
+        """Return the model's folder. A copy of it alone is enough to predict with."""
         for folder in (self.model, self.previous_model, self.root):
             if (folder / MODEL_FILE).is_file():
                 return folder
@@ -185,6 +226,19 @@ class RunFolder:
                 f"{self.root} has no model yet. Repeat its {command} command to finish it."
             )
         raise InputError(f"There is no run in {self.root}. RUN must be a folder that fit wrote.")
+
+
+def read_part(file: Location, parse: Callable[[bytes], Any] = json.loads) -> Any:
+    """Return the parsed content of one of a run's files, or refuse one that is damaged."""
+    if not file.is_file():
+        raise InputError(f"{file} is missing. Restore it, or fit again with a new --out.")
+    content = file.read_bytes()
+    try:
+        return parse(content)
+    except (ValueError, OSError):  # Parquet raises either for bytes that it cannot decode.
+        raise InputError(
+            f"{file} is damaged or cut short. Restore it, or fit again with a new --out."
+        ) from None
 
 
 def _delete_model(folder: Location) -> None:
