@@ -58,6 +58,6 @@ def read_catalog(model: Location) -> Catalog:
 
 
 def model_id(model: Location) -> str:
-    """The same for every copy of a model. The centroids stand for the backbone that made them."""
+    """Return an id that all copies of a model share. Its centroids stand for its backbone."""
     content = (model / MODEL_FILE).read_bytes() + (model / HEAD_FILE).read_bytes()
     return hashlib.sha256(content).hexdigest()[:16]

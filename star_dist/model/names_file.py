@@ -1,12 +1,15 @@
 """names.csv, in which users rename and merge a run's categories."""
 
 import csv
+import difflib
 import hashlib
 import io
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
+
+import numpy as np
 
 from star_dist.categories.catalog import Catalog
 from star_dist.corpus.columns import ColumnRequest, column_key
@@ -18,6 +21,11 @@ from star_dist.storage import Location
 
 EDITABLE = ("name", "merge_into", "description")
 COLUMNS = ("id", *EDITABLE, "coarse", "size", "keywords")
+# The mark is a column, since spreadsheets and pandas keep nothing else of a CSV file. It starts
+# with letters, so that neither takes it for a number.
+MARK_COLUMN = "run_mark"
+MARK = re.compile(r"run-[0-9a-f]{12}")
+OWN_COLUMNS = (*COLUMNS, MARK_COLUMN)
 
 
 @dataclass(frozen=True)
@@ -26,14 +34,26 @@ class Edits:
 
     catalog: Catalog
     rows: dict[int, dict[str, str]]
+    title: str = ""
+    """The lines that the user wrote above the header."""
 
     @classmethod
     def read(cls, file: Location, catalog: Catalog) -> Self:
-        """A missing file, row or name leaves the model's own."""
-        edits, known = cls(catalog, {}), set(catalog.ids)
-        for row in _read_rows(file) if file.is_file() else ():
-            for column in ("id", "merge_into"):
-                row[column] = value = row.get(column, "").removesuffix(".0")  # As pandas saves it
+        """Read and check `file`. A missing file, row or name leaves the model's own."""
+        if not file.is_file():
+            return cls(catalog, {})
+        title, rows = _read_file(file)
+        edits, known = cls(catalog, {}, title), set(catalog.ids)
+        marks = {row.get(MARK_COLUMN, "").lower() for row in rows} - {edits.mark()}
+        if any(map(MARK.fullmatch, marks)):
+            raise InputError(
+                f"{file} was written for another run, whose ids stand for other categories. "
+                "Restore this run's own file, or delete this one. To apply it all the same, "
+                f"delete its column {MARK_COLUMN}."
+            )
+        for row in rows:
+            for column in (name for name in ("id", "merge_into") if name in row):
+                row[column] = value = row[column].removesuffix(".0")  # As pandas saves it
                 if (value or column == "id") and not (value.isdecimal() and int(value) in known):
                     raise InputError(
                         f"{file}: {column} is {value!r} in the row named {row['name']!r}, and the "
@@ -49,35 +69,60 @@ class Edits:
                 )
         return edits
 
+    def mark(self) -> str:
+        """Return what ties a file to these categories: a hash of the model's centroids."""
+        centroids = self.catalog.centroids.astype(np.float32).tobytes()
+        return f"run-{hashlib.sha256(centroids).hexdigest()[:12]}"
+
+    def added_columns(self) -> list[str]:
+        """Return the names of the columns that the user added."""
+        names = dict.fromkeys(column for row in self.rows.values() for column in row)
+        return [name for name in names if name not in OWN_COLUMNS]
+
+    def mistyped_columns(self) -> dict[str, str]:
+        """Return the added columns that seem to hold edits, each with the name it should have."""
+        ids, meant = set(map(str, self.catalog.ids)), {}
+        can_merge = any("merge_into" in row for row in self.rows.values())
+        for column in filter(None, self.added_columns()):  # pandas' index has no name.
+            cells = {self.cell(id, column).removesuffix(".0") for id in self.rows} - {""}
+            key = _key(column)
+            close = difflib.get_close_matches(key, EDITABLE, n=1)
+            close += [name for name in EDITABLE if key[:4] == name[:4]]
+            close += ["merge_into"] if not can_merge and cells <= ids else []
+            if cells and close:
+                meant[column] = close[0]
+        return meant
+
     def cell(self, id: int, column: str) -> str:
         return self.rows.get(id, {}).get(column, "")
 
     def target(self, id: int) -> int:
-        """The category that `id` has become a part of, or else itself."""
+        """Return the category that `id` has become a part of, or else itself."""
         seen = {id}
         while (into := int(self.cell(id, "merge_into") or id)) not in seen:
             seen.add(id := into)
         return id
 
     def applied(self) -> Catalog:
-        """A merged category keeps the centroids of all its parts."""
+        """Return the edited catalog. A merged category keeps the centroids of all its parts."""
         own, ids = self.catalog, [self.target(id) for id in self.catalog.ids]
         places = {id: place for place, id in enumerate(own.ids)}
         names = [self.cell(id, "name") or own.names[places[id]] for id in ids]
         return replace(own, ids=ids, names=names, coarse=[own.coarse[places[id]] for id in ids])
 
     def digest(self) -> str | None:
-        """Of the edits that change predictions, if there are any."""
+        """Return a hash of the edits that change predictions, or None if there are none."""
         edited = self.applied()
         if (edited.ids, edited.names) == (self.catalog.ids, self.catalog.names):
             return None
         return hashlib.sha256(ascii((edited.ids, edited.names)).encode()).hexdigest()[:8]
 
     def is_empty(self) -> bool:
+        """Return whether the run's results are the same with and without these edits."""
         return not (self.digest() or any(self.cell(id, "description") for id in self.rows))
 
     def described(self, categories: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-        """The entries of categories.json, from those that the run had before any edit."""
+        """Return the entries of categories.json, from those that the run had before any edit."""
         kept = {c["id"]: dict(c) for c in categories if self.target(c["id"]) == c["id"]}
         for id, category in kept.items():
             category["name"] = self.cell(id, "name") or category["name"]
@@ -91,7 +136,8 @@ class Edits:
         return list(kept.values())
 
     def write(self, file: Location, categories: Iterable[Mapping[str, Any]]) -> None:
-        """A row for each of the unedited `categories`, with what helps to recognise it."""
+        """Write a row for each of the unedited `categories`, with what helps to recognise it."""
+        mark = self.mark()
         rows = [
             {
                 **self.rows.get(category["id"], {}),
@@ -100,20 +146,24 @@ class Edits:
                 "coarse": category["coarse"] or "",
                 "size": category["size"],
                 "keywords": ", ".join(category.get("keywords", [])),
+                MARK_COLUMN: mark,
             }
             for category in categories
         ]
-        columns = list(dict.fromkeys([*COLUMNS, *(column for row in rows for column in row)]))
+        columns = [*COLUMNS, *self.added_columns(), MARK_COLUMN]
         text = io.StringIO()
+        text.write(self.title)
         for cells in [columns, *([row.get(column, "") for column in columns] for row in rows)]:
             csv.writer(text).writerow(re.sub(FORMULA_START, r"'\1", str(cell)) for cell in cells)
         file.write_bytes(text.getvalue().encode("utf-8-sig"))  # Excel needs the BOM to see UTF-8.
 
 
-def _read_rows(file: Location) -> list[dict[str, str]]:
+def _read_file(file: Location) -> tuple[str, list[dict[str, str]]]:
+    """Return the lines above the header, and the rows below it."""
     wanted = ColumnRequest(set(COLUMNS), {"id", "name"}, "", None, lambda _: None)
     try:
         tables = [list(table) for table in delimited_tables(DataFile(file, "csv"), wanted)]
+        lines = file.read_bytes().decode("utf-8-sig").splitlines()
     except UnicodeDecodeError:
         raise InputError(f'{file} is not UTF-8. Save it again, as "CSV UTF-8".') from None
     header, *rows = ([_unguarded(cell) for cell in row] for row in (tables or [[[]]])[0])
@@ -121,15 +171,23 @@ def _read_rows(file: Location) -> list[dict[str, str]]:
         raise InputError(
             f"{file} must have the columns id and name. Restore its header, or delete the file."
         )
-    return [dict(zip(_distinct(header), row, strict=True)) for row in rows if any(row)]
+    headers = (n for n, line in enumerate(lines) if wanted.is_header(re.split('[,;\t|"]', line)))
+    # Excel's line "sep=;" would be wrong above the commas that `Edits.write` puts.
+    above = [line for line in lines[: next(headers, 0)] if not re.fullmatch("sep=.", line)]
+    title = "".join(f"{line}\r\n" for line in above) if any(above) else ""
+    return title, [dict(zip(_distinct(header), row, strict=True)) for row in rows if any(row)]
+
+
+def _key(name: str) -> str:
+    return re.sub("[ -]", "_", column_key(name))
 
 
 def _distinct(header: list[str]) -> list[str]:
-    """Our columns by their own spelling. A repeated name gets its column's number."""
+    """Return the names, with ours as we spell them. A repeated name gets its column's number."""
     names: list[str] = []
     for number, name in enumerate(header, start=1):
-        key = re.sub("[ -]", "_", column_key(name))
-        name = key if key in COLUMNS and key not in header else name
+        key = _key(name)
+        name = key if key in OWN_COLUMNS and key not in header else name
         names.append(f"{name} ({number})".strip() if name in names else name)
     return names
 

@@ -16,7 +16,7 @@ MATCH_SHARE, SPLIT_SHARE = 1 / 3, 2 / 3  # Of a new category's rows, that fitted
 
 @dataclass(frozen=True)
 class Succession:
-    """Old and new categories go by their positions here."""
+    """The match between old and new categories, which go by their positions here."""
 
     old: Edits
     overlap: np.ndarray  # Rows that fit an old category, and lie in a new one: [new, old]
@@ -25,7 +25,7 @@ class Succession:
 
     @classmethod
     def find(cls, old: Edits, embeddings: np.ndarray, positions: np.ndarray, count: int) -> Self:
-        """From the old model's `embeddings` of some rows, and their new categories."""
+        """Match by the old model's `embeddings` of some rows, and their new `positions`."""
         centroids = old.catalog.centroids
         before, similarities = nearest_centroids(embeddings, centroids)
         fitted = similarities >= (old.catalog.threshold or -1)
@@ -55,7 +55,7 @@ class Succession:
         ]
 
     def inherited(self, categories: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-        """The new `categories`, with their final ids and the old model's names."""
+        """Return the new `categories`, with their final ids and the old model's names."""
         names = {new: self.old.catalog.names[old] for new, old in self.matches.items()}
         others = {new: entry for new, entry in enumerate(categories) if new not in names}
         keywords, own = ([entry[key] for entry in others.values()] for key in ("keywords", "name"))
@@ -67,7 +67,7 @@ class Succession:
         ]
 
     def edited_rows(self) -> dict[int, dict[str, str]]:
-        """For names.csv. If a merge's target is gone, one of its other parts takes its place."""
+        """Return the rows of names.csv. If a merge's target is gone, another part replaces it."""
         old, rows, heads = self.old, {}, dict[int, int]()
         names = dict(zip(old.catalog.ids, old.applied().names, strict=True))
         kept = sorted(set(self.ids) & names.keys())
@@ -80,7 +80,7 @@ class Succession:
         return rows
 
     def changes(self, coarse: Sequence[str | None]) -> dict[str, list[Any]]:
-        """The content of changes.json, given the new categories' labels."""
+        """Return the content of changes.json, given the new categories' labels."""
         ids, old, names = self.ids, self.old.catalog, self.old.applied().names
         changes: dict[str, list[Any]] = {"kept": [], "appeared": [], "split": [], "vanished": []}
         for new, shared in enumerate(self.overlap):

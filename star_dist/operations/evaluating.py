@@ -22,8 +22,8 @@ def evaluate(
     inference: Literal["centroid", "clustering"],
     progress: Progress,
 ) -> dict[str, float]:
-    """ACC, ARI and NMI against the fine labels, and the number of rows scored."""
-    folder, edited = edited_model(run)
+    """Return ACC, ARI and NMI against the fine labels, and the number of rows scored."""
+    folder, edited = edited_model(run, progress)
     corpus = open_for_model(folder, source, progress, fine)
 
     progress.stage("Scoring")

@@ -21,10 +21,11 @@ def report(run: str, progress: Progress) -> Location:
 def publish(run: RunFolder, record: RunRecord, progress: Progress) -> None:
     """Apply names.csv to the run's assignments and categories, and write its report."""
     progress.stage("Writing the report")
-    write_report(run, record, apply_edits(run), progress)
+    write_report(run, record, apply_edits(run, progress), progress)
 
 
 def finished_run(run: str) -> tuple[RunFolder, RunRecord]:
+    """Open `run`, or refuse a folder that is not a whole, finished run."""
     folder = RunFolder(Location.parse(run))
     folder.finished_model()
     record = folder.record()
