@@ -2,6 +2,8 @@
 
 import copy
 import json
+import posixpath
+from contextlib import suppress
 
 import torch
 
@@ -10,29 +12,66 @@ from star_dist.encoders.bilstm import BiLstm
 from star_dist.encoders.pooling import Dense, Normalize, Pooling
 from star_dist.errors import InputError
 from star_dist.model.predictor import Predictor
-from star_dist.storage import Location
+from star_dist.storage import Location, temporary_folder
+
+LAST_FILES = ("modules.json", "config.json")  # No library loads a folder that lacks the second.
 
 
 def export_encoder(model: Predictor, folder: Location) -> None:
+    """Write the encoder to a new folder, or finish the same export there."""
     if model.backbone is None or isinstance(model.backbone.model, BiLstm):
         kind = "was trained on vectors" if model.backbone is None else "has a BiLSTM"
         raise InputError(f"This run {kind}, so it has no transformer to export.")
-    if folder.is_file() or folder.files():
-        raise InputError(f"{folder} exists, and is not an empty folder. Give a new one.")
+    if folder.is_file():
+        raise _occupied(folder)
     own = model.backbone.pooling
     layers = [*copy.deepcopy(own.dense), Normalize()]
     if model.adapter:
         layers += [*_as_dense_layers(model.adapter), Normalize()]
-    with folder.uploading() as local:
+    with temporary_folder() as local:
         model.backbone.save(local)
         Pooling(own.mode, own.width, layers).cpu().save(local)
         limit = {"max_seq_length": model.backbone.max_tokens, "do_lower_case": False}
         (local / "sentence_bert_config.json").write_text(json.dumps(limit))
+        _deliver(Location.parse(local), folder)
+
+
+def _deliver(export: Location, folder: Location) -> None:
+    """Copy `export` into `folder`, and take the copies back after an error.
+
+    A process that was killed takes nothing back, so the folder may hold a part of this export.
+    """
+    wanted = {posixpath.relpath(file.path, export.path): file for file in export.files()}
+    found = {posixpath.relpath(file.path, folder.path): file for file in folder.files()}
+    partials = [name for name in found if found[name].is_partial]
+    whole = found.keys() - partials
+    if not whole < wanted.keys() or any(_differ(found[name], wanted[name]) for name in whole):
+        raise _occupied(folder)
+    for name in partials:
+        found[name].delete()
+    names = sorted(wanted.keys() - whole - set(LAST_FILES))
+    names += [name for name in LAST_FILES if name not in whole]
+    try:
+        for name in names:
+            wanted[name].copy_file_to(folder / name)
+    except BaseException:
+        with suppress(OSError):
+            for name in reversed(names):
+                (folder / name).delete()
+        raise
+
+
+def _differ(one: Location, other: Location) -> bool:
+    return one.read_bytes() != other.read_bytes()
+
+
+def _occupied(folder: Location) -> InputError:
+    return InputError(f"{folder} exists, and is not an empty folder. Give a new one.")
 
 
 @torch.no_grad()
 def _as_dense_layers(adapter: Adapter) -> list[Dense]:
-    """The residual passes through the hidden layer, as GELU(x) − GELU(−x) = x."""
+    """Return the adapter as two layers. The residual passes through as GELU(x) − GELU(−x) = x."""
     size, hidden, output = adapter.dimension, adapter.hidden, adapter.output
     both = torch.cat([torch.eye(size), -torch.eye(size)]).to(hidden.weight)
     weights = torch.cat([hidden.weight, both]) * size**0.5

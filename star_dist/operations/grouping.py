@@ -17,12 +17,12 @@ MOST_GROUPED_ROWS = 200_000
 
 
 def groups(run: str, source: Source, out: str, ends: int, progress: Progress) -> int:
-    """Write every row with its text, ranked inside its category. Returns the number of rows."""
+    """Write every row with its text, ranked inside its category. Return the number of rows."""
     if (id := source.id) in ADDED_COLUMNS:
         raise InputError(f"The output has its own column {id!r}. Rename the id column.")
-    folder, edited = edited_model(run)
+    folder, edited = edited_model(run, progress)
     corpus = open_for_model(folder, source, progress, with_texts=True)
-    target = output_file(out, corpus)
+    target = output_file(out, source.paths, run)
     tables, rows = [], 0
     for table in corpus.batches():
         tables.append(table)
@@ -48,7 +48,7 @@ def groups(run: str, source: Source, out: str, ends: int, progress: Progress) ->
 
 
 def ranked(rows: pa.Table, ends: int) -> pa.Table:
-    """Sorted by category and falling similarity, with each row's `rank` in its `size`.
+    """Sort by category and falling similarity, with each row's `rank` in its `size`.
 
     `typical` is "most" or "least" for the `ends` rows at either end of a category. Rows with no
     category come last.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pyarrow as pa
 
 from star_dist.categories.catalog import PREDICTION_SCHEMA, Catalog
@@ -18,9 +19,11 @@ from star_dist.run.lock import locked
 from star_dist.run.sharded_predictions import Shards
 from star_dist.storage import Location
 
+ROW = pa.field("row", pa.int64())  # The position in the input, from 0
+
 
 def labelled_batches(corpus: Corpus, catalog: Catalog, progress: Progress) -> Iterator[pa.Table]:
-    """With a notice at the end about labels that cannot restrict a prediction."""
+    """Yield the rows, and then give a notice of labels that cannot restrict a prediction."""
     unknown: set[str] = set()
     for table in corpus.named_batches():
         unknown |= catalog.unknown(table["label"].unique().to_pylist())
@@ -36,16 +39,17 @@ def note_unknown(unknown: set[str], progress: Progress) -> None:
         )
 
 
-def edited_model(run: str) -> tuple[Location, Catalog]:
+def edited_model(run: str, progress: Progress | None = None) -> tuple[Location, Catalog]:
+    """Return the folder of a run's model, and its categories as names.csv has them."""
     folder = RunFolder(Location.parse(run))
-    return folder.finished_model(), read_edits(folder).applied()
+    return folder.finished_model(), read_edits(folder, progress).applied()
 
 
 def predict(run: str, source: Source, out: str, progress: Progress) -> tuple[int, int]:
-    """Write a prediction for each row. Returns the counts of all rows and of those with no text."""
-    folder, edited = edited_model(run)
+    """Write a prediction for each row. Return the counts of all rows and of those with no text."""
+    folder, edited = edited_model(run, progress)
     corpus = open_for_model(folder, source, progress)
-    target, id = output_file(out, corpus), source.id
+    target, id = output_file(out, source.paths, run), source.id
 
     progress.stage("Predicting")
     from star_dist.model.predictor import Predictor
@@ -57,11 +61,14 @@ def predict(run: str, source: Source, out: str, progress: Progress) -> tuple[int
         nonlocal rows, skipped
         for table in labelled_batches(corpus, edited, progress):
             predicted = model.predict_table(table)
+            predicted = predicted.append_column(ROW, [np.arange(rows, rows + len(table))])
             yield predicted.add_column(0, id, table["id"]) if id else predicted
             rows, skipped = rows + len(table), skipped + table["text"].null_count
+        if not rows and target.is_file():
+            raise InputError(f"The input has no rows, so {target} is left as it is.")
 
     schema = PREDICTION_SCHEMA.insert(0, pa.field(id, corpus.id_type)) if id else PREDICTION_SCHEMA
-    write_tables(target, schema, predictions())
+    write_tables(target, schema.append(ROW), predictions())
     return rows, skipped
 
 
@@ -73,9 +80,9 @@ def predict_sharded(
     progress: Progress,
     verbose: bool = False,
 ) -> tuple[int, int]:
-    """As `predict`, but on Ray and into a folder of Parquet files. Repeating it fills the gaps."""
-    trained, target = RunFolder(Location.parse(run)), output_folder(out, source.paths)
-    folder, edits = trained.finished_model(), read_edits(trained)
+    """Predict on Ray, into a folder of Parquet files. Repeating the call fills the gaps."""
+    trained, target = RunFolder(Location.parse(run)), output_folder(out, source.paths, run)
+    folder, edits = trained.finished_model(), read_edits(trained, progress)
     corpus = open_for_model(folder, source, progress)
     if target.name.lower().endswith((".csv", ".tsv", ".xlsx", ".jsonl", ".arrow", ".feather")):
         raise InputError(f"--sharded writes a folder of Parquet files, so --out cannot be {out}.")

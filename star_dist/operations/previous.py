@@ -4,21 +4,33 @@ from star_dist.config import BATCH_SIZE, RuntimeSettings, Settings
 from star_dist.errors import InputError
 from star_dist.model.description import read_description
 from star_dist.model.results import read_edits
+from star_dist.operations.outputs import lies_within
+from star_dist.progress import Progress
 from star_dist.recipes import load_recipe
 from star_dist.run.folder import RunFolder
 from star_dist.storage import Location
 
 
-def base_settings(recipe: str | None, old: str | None) -> Settings:
-    """The recipe if one is named, or else the old run's settings, or else `fast`."""
+def base_settings(
+    recipe: str | None, old: str | None, progress: Progress | None = None
+) -> Settings:
+    """Return the recipe if one is named, or else the old run's settings, or else `fast`."""
     if old is None:
-        return load_recipe(recipe or "fast")
-    settings = _with_old_task(load_recipe(recipe), old) if recipe else _inherited(old)
+        return load_recipe(recipe or "fast", progress)
+    settings = _with_old_task(load_recipe(recipe, progress), old) if recipe else _inherited(old)
     return settings.updated({"start_from": old})
 
 
+def old_run(settings: Settings) -> Location | None:
+    """Open the run that `settings` start from, before `checked_settings` drops its URI's key.
+
+    The location keeps the key when it is sent to a worker, and never prints it.
+    """
+    return Location.parse(settings.start_from) if settings.start_from else None
+
+
 def _with_old_task(recipe: Settings, old: str) -> Settings:
-    """The old run's K, columns and encoder, wherever the recipe keeps the default."""
+    """Take the old run's K, columns and encoder, wherever the recipe keeps the default."""
     if (record := RunFolder(Location.parse(old)).record()) is None:
         return recipe
     own, default, stored = recipe.flat(), Settings().flat(), record.settings.flat()
@@ -27,7 +39,7 @@ def _with_old_task(recipe: Settings, old: str) -> Settings:
 
 
 def _inherited(old: str) -> Settings:
-    """Its settings, less what followed from its corpus or its machine. It is past pre-training."""
+    """Return the old run's settings, less pre-training and what its corpus or machine decided."""
     run = RunFolder(Location.parse(old))
     run.finished_model()
     if (record := run.record()) is None:
@@ -44,12 +56,19 @@ def _inherited(old: str) -> Settings:
     return automatic.updated({"neighbors.k": settings.neighbors.k})
 
 
-def require_suitable(old: str, settings: Settings, out: Location, dimension: int | None) -> None:
-    run = RunFolder(Location.parse(old))
-    if f"{out}/".startswith(f"{run.root}/"):
+def require_suitable(
+    old: str | Location,
+    settings: Settings,
+    out: Location,
+    dimension: int | None,
+    progress: Progress | None = None,
+) -> None:
+    """Refuse an old run whose model cannot train on with these settings and this input."""
+    run = RunFolder(Location.parse(old) if isinstance(old, str) else old)
+    if lies_within(out, [run.root]):
         raise InputError(f"--from leaves {run.root} as it is. Give a folder outside it as --out.")
     stored, encoder = read_description(run.finished_model()), settings.encoder
-    read_edits(run)  # A mistake in them should show now, and not after training.
+    read_edits(run, progress)  # A mistake in them should show now, and not after training.
     if stored.dimension != dimension:
         took = f"vectors of {stored.dimension} numbers" if stored.dimension else "texts"
         raise InputError(f"{run.root} was trained on {took}, so --from needs those too.")

@@ -1,25 +1,26 @@
 """`recut`: a finished run's embeddings, cut into another number of categories."""
 
-from typing import TYPE_CHECKING
+import pyarrow as pa
 
-from star_dist.environment import persistent_location
+from star_dist.corpus.writer import write_parquet
 from star_dist.errors import InputError
 from star_dist.model.description import model_id
 from star_dist.operations.fitting import FitResult, read_result
+from star_dist.operations.outputs import lies_within, output_folder
+from star_dist.operations.reporting import publish
 from star_dist.progress import Progress
+from star_dist.run.embedded import Embedded
 from star_dist.run.folder import RunFolder
 from star_dist.run.lock import locked
+from star_dist.run.records import RunRecord
 from star_dist.storage import Location
 from star_dist.training.checks import check_labels
-
-if TYPE_CHECKING:
-    pass
 
 
 def recut(run: str, out: str, count: int | str, progress: Progress) -> FitResult:
     """Make a new run from the encoder and the embeddings of `run`, with `count` categories."""
-    source, target = RunFolder(Location.parse(run)), RunFolder(persistent_location(out))
-    if f"{target.root}/".startswith(f"{source.root}/"):
+    source, target = RunFolder(Location.parse(run)), RunFolder(output_folder(out, []))
+    if lies_within(target.root, [source.root]):
         raise InputError(f"recut leaves {source.root} as it is. Give a folder outside it as --out.")
     model, record = source.finished_model(), source.record()
     if not (record and record.finished and source.embeddings.files()):
@@ -36,7 +37,50 @@ def recut(run: str, out: str, count: int | str, progress: Progress) -> FitResult
     target.check_recut(record)
     with locked(target.root, progress):
         target.check_recut(record)  # Another command may have just let go of it.
-        from star_dist.training.recut import write_recut
-
-        write_recut(source, target, record, progress)
+        _write_recut(source, target, record, progress)
     return read_result(record, target)
+
+
+def _write_recut(source: RunFolder, run: RunFolder, record: RunRecord, progress: Progress) -> None:
+    """Fill the folder `run`, whose settings `record` holds, and mark it finished."""
+    import torch
+
+    from star_dist.model.predictor import save_with_catalog
+    from star_dist.training.counting import with_estimate
+    from star_dist.training.finish import (
+        as_described,
+        describe_categories,
+        find_catalog,
+        predict_shard,
+    )
+
+    settings, data, embedded = record.settings, record.data, Embedded(source.embeddings)
+    progress.stage("Reading the embeddings")
+    shard, slots = embedded.shard(data.trained), embedded.slots_of_rows(data.rows, data.texts)
+    history = source.read_metrics()
+    source.check_assignments(data.rows)
+    run.save_record(record)
+
+    progress.stage("Finding the categories")
+    embeddings = torch.from_numpy(shard.inputs)
+    if settings.estimates_count:
+        settings = with_estimate(settings, embeddings, shard, run, "trained")
+    catalog = find_catalog(embeddings, shard, list(data.coarse), settings)
+    predictions = predict_shard(catalog, embeddings, shard)
+
+    progress.stage("Writing the run")
+    categories = describe_categories(catalog, embedded.sources(), embedded.copies(), predictions, 0)
+    catalog = as_described(catalog, categories)
+    predictions = catalog.predictions(predictions["category"], predictions["similarity"])
+    for name, table in source.read_assignments():
+        table = table.select(range(table.column_names.index("category")))  # The row, and its id
+        predicted = predictions.take(slots.take(table["row"]))
+        columns, names = table.columns + predicted.columns, table.schema.names
+        write_parquet(run.assignments / name, [pa.table(columns, names + predicted.schema.names)])
+    run.categories.write_json(categories)
+    with run.replacing_model() as folder:
+        save_with_catalog(source.finished_model(), folder, catalog)
+    source.embeddings.copy_to(run.embeddings)
+    run.save_metrics(history)
+    publish(run, record, progress)
+    run.save_record(record.model_copy(update={"finished": True}))
