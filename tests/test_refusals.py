@@ -8,7 +8,10 @@ import pytest
 import ray
 
 from star_dist import cli
-from tests.helpers import RELEASED
+from star_dist.errors import InputError
+from star_dist.run.records import DataRecord
+from star_dist.training.checks import check_labels
+from tests.helpers import RELEASED, configured
 
 FIT = "fit data.csv --out new --categories 2"
 TUNE = "tune data.csv --out new --categories 2 --trials 2"
@@ -22,6 +25,7 @@ def command(tmp_path, monkeypatch, capsys):
         "data.csv": "text,coarse,fine\none,a,\ntwo,b,\n,b,x\n",
         "header.csv": "text,coarse\n",
         "blank.csv": "text,coarse\n ,a\n",
+        "tickets/a.csv": "text\none\n",
         "typo.yaml": "loss: {gama: 1}",
         "notes/mine.md": "keep",
         "no-model/config.json": "{}",
@@ -114,6 +118,17 @@ def command(tmp_path, monkeypatch, capsys):
         ("predict future data.csv --out out.csv", "newer star-dist"),
         ("predict run data.csv --out out.xls", "ends in .parquet"),
         ("predict run data.csv --out ./data.csv", "would be overwritten"),
+        ("predict run data.csv --out run/names.csv", "files that star-dist keeps in"),
+        ("predict run data.csv --out run/assignments/more --sharded", "star-dist keeps in"),
+        ("groups run data.csv --out emptied/assignments/mine.csv", "star-dist keeps in"),
+        ("groups run tickets --out tickets/groups.csv", "would be read as data"),
+        ("export run --out run/model/backbone/copy", "star-dist keeps in"),
+        ("recut run --out emptied/model --categories 5", "star-dist keeps in"),
+        ("fit data.csv --out run/unedited --categories 2", "star-dist keeps in"),
+        ("predict run header.csv --out data.csv", "has no rows, so"),
+        ("predict run data.csv --out out.ods", "ends in .parquet"),
+        ("predict run caf\udce9.csv --out out.csv", "caf\\xe9.csv is not valid UTF-8"),
+        ("predict run data.csv --out caf\udce9.csv", "caf\\xe9.csv is not valid UTF-8"),
         ("evaluate run header.csv --json", "--fine"),
         ("evaluate run data.csv --json", "No row has both"),
         (
@@ -127,6 +142,21 @@ def test_a_mistake_exits_2_with_its_cause(command, line, message):
     assert (status, stdout) == (2, "")
     assert message in stderr
     assert len(stderr) < 900
+
+
+def labelled(labels, each, unlabelled=0):
+    coarse = dict.fromkeys(map(str, range(labels)), each)
+    counts = {"rows": labels * each + unlabelled, "skipped": 0, "unlabelled": unlabelled}
+    return DataRecord(files=[], fingerprint="", coarse=coarse, **counts)
+
+
+@pytest.mark.parametrize("count", [40, "auto"])
+def test_only_a_label_for_nearly_every_row_looks_like_the_wrong_column(count):
+    settings = configured(categories__count=count)
+    with pytest.raises(InputError, match="500 different values in 520 rows, so it looks like"):
+        check_labels(labelled(500, 1, unlabelled=20), settings)
+    for sound in (labelled(6, 1), labelled(40, 2), labelled(40, 1, unlabelled=900)):
+        check_labels(sound, settings)
 
 
 def test_version_needs_no_command(command):

@@ -1,29 +1,32 @@
 """Refusing settings that cannot train, before any work is done."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from star_dist.config import Settings
 from star_dist.errors import InputError
 from star_dist.run.records import DataRecord
 from star_dist.storage import Location, without_secrets
 
-if TYPE_CHECKING:
-    pass
+UNIQUE_LABEL_SHARE = 0.8  # A column with this many values for each text is hardly one of labels.
+FEWEST_TEXTS_TO_JUDGE = 30  # A tiny corpus may well have one text for each label.
 
 
 def lasting_name(old: str) -> str:
-    """As the settings store it: a folder by its whole path, and a URI without its key."""
+    """Return how settings store a run: a folder by its whole path, and a URI without its key.
+
+    A URI may not open without its key, so `operations.previous.old_run` opens it first.
+    """
     return without_secrets(old) if "://" in old else Location.parse(old).path
 
 
 def absolute_encoder(name: str) -> str:
-    """A folder by its whole path, which means the same wherever the command is repeated."""
+    """Return a folder by its whole path, which means the same wherever a command is repeated."""
     folder = Path(name).expanduser()
     return str(folder.resolve()) if folder.is_dir() else name
 
 
 def check_labels(data: DataRecord, settings: Settings) -> None:
+    """Refuse coarse labels that cannot give the categories that `settings` ask for."""
     column, count = settings.columns.coarse, settings.categories.count
     if column is not None and not data.coarse:
         raise InputError(
@@ -35,11 +38,26 @@ def check_labels(data: DataRecord, settings: Settings) -> None:
             "Pre-training needs at least two coarse labels. Leave it out with "
             "--set pretraining.epochs=0."
         )
-    if isinstance(count, int) and count < len(data.coarse):
+    is_too_few = isinstance(count, int) and count < len(data.coarse)
+    if (is_too_few or settings.estimates_count) and _is_nearly_unique(data):
+        raise InputError(
+            f"The column {column!r} has {len(data.coarse):,} different values in {data.texts:,} "
+            "rows, so it looks like the wrong column: a coarse label is shared by many rows. Name "
+            "another with --coarse, or train without labels with --no-coarse."
+        )
+    if is_too_few:
         raise InputError(
             f"Cannot find {count:,} categories: the column {column!r} has {len(data.coarse):,} "
             f"coarse labels, and each needs one. Give --categories {len(data.coarse)} or more."
         )
+
+
+def _is_nearly_unique(data: DataRecord) -> bool:
+    """Return whether nearly every text has a label of its own, as with a column of ids."""
+    labelled = data.texts - data.unlabelled
+    # One labelled example of each label, among many unlabelled texts, is a sound corpus.
+    is_enough = labelled >= max(FEWEST_TEXTS_TO_JUDGE, data.texts / 2)
+    return is_enough and len(data.coarse) >= UNIQUE_LABEL_SHARE * labelled
 
 
 def check_method(settings: Settings) -> None:
@@ -59,7 +77,7 @@ def check_method(settings: Settings) -> None:
 
 
 def checked_settings(settings: Settings) -> Settings:
-    """As a run stores them: a folder by its whole path, and a plugin with all its options."""
+    """Return `settings` as a run stores them: with whole paths, no key and a plugin's options."""
     check_method(settings)
     settings = settings.updated({"encoder.name": absolute_encoder(settings.encoder.name)})
     if settings.start_from:
