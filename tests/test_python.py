@@ -9,23 +9,48 @@ from concurrent.futures import ThreadPoolExecutor
 import datasets
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 import ray
 from pyarrow import parquet as pq
 from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
 from sklearn.metrics import adjusted_rand_score
 
 import star_dist
-from star_dist import InputError, StarDist
+from star_dist import InputError, StarDist, operations
+from star_dist.api.data import as_files, as_texts, converted
+from star_dist.categories.catalog import Catalog
+from star_dist.cluster.failures import plain_error
 from star_dist.cluster.session import session
 from star_dist.config import EncoderSettings
+from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.backbone import Backbone
-from tests.helpers import DEMO, RELEASED, blobs, categories_of, demo_rows, edit_names
+from star_dist.model.predictor import save_model
+from star_dist.storage import Location
+from tests.helpers import DEMO, RELEASED, blobs, categories_of, configured, demo_rows, edit_names
 
 TEXTS = [" my card was declined ", None, "forgot my password", "", "NA"]
 LABELS = ["delivery", None, None, "app", "app"]
 COLUMNS = {"Text": TEXTS, "team": LABELS}
+
+
+class Stream:
+    """Offers nothing but Arrow's C stream, and that only once."""
+
+    def __init__(self, source):
+        self.sources = [source]
+
+    def __arrow_c_stream__(self, requested_schema=None):
+        return self.sources.pop().__arrow_c_stream__()
+
+
+class Array:
+    """Offers nothing but Arrow's C array."""
+
+    def __init__(self, values):
+        self.__arrow_c_array__ = pa.array(values).__arrow_c_array__
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +66,14 @@ def model(demo_run):
         datasets.Dataset.from_dict,
         lambda columns: pd.DataFrame({**columns, 3: [object()] * 5}, index=list("vwxyz")),
         lambda columns: pa.table(columns).to_pylist(),
+        lambda columns: pd.DataFrame(columns).convert_dtypes(),
+        lambda columns: pd.DataFrame(columns).convert_dtypes().to_dict("records"),
+        lambda columns: pd.DataFrame(columns, dtype="category"),
+        lambda columns: pd.DataFrame(columns).to_records(),
+        lambda columns: pl.DataFrame(columns).cast({"team": pl.Categorical}),
+        lambda columns: pa.table(columns).to_reader(),
+        lambda columns: Stream(pl.DataFrame(columns).cast(pl.Categorical)),
+        lambda columns: datasets.Dataset.from_dict(columns).to_iterable_dataset(),
     ],
 )
 def test_every_kind_of_table_gives_what_a_list_does(model, make):
@@ -49,9 +82,82 @@ def test_every_kind_of_table_gives_what_a_list_does(model, make):
     assert model.predict(make(COLUMNS), coarse="team").equals(listed)
 
 
-@pytest.mark.parametrize("make", [tuple, pd.Series, np.array, pa.array])
+@pytest.mark.parametrize(
+    "make",
+    [
+        *(tuple, iter, pd.Series, pd.Index, pd.Categorical, np.array, pa.array, pl.Series, Array),
+        lambda values: pd.Series(values).values,
+        lambda values: pd.Series(values, dtype="string").tolist(),
+        lambda values: pl.Series(values, dtype=pl.Categorical),
+        lambda values: Stream(pl.Series(values)),
+        lambda values: list(pa.array(values)),
+        lambda values: np.ma.masked_equal([value or "?" for value in values], "?"),
+        lambda values: datasets.Dataset.from_dict({"text": values})["text"],
+    ],
+)
 def test_every_kind_of_column_gives_what_a_list_does(model, make):
-    assert model.predict(make(TEXTS)).equals(model.predict(TEXTS))
+    listed = model.predict(TEXTS, coarse=LABELS)
+    assert model.predict(make(TEXTS), coarse=make(LABELS)).equals(listed)
+
+
+def test_every_kind_of_missing_value_is_empty(tmp_path):
+    missing = [None, pd.NA, pd.NaT, np.nan, np.float32("nan"), np.datetime64("NaT"), np.ma.masked]
+    for values, texts in [(["a"], ["a"]), (["a", 2.0, 2**70], ["a", "2", str(2**70)])]:
+        expected = texts + [None] * len(missing)
+        assert as_texts(converted(values + missing)) == expected
+        with as_files({"x": values + missing}, ["x"], Location.parse(tmp_path)) as (file,):
+            assert pq.ParquetFile(file).read()["x"].to_pylist() == expected
+    assert as_texts(converted(pd.Series(["a", None, "a"]).unique())) == ["a", None]
+
+
+def test_a_nested_column_is_kept_for_its_fields(tmp_path):
+    records = [{"fields": {"summary": "a"}, "other": 1}]
+    with as_files(records, ["fields.summary"], Location.parse(tmp_path)) as (file,):
+        assert pq.ParquetFile(file).read().to_pylist() == [{**records[0], "other": None}]
+
+
+@pytest.fixture
+def vector_estimator(tmp_path):
+    """An estimator on vectors whose run folder is gone, as a temporary one is after pickling."""
+    vectors, folder = blobs(6)[0], Location.parse(tmp_path / "model")
+    catalog = Catalog.numbered(vectors, np.arange(6) % 2, ["a", "b"])
+    save_model(folder, Adapter(16, 512), catalog, configured(columns__embedding="v"), folder / "no")
+    estimator = StarDist(6)
+    estimator.model_ = star_dist.load(folder.path)
+    folder.delete()
+    return pickle.loads(pickle.dumps(estimator)), vectors
+
+
+def test_an_unpickled_estimator_needs_no_run_folder(vector_estimator):
+    estimator, vectors = vector_estimator
+    mixed = [vectors[0], vectors[1].astype(float), *vectors[2:].tolist()]
+    for given in (vectors, mixed, pd.DataFrame(vectors), pl.DataFrame(vectors), pl.Series(vectors)):
+        assert estimator.predict(given).tolist() == list(range(6))
+    assert estimator.predict([vectors[3], pd.NA]).tolist() == [3, -1]
+    assert estimator.model_.predict({"v": vectors})["category"].to_pylist() == list(range(6))
+
+
+def test_the_estimator_names_its_features_and_gives_frames(vector_estimator):
+    estimator, vectors = vector_estimator
+    frame = pd.DataFrame(vectors, index=list("uvwxyz"))
+    transformed = estimator.set_output(transform="pandas").transform(frame)
+    assert list(transformed.index) == list("uvwxyz")
+    assert list(transformed) == [f"stardist{n}" for n in range(16)]
+    with pytest.raises(NotFittedError):
+        clone(estimator).get_feature_names_out()
+
+
+def test_messages_name_keywords_where_a_flag_would_mislead(tmp_path, monkeypatch):
+    with pytest.raises(InputError, match="train without one with coarse=None"):
+        star_dist.fit({"text": TEXTS}, tmp_path, 2)
+
+    def fail(source, out, settings, progress, verbose):
+        assert (source.quotes, verbose) == (False, True)
+        raise plain_error(ValueError("s3://key:secret@bucket"))
+
+    monkeypatch.setattr(operations, "fit", fail)
+    with pytest.raises(star_dist.StarDistError, match=r"s3://bucket\n.* with verbose=True for"):
+        star_dist.fit(DEMO, tmp_path, 2, quotes=False, verbose=True)
 
 
 def test_a_file_gets_the_runs_own_assignments(model, demo_run):
@@ -76,6 +182,10 @@ def test_mistakes_are_named(model, tmp_path):
         (lambda: model.predict(["a" * 1_000_001]), "over the limit"),
         (lambda: model.predict(np.array([["a"], ["b"]])), "give one column"),
         (lambda: model.predict(3), "Cannot read"),
+        (lambda: model.predict(pl.LazyFrame(COLUMNS)), "collect"),
+        (lambda: model.predict(["a", ["b"]]), "mixes lists"),
+        (lambda: model.predict(["a", {"text": "b"}]), "mixes dicts"),
+        (lambda: model.export(f"{model.path}/assignments/encoder"), "star-dist keeps in"),
         (lambda: star_dist.fit(TEXTS, tmp_path, 2), "give coarse a label for each"),
         (lambda: star_dist.fit(TEXTS, tmp_path, 2, coarse=["a"]), "text has 5, coarse has 1"),
         (lambda: star_dist.fit(TEXTS, tmp_path, 9, coarse=None), "in 3 rows with a text"),

@@ -6,11 +6,15 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import parquet as pq
-from sklearn.base import BaseEstimator, ClusterMixin, TransformerMixin
+from sklearn.base import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    ClusterMixin,
+    TransformerMixin,
+)
 from sklearn.utils.validation import check_is_fitted
 
-from star_dist.api.data import Data, PathLike, values_of
+from star_dist.api.data import Data, PathLike, converted, is_column
 from star_dist.api.training import fit
 from star_dist.errors import InputError
 from star_dist.run.folder import RunFolder
@@ -19,11 +23,21 @@ from star_dist.storage import Location
 NO_CATEGORY = -1
 
 
-class StarDist(ClusterMixin, TransformerMixin, BaseEstimator):
-    """X is a column of texts or a matrix of vectors, and y their coarse labels, if there are any.
+class StarDist(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, BaseEstimator):
+    """A clusterer and transformer of texts or vectors, which takes their coarse labels as y.
 
-    After fitting, `labels_` has each row's category, and `model_` the `Model`. Without `out`, the
-    run folder is a temporary one that goes with the estimator.
+    Args:
+        categories: How many to find over all coarse labels, or "auto" to estimate that.
+        out: The run folder. Without it, a temporary one goes when the estimator does.
+        recipe, workers, seed, settings, quiet, verbose: As for `star_dist.fit`.
+
+    Attributes:
+        labels_: Each training row's category, or −1 for a row with no text.
+        model_: The `Model`.
+
+    Example:
+        >>> estimator = StarDist(categories=40).fit(texts, teams)
+        >>> estimator.predict(["I was charged twice"])
     """
 
     def __init__(
@@ -36,6 +50,7 @@ class StarDist(ClusterMixin, TransformerMixin, BaseEstimator):
         seed: int | None = None,
         settings: Mapping[str, Any] | None = None,
         quiet: bool = True,
+        verbose: bool = False,
     ) -> None:
         self.categories = categories
         self.out = out
@@ -44,32 +59,46 @@ class StarDist(ClusterMixin, TransformerMixin, BaseEstimator):
         self.seed = seed
         self.settings = settings
         self.quiet = quiet
+        self.verbose = verbose
 
     def fit(self, X: Data, y: Data = None) -> Self:
+        """Find the categories.
+
+        Args:
+            X: A column of texts, or a matrix of vectors.
+            y: A coarse label for each row, or None to train without labels.
+
+        Raises:
+            InputError: The data or the settings cannot be used.
+        """
         options = self.get_params()
         if options["out"] is None:
             self._temporary = tempfile.TemporaryDirectory(prefix="star-dist-run-")
             options["out"] = self._temporary.name
         self.model_ = fit(_column(X), coarse=y, **options)
-        files = RunFolder(Location.parse(options["out"])).assignment_files()
-        tables = (
-            pq.read_table(pa.BufferReader(f.read_bytes()), columns=["category"]) for f in files
-        )
+        run = RunFolder(Location.parse(options["out"]))
+        tables = (table.select(["category"]) for _, table in run.read_assignments())
         self.labels_ = pa.concat_tables(tables)["category"].fill_null(NO_CATEGORY).to_numpy()
         return self
 
     def fit_predict(self, X: Data, y: Data = None) -> np.ndarray:
-        """Unlike most clusterers, it passes y on."""
+        """Fit, and return `labels_`. Unlike most clusterers, this one passes y on."""
         return self.fit(X, y).labels_
 
     def predict(self, X: Data) -> np.ndarray:
-        """Category ids, and −1 for a row with no text."""
+        """Return each row's category id, or −1 for a row with no text."""
         check_is_fitted(self)
         return self.model_.predict(_column(X))["category"].fill_null(NO_CATEGORY).to_numpy()
 
     def transform(self, X: Data) -> np.ndarray:
+        """Return each row's unit vector, or zeros for a row with no text."""
         check_is_fitted(self)
         return self.model_.embed(_column(X))
+
+    @property
+    def _n_features_out(self) -> int:
+        """The number of names that `get_feature_names_out` gives, on which `set_output` rests."""
+        return self.model_.embed([]).shape[1]
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the whole model, and must not own the temporary folder."""
@@ -81,10 +110,9 @@ class StarDist(ClusterMixin, TransformerMixin, BaseEstimator):
         return tags
 
 
-def _column(X: Data) -> list[Any]:
-    if getattr(X, "ndim", 1) == 2:  # As a ColumnTransformer gives one column.
-        X = np.asarray(X)
-        X = X[:, 0] if X.shape[1] == 1 else X
-    if (values := values_of(X)) is None:
+def _column(X: Data) -> pa.ChunkedArray:
+    if len(getattr(X, "shape", ())) == 2 and (matrix := np.asarray(X)).ndim == 2:
+        X = matrix[:, 0] if matrix.shape[1] == 1 else matrix  # A ColumnTransformer gives [rows, 1].
+    if not is_column(column := converted(X)):
         raise InputError("X must be one column of texts, or a matrix of vectors.")
-    return values
+    return column

@@ -1,15 +1,15 @@
 """A finished run, as Python programs use it."""
 
-import os
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from star_dist.api.data import Data, PathLike, as_files, is_vectors, values_of
+from star_dist.api.data import Data, PathLike, as_files, as_texts, converted, is_column, is_vectors
+from star_dist.api.messages import PythonProgress, rewording_errors
 from star_dist.categories.catalog import Catalog, unassigned
 from star_dist.corpus.reader import as_read
 from star_dist.corpus.source import DEFAULT_ENCODING, Source
@@ -17,37 +17,53 @@ from star_dist.errors import InputError
 from star_dist.model.description import read_description
 from star_dist.model.results import read_edits, unedited_categories
 from star_dist.operations.inputs import open_for_model
+from star_dist.operations.outputs import require_free
 from star_dist.operations.predicting import labelled_batches, note_unknown
-from star_dist.progress import Progress
-from star_dist.run.folder import RunFolder
-from star_dist.storage import Location, without_secrets
+from star_dist.run.folder import MODEL_FILE, RunFolder
+from star_dist.storage import Location, temporary_folder, without_secrets
 
 TEXTS_PER_CALL = 4096
 
 
 def load(run: PathLike) -> "Model":
-    """Open a run folder, with its names.csv as it is now. It needs no Ray and no network."""
+    """Open a run folder, with its names.csv as it is now. It needs no Ray and no network.
+
+    Args:
+        run: The path or URI of a folder that `fit` or `tune` wrote, or of a copy of its model/.
+
+    Raises:
+        InputError: The folder holds no finished run, or its model or names.csv cannot be used.
+
+    Example:
+        >>> model = star_dist.load("run")
+        >>> model.predict(["I was charged twice"])["name"]
+    """
     return Model(run)
 
 
 class Model:
-    """What `fit`, `tune` and `load` return."""
+    """A trained model, as `fit`, `tune` and `load` return it. It is held whole in memory.
 
+    Attributes:
+        path: The run folder.
+        categories: The entries of categories.json, with the edits in names.csv applied.
+    """
+
+    @rewording_errors()
     def __init__(self, run: PathLike) -> None:
         from star_dist.model import predictor
 
         folder = RunFolder(Location.parse(run))
-        edits, self._folder = read_edits(folder), folder.finished_model()
-        self._stored = read_description(self._folder)
-        self._model = predictor.Predictor.load(self._folder, edits.applied())
+        edits, model = read_edits(folder, PythonProgress()), folder.finished_model()
+        self._stored = read_description(model)
+        self._model = predictor.Predictor.load(model, edits.applied())
         self.path: str = without_secrets(str(folder.root))
-        """The run folder."""
         self.categories: list[dict[str, Any]] = edits.described(unedited_categories(folder))
-        """The entries of categories.json."""
 
     def __repr__(self) -> str:
         return f"<star_dist.Model with {len(self.categories):,} categories, in {self.path}>"
 
+    @rewording_errors()
     def predict(
         self,
         data: Data,
@@ -56,15 +72,33 @@ class Model:
         coarse: str | Sequence[Any] | None = None,
         embedding: str | None = None,
         encoding: str = DEFAULT_ENCODING,
+        quotes: bool = True,
     ) -> pa.Table:
-        """A row for each of `data`: category, name, coarse, similarity and outlier.
+        """Give each row of `data` one of the categories.
 
-        `coarse` keeps each row's category within its label. It is a column's name, or beside a list
-        of texts a list of labels.
+        Args:
+            data: A path or URI, a list of `Path` objects, a table, or a column of texts or vectors.
+            text: The text column, or several to join. The default is the run's.
+            coarse: Keeps each row's category within its label. It is a column's name, or beside a
+                single column a label or None for each row.
+            embedding: The vectors' column, if the run was trained on vectors.
+            encoding: The encoding of text files.
+            quotes: Whether a quotation mark in a CSV or TSV file opens a quoted cell.
+
+        Returns:
+            A row for each of `data`, in its order: category, name, coarse, similarity and outlier.
+            All are null for a row with no text.
+
+        Raises:
+            InputError: The data cannot be read, or lacks a column.
+
+        Example:
+            >>> model.predict(tickets, text="body", coarse="team").to_pandas()
         """
-        rows = self._rows(data, text, coarse, embedding, encoding)
+        rows = self._rows(data, coarse, _source(text, embedding, encoding, quotes))
         return pa.concat_tables([self._model.predict(*part) for part in rows] or [unassigned(0)])
 
+    @rewording_errors()
     def embed(
         self,
         data: Data,
@@ -72,52 +106,83 @@ class Model:
         text: str | Sequence[str] | None = None,
         embedding: str | None = None,
         encoding: str = DEFAULT_ENCODING,
+        quotes: bool = True,
     ) -> np.ndarray:
-        """Unit vectors in fp32: [rows, dimension]. A row with no text gets zeros."""
+        """Return the trained encoder's vector for each row of `data`.
+
+        Args:
+            data, text, embedding, encoding, quotes: As for `predict`.
+
+        Returns:
+            Unit vectors in fp32, of shape [rows, dimension]. A row with no text gets zeros.
+
+        Raises:
+            InputError: The data cannot be read, or lacks a column.
+
+        Example:
+            >>> first, second = model.embed(["I was charged twice", "a double payment"])
+            >>> cosine = first @ second
+        """
         parts = [np.zeros((0, self._model.catalog.centroids.shape[1]), np.float32)]
-        for values, _ in self._rows(data, text, None, embedding, encoding):
+        for values, _ in self._rows(data, None, _source(text, embedding, encoding, quotes)):
             present = [row for row, value in enumerate(values) if value is not None]
             parts.append(np.zeros((len(values), parts[0].shape[1]), np.float32))
             parts[-1][present] = self._model.embed([values[row] for row in present])
         return np.concatenate(parts)
 
+    @rewording_errors()
     def export(self, folder: PathLike) -> None:
-        """Save the trained encoder where `SentenceTransformer(folder)` loads it."""
+        """Save the trained encoder for sentence-transformers. Repeat it after an interruption.
+
+        Args:
+            folder: The path or URI of a new or empty folder.
+
+        Raises:
+            InputError: The folder is in use or is a part of a run, or the model has no transformer.
+            StarDistError: The disk is full.
+
+        Example:
+            >>> model.export("encoder")
+            >>> SentenceTransformer("encoder").encode(["I was charged twice"])
+        """
         from star_dist.model.export import export_encoder
 
-        export_encoder(self._model, Location.parse(os.fspath(folder)))
+        target = Location.parse(folder)
+        require_free(target)
+        export_encoder(self._model, target)
 
     def _rows(
-        self,
-        data: Data,
-        text: str | Sequence[str] | None,
-        coarse: Any,
-        embedding: str | None,
-        encoding: str,
+        self, data: Data, coarse: Any, source: Source
     ) -> Iterator[tuple[list[Any], list[str | None] | None]]:
-        """Texts or vectors in batches, each with its labels."""
-        stored, values = self._stored, values_of(data)
-        if values is not None and stored.embedding_column is None:
-            yield from _listed_texts(values, coarse, self._model.catalog)
+        """Yield texts or vectors in batches, each with its labels. `source` has no paths yet."""
+        stored, data = self._stored, converted(data)
+        if is_column(data) and stored.embedding_column is None:
+            yield from _listed_texts(data, coarse, self._model.catalog)
             return
-        if values is not None:
-            embedding, labels = "vector", {} if coarse is None else {"coarse": coarse}
-            data, coarse = {embedding: values, **labels}, "coarse" if labels else None
+        if is_column(data):
+            source = replace(source, embedding="vector")
+            labels = {} if coarse is None else {"coarse": coarse}
+            data, coarse = {"vector": data, **labels}, "coarse" if labels else None
         elif not isinstance(coarse, str | None):
             raise InputError("With a table or a file, coarse is the name of a column.")
         if isinstance(data, str) and not _exists(data):
             raise InputError(f"There is no file or folder {data[:200]!r}. A text goes in a list.")
-        columns = [text] if isinstance(text, str) else list(text or [])
-        read = [*(columns or stored.text_columns), coarse, embedding or stored.embedding_column]
-        progress = Progress()
-        with (
-            tempfile.TemporaryDirectory() as folder,
-            as_files(data, read, Location.parse(folder)) as paths,
-        ):
-            source = Source(paths, columns, coarse, None, embedding, encoding)
-            corpus = open_for_model(self._folder, source, progress)
+        texts, vectors = source.text or stored.text_columns, source.embedding
+        read, progress = [*texts, coarse, vectors or stored.embedding_column], PythonProgress()
+        with temporary_folder() as local, as_files(data, read, Location.parse(local)) as paths:
+            # The run folder may be gone by now, as it is for an estimator that was unpickled.
+            model = Location.parse(local)
+            (model / MODEL_FILE).write_json(stored.model_dump())
+            corpus = open_for_model(model, replace(source, paths=paths, coarse=coarse), progress)
             for table in labelled_batches(corpus, self._model.catalog, progress):
                 yield table[self._model.column].to_pylist(), table["label"].to_pylist()
+
+
+def _source(
+    text: str | Sequence[str] | None, embedding: str | None, encoding: str, quotes: bool
+) -> Source:
+    columns = [text] if isinstance(text, str) else list(text or [])
+    return Source([], columns, embedding=embedding, encoding=encoding, quotes=quotes)
 
 
 def _exists(path: str) -> bool:
@@ -127,26 +192,20 @@ def _exists(path: str) -> bool:
 
 
 def _listed_texts(
-    values: list[Any], coarse: Any, catalog: Catalog
+    values: pa.ChunkedArray, coarse: Any, catalog: Catalog
 ) -> Iterator[tuple[list[Any], list[str | None] | None]]:
-    """These need no file, which would take longer than one text's prediction."""
+    """Yield batches of texts without a file, which would take longer than one prediction."""
     if is_vectors(values):
         raise InputError(
             "This run was trained on texts, so it takes one text for each row, not a list or a "
             "vector. Of a table, give one column."
         )
-    labels = None if coarse is None else values_of(coarse)
-    if coarse is not None and (labels is None or len(labels) != len(values)):
+    labels: Any = None if coarse is None else converted(coarse)
+    if coarse is not None and not (is_column(labels) and len(labels) == len(values)):
         raise InputError("With a list of texts, coarse is a list with a label or None for each.")
-    texts, names = as_read(_as_strings(values)), labels and _as_strings(labels)
+    texts, names = as_read(as_texts(values)), None if labels is None else as_texts(labels)
     if names:
-        note_unknown(catalog.unknown(list(set(names))), Progress())
+        note_unknown(catalog.unknown(list(set(names))), PythonProgress())
     for first in range(0, len(texts), TEXTS_PER_CALL):
         some = slice(first, first + TEXTS_PER_CALL)
         yield texts[some], names and names[some]
-
-
-def _as_strings(values: Sequence[Any]) -> list[str | None]:
-    """As the reader does, it takes 2.0 for 2: pandas makes floats of integers with gaps."""
-    whole = (int(v) if isinstance(v, float) and v.is_integer() else v for v in values)
-    return [None if value is None else str(value) for value in whole]

@@ -6,21 +6,22 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, Literal
 
 from star_dist import operations
-from star_dist.api.data import PREFIX, Data, PathLike, as_files, is_vectors, values_of
+from star_dist.api.data import PREFIX, Data, PathLike, as_files, converted, is_column, is_vectors
+from star_dist.api.messages import PythonProgress, rewording_errors
 from star_dist.api.model import Model
 from star_dist.config import Settings, flatten
 from star_dist.corpus.source import DEFAULT_ENCODING, Source
-from star_dist.environment import persistent_location
 from star_dist.errors import InputError
 from star_dist.operations import summaries
+from star_dist.operations.outputs import output_folder
 from star_dist.operations.previous import base_settings
-from star_dist.progress import Progress
 from star_dist.storage import Location
 from star_dist.tuning.options import SearchOptions
 
 RECIPES: Any = "the recipe's"
 
 
+@rewording_errors()
 def fit(
     data: Data,
     out: PathLike,
@@ -36,24 +37,50 @@ def fit(
     seed: int | None = None,
     settings: Mapping[str, Any] | None = None,
     encoding: str = DEFAULT_ENCODING,
+    quotes: bool = True,
     quiet: bool = False,
+    verbose: bool = False,
 ) -> Model:
-    """Find `categories` in `data`, and write the run folder `out`. Calling it again resumes.
+    """Find categories in `data`, and write the run folder `out`. Calling it again resumes.
 
-    `coarse` is a column's name, or beside a list of texts a list of labels, or None for no labels.
-    `settings` is as --set, such as {"training.epochs": 5}. The rest are the command's flags.
+    Args:
+        data: A path or URI, a list of `Path` objects, a table, or a column of texts or vectors.
+        out: The path or URI of the run folder.
+        categories: How many to find over all coarse labels, or "auto" to estimate that.
+        text: The text column, or several to join.
+        coarse: The coarse label's column, or beside a single column a label for each row.
+            None trains without labels.
+        id: A column to carry into the assignments.
+        embedding: A column of vectors to train on, in place of an encoder's.
+        recipe: The name of a shipped recipe, or a YAML file.
+        start_from: A run whose model and settings to start from. Its categories keep their ids.
+        workers: The number of training processes.
+        seed: The random seed.
+        settings: Changes to the recipe, such as {"training.epochs": 5}.
+        encoding: The encoding of text files.
+        quotes: Whether a quotation mark in a CSV or TSV file opens a quoted cell.
+        quiet: Whether to hide the progress and the summary.
+        verbose: Whether to show Ray's logs.
+
+    Raises:
+        InputError: The data or the settings cannot be used, or `out` holds something else.
+        StarDistError: Training diverged or kept failing, the disk is full, or the lock was lost.
+
+    Example:
+        >>> model = star_dist.fit(tickets, "run", categories=40, text="body", coarse="team")
     """
-    base = base_settings(_path(recipe), _path(start_from))
+    progress = PythonProgress(quiet)
+    base = base_settings(_path(recipe), _path(start_from), progress)
     given = _given(categories, text, id, embedding, workers, seed)
     with _opened(data, out, base, given, coarse, settings) as (paths, chosen):
-        with Progress(quiet) as progress:
-            result = operations.fit(
-                Source(paths, encoding=encoding), os.fspath(out), chosen, progress
-            )
+        source = Source(paths, encoding=encoding, quotes=quotes)
+        with progress:
+            result = operations.fit(source, os.fspath(out), chosen, progress, verbose)
         progress.notice("\n".join(summaries.summary_lines(result, os.fspath(out))))
     return Model(out)
 
 
+@rewording_errors()
 def tune(
     data: Data,
     out: PathLike,
@@ -77,16 +104,37 @@ def tune(
     seed: int | None = None,
     settings: Mapping[str, Any] | None = None,
     encoding: str = DEFAULT_ENCODING,
+    quotes: bool = True,
     quiet: bool = False,
+    verbose: bool = False,
 ) -> Model:
-    """Search for settings as `star-dist tune` does, and return the best trial's model.
+    """Search for settings, and return the best trial's model. Calling it again continues.
 
-    `time_budget` is in seconds. The other arguments are `fit`'s, or the command's flags.
+    Args:
+        trials: How many trials to run in all. The first has the recipe's settings.
+        space: A YAML file of the settings to search.
+        sample: Search on this many texts, and then fit the winner on them all.
+        labelled: A table or files with fine labels, to judge the trials by their ACC.
+        fine: The fine label's column in `labelled`.
+        time_budget: The seconds after which the trials stop.
+        seeds: How many seeds to train the winner with, to show the spread.
+        concurrency: The most trials to run at once.
+        prune: Whether to stop poor trials early.
+
+    The other arguments are those of `fit`.
+
+    Raises:
+        InputError: The data, settings or space cannot be used, or `out` holds something else.
+        StarDistError: No trial completed, the disk is full, or the lock was lost.
+
+    Example:
+        >>> model = star_dist.tune("tickets.csv", "run", categories=40, trials=20)
     """
     for name, value in {"trials": trials, "seeds": seeds, "concurrency": concurrency}.items():
         if value is not None and value < 1:
             raise InputError(f"{name} must be 1 or more, not {value}.")
-    base = base_settings(_path(recipe), None)
+    progress = PythonProgress(quiet)
+    base = base_settings(_path(recipe), None, progress)
     given = _given(categories, text, id, embedding, workers, seed)
     with ExitStack() as stack:
         paths, chosen = stack.enter_context(_opened(data, out, base, given, coarse, settings))
@@ -97,10 +145,9 @@ def tune(
         options = SearchOptions(
             trials, _path(space), sample, judged, fine, time_budget, seeds, concurrency, prune
         )
-        with Progress(quiet) as progress:
-            _, search = operations.tune(
-                Source(paths, encoding=encoding), os.fspath(out), chosen, options, progress
-            )
+        source = Source(paths, encoding=encoding, quotes=quotes)
+        with progress:
+            _, search = operations.tune(source, os.fspath(out), chosen, options, progress, verbose)
         progress.notice("\n".join(summaries.search_lines(search)))
     return Model(out)
 
@@ -115,8 +162,8 @@ def _given(*values: Any) -> dict[str, Any]:
 
 
 def _folder(out: PathLike) -> Location:
-    """Where rows from memory are put, since every node can reach it."""
-    folder = persistent_location(os.fspath(out))
+    """Return where rows from memory are put, since every node can reach it."""
+    folder = output_folder(os.fspath(out), [])
     if folder.is_file():
         raise InputError(f"{folder} is a file. Give a folder as out.")
     return folder
@@ -131,14 +178,14 @@ def _opened(
     coarse: Any,
     changes: Mapping[str, Any] | None,
 ) -> Iterator[tuple[list[str], Settings]]:
-    """The paths to train on, and the settings."""
-    if (values := values_of(data)) is not None:
+    """Yield the paths to train on, and the settings."""
+    if is_column(data := converted(data)):
         if isinstance(coarse, str):
             raise InputError("With a list of texts, give coarse a label for each, or None.")
-        column = "vector" if is_vectors(values) else "text"
+        column = "vector" if is_vectors(data) else "text"
         given = {**given, "columns.text": "text", "columns.id": None}
         given["columns.embedding"] = "vector" if column == "vector" else None
-        data = {column: values, **({} if coarse is None else {"coarse": coarse})}
+        data = {column: data, **({} if coarse is None else {"coarse": coarse})}
         coarse = None if coarse is None else "coarse"
     elif not isinstance(coarse, str | None):
         raise InputError("With a table or a file, coarse is the name of a column, or None.")
