@@ -43,7 +43,6 @@ class Location:
         text = os.fspath(path_or_uri)
         if "://" not in text:
             absolute = os.path.abspath(Path(text).expanduser())  # noqa: PTH100 (links keep names)
-            _require_utf8(absolute)
             return cls(fs.LocalFileSystem(), Path(absolute).as_posix())
         _require_utf8(text)
         if text.startswith("s3://") and "allow_delayed_open=" not in text:
@@ -61,7 +60,8 @@ class Location:
         return type(self)(self.filesystem, posixpath.join(self.path, name))
 
     def __str__(self) -> str:
-        return self.path if self.is_local else f"{self.filesystem.type_name}://{self.path}"
+        path = _escaped(self.path)
+        return path if self.is_local else f"{self.filesystem.type_name}://{path}"
 
     @property
     def name(self) -> str:
@@ -84,11 +84,15 @@ class Location:
         """Whether this is the hidden file of a write that has not finished."""
         return self.name.startswith(".") and self.name.endswith(PARTIAL_SUFFIX)
 
+    @property
+    def _arrow_path(self) -> str:
+        return _require_utf8(self.path)
+
     def is_file(self) -> bool:
-        return self.filesystem.get_file_info(self.path).type == fs.FileType.File
+        return self.filesystem.get_file_info(self._arrow_path).type == fs.FileType.File
 
     def is_dir(self) -> bool:
-        return self.filesystem.get_file_info(self.path).type == fs.FileType.Directory
+        return self.filesystem.get_file_info(self._arrow_path).type == fs.FileType.Directory
 
     def files(self) -> list[Self]:
         """Return every file below this folder, sorted by path. A missing folder has none."""
@@ -99,27 +103,27 @@ class Location:
         return self._listed(recursive=False)
 
     def _listed(self, recursive: bool) -> list[Self]:
-        selector = fs.FileSelector(self.path, recursive=recursive, allow_not_found=True)
+        selector = fs.FileSelector(self._arrow_path, recursive=recursive, allow_not_found=True)
         found = self.filesystem.get_file_info(selector)
         try:
             paths = sorted(info.path for info in found if info.is_file or not recursive)
         except UnicodeDecodeError as error:
-            raise _misnamed(error.object) from None
+            raise _misnamed(os.fsdecode(error.object)) from None
         return [type(self)(self.filesystem, path) for path in paths]
 
     def mkdir(self) -> None:
-        self.filesystem.create_dir(self.path)
+        self.filesystem.create_dir(self._arrow_path)
 
     def delete(self) -> None:
         """Remove this file or folder, if it exists."""
-        kind = self.filesystem.get_file_info(self.path).type
+        kind = self.filesystem.get_file_info(self._arrow_path).type
         if kind == fs.FileType.Directory:
             self.filesystem.delete_dir(self.path)
         elif kind == fs.FileType.File:
             self.filesystem.delete_file(self.path)
 
     def read_bytes(self) -> bytes:
-        with self.filesystem.open_input_stream(self.path, compression=None) as stream:
+        with self.filesystem.open_input_stream(self._arrow_path, compression=None) as stream:
             return stream.read()
 
     def write_bytes(self, content: bytes) -> None:
@@ -187,7 +191,7 @@ class Location:
             )
             return
         with (
-            self.filesystem.open_input_stream(self.path, compression=None) as source,
+            self.filesystem.open_input_stream(self._arrow_path, compression=None) as source,
             target.writing() as stream,
         ):
             shutil.copyfileobj(source, stream, COPY_BYTES)
@@ -226,16 +230,22 @@ def _settle(file: Path, earlier: os.stat_result | None) -> None:
             file.chmod(stat.S_IMODE(earlier.st_mode))
 
 
-def _require_utf8(path: str) -> None:
+def _escaped(path: str) -> str:
+    """Return `path` with an escape for each byte that is not UTF-8, so that it can be printed."""
+    return re.sub("[\udc80-\udcff]", lambda byte: f"\\x{ord(byte[0]) & 0xFF:x}", path)
+
+
+def _require_utf8(path: str) -> str:
+    """Return `path`, or refuse one that pyarrow's file systems cannot take."""
     try:
         path.encode()
     except UnicodeEncodeError:
-        raise _misnamed(path.encode(errors="backslashreplace")) from None
+        raise _misnamed(path) from None
+    return path
 
 
-def _misnamed(path: bytes) -> InputError:
-    """Return the error for a path that pyarrow cannot open."""
-    shown = without_secrets(path.decode(errors="backslashreplace")).replace("\\udc", "\\x")
+def _misnamed(path: str) -> InputError:
+    shown = without_secrets(_escaped(path))
     return InputError(f"The name {shown} is not valid UTF-8. Rename that file or folder.")
 
 

@@ -162,6 +162,7 @@ def test_a_latin_1_name_in_a_folder_is_named():
     Path(os.fsdecode(b"data2/caf\xe9.csv")).touch()
     with pytest.raises(InputError, match=r"data2/caf\\xe9.csv is not valid UTF-8"):
         Location.parse("data2").files()
+    assert str(Location.parse(next(Path("data2").iterdir()))).endswith(r"data2/caf\xe9.csv")
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])

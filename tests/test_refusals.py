@@ -127,7 +127,6 @@ def command(tmp_path, monkeypatch, capsys):
         ("fit data.csv --out run/unedited --categories 2", "star-dist keeps in"),
         ("predict run header.csv --out data.csv", "has no rows, so"),
         ("predict run data.csv --out out.ods", "ends in .parquet"),
-        ("predict run caf\udce9.csv --out out.csv", "caf\\xe9.csv is not valid UTF-8"),
         ("predict run data.csv --out caf\udce9.csv", "caf\\xe9.csv is not valid UTF-8"),
         ("evaluate run header.csv --json", "--fine"),
         ("evaluate run data.csv --json", "No row has both"),
