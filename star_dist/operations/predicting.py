@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pyarrow as pa
 
 from star_dist.categories.catalog import PREDICTION_SCHEMA, Catalog
 from star_dist.corpus.reader import Corpus
 from star_dist.corpus.source import Source
 from star_dist.corpus.writer import write_tables
+from star_dist.errors import InputError
 from star_dist.model.results import read_edits
 from star_dist.operations.inputs import open_for_model
 from star_dist.operations.outputs import output_file
@@ -15,9 +17,11 @@ from star_dist.progress import Progress
 from star_dist.run.folder import RunFolder
 from star_dist.storage import Location
 
+ROW = pa.field("row", pa.int64())  # The position in the input, from 0
+
 
 def labelled_batches(corpus: Corpus, catalog: Catalog, progress: Progress) -> Iterator[pa.Table]:
-    """With a notice at the end about labels that cannot restrict a prediction."""
+    """Yield the rows, and then give a notice of labels that cannot restrict a prediction."""
     unknown: set[str] = set()
     for table in corpus.named_batches():
         unknown |= catalog.unknown(table["label"].unique().to_pylist())
@@ -33,16 +37,17 @@ def note_unknown(unknown: set[str], progress: Progress) -> None:
         )
 
 
-def edited_model(run: str) -> tuple[Location, Catalog]:
+def edited_model(run: str, progress: Progress | None = None) -> tuple[Location, Catalog]:
+    """Return the folder of a run's model, and its categories as names.csv has them."""
     folder = RunFolder(Location.parse(run))
-    return folder.finished_model(), read_edits(folder).applied()
+    return folder.finished_model(), read_edits(folder, progress).applied()
 
 
 def predict(run: str, source: Source, out: str, progress: Progress) -> tuple[int, int]:
-    """Write a prediction for each row. Returns the counts of all rows and of those with no text."""
-    folder, edited = edited_model(run)
+    """Write a prediction for each row. Return the counts of all rows and of those with no text."""
+    folder, edited = edited_model(run, progress)
     corpus = open_for_model(folder, source, progress)
-    target, id = output_file(out, corpus), source.id
+    target, id = output_file(out, source.paths, run), source.id
 
     progress.stage("Predicting")
     from star_dist.model.predictor import Predictor
@@ -54,9 +59,12 @@ def predict(run: str, source: Source, out: str, progress: Progress) -> tuple[int
         nonlocal rows, skipped
         for table in labelled_batches(corpus, edited, progress):
             predicted = model.predict_table(table)
+            predicted = predicted.append_column(ROW, [np.arange(rows, rows + len(table))])
             yield predicted.add_column(0, id, table["id"]) if id else predicted
             rows, skipped = rows + len(table), skipped + table["text"].null_count
+        if not rows and target.is_file():
+            raise InputError(f"The input has no rows, so {target} is left as it is.")
 
     schema = PREDICTION_SCHEMA.insert(0, pa.field(id, corpus.id_type)) if id else PREDICTION_SCHEMA
-    write_tables(target, schema, predictions())
+    write_tables(target, schema.append(ROW), predictions())
     return rows, skipped
