@@ -134,7 +134,7 @@ def test_a_moved_model_predicts_the_saved_assignments(run, data, tmp_path):
         3,
     )
     predicted, saved = pq.read_table(out), pq.read_table(run / "assignments")
-    assert predicted.drop("similarity").equals(saved.drop(["row", "similarity"]))
+    assert predicted.drop(["row", "similarity"]).equals(saved.drop(["row", "similarity"]))
     np.testing.assert_allclose(predicted["similarity"], saved["similarity"], atol=1e-5)
 
     texts = pq.read_table(data[0])["text"].to_pylist()
@@ -148,7 +148,7 @@ def test_a_recut_is_a_whole_run_and_cutting_it_back_gives_the_first(run, data, t
     assert len(operations.recut(str(run), str(finer), 20, Progress()).categories) == 20
     operations.predict(str(finer), Source(data, id="ticket"), str(out), Progress())
     saved = pq.read_table(finer / "assignments")
-    assert pq.read_table(out).drop("similarity").equals(saved.drop(["row", "similarity"]))
+    assert pq.read_table(out).drop(["row", "similarity"]).equals(saved.drop(["row", "similarity"]))
 
     operations.recut(str(finer), str(back), 13, Progress())
     for name in (

@@ -30,6 +30,5 @@ def plain_error(error: BaseException) -> StarDistError:
 def worker_error(description: str) -> WorkerError:
     return WorkerError(
         f"A Ray worker failed with {description}\n"
-        "Repeat the command to resume from the last checkpoint. On the command line, --verbose "
-        "shows the details."
+        "Repeat the command to resume from the last checkpoint, with --verbose for the details."
     )

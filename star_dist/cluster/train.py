@@ -15,7 +15,6 @@ from star_dist.cluster.failures import worker_error
 from star_dist.cluster.nodes import Inventory, lost_nodes
 from star_dist.cluster.placement import shrink
 from star_dist.errors import StarDistError
-from star_dist.storage import PARTIAL_SUFFIX
 from star_dist.training.placement import Placement
 from star_dist.training.task import Event, Post, TrainingTask
 
@@ -96,4 +95,4 @@ def _asking_for_missing(
 
 
 def _checkpoint_files(task: TrainingTask) -> list[str]:
-    return [f.path for f in task.run.checkpoints.files() if not f.name.endswith(PARTIAL_SUFFIX)]
+    return [f.path for f in task.run.checkpoints.files() if not f.is_partial]

@@ -15,14 +15,13 @@ from star_dist.operations.inputs import open_for_training
 from star_dist.operations.loading import load_backbone, require_tracker
 from star_dist.operations.outputs import output_folder
 from star_dist.operations.pipeline import Pipeline, as_begun, require_same_encoder
-from star_dist.operations.previous import require_suitable
+from star_dist.operations.previous import old_run, require_suitable
 from star_dist.progress import Progress
 from star_dist.run.folder import MODEL_FILE, RunFolder
 from star_dist.run.lock import locked
 from star_dist.run.prepared import Prepared
 from star_dist.run.records import RunRecord
 from star_dist.stages.encode import encode
-from star_dist.storage import Location
 from star_dist.tracking import tracking
 from star_dist.training.checks import checked_settings
 from star_dist.training.task import TrainingTask
@@ -44,7 +43,7 @@ def fit(
     source: Source, out: str, settings: Settings, progress: Progress, verbose: bool = False
 ) -> FitResult:
     """Train on `source` into the run folder `out`, or resume the same run there."""
-    old = RunFolder(Location.parse(settings.start_from)) if settings.start_from else None
+    old = old_run(settings)
     settings = checked_settings(settings)
     run = RunFolder(output_folder(out, source.paths))
     corpus = open_for_training(as_begun(source, run.record()), settings, progress)
@@ -52,7 +51,7 @@ def fit(
     record = run.check_settings(settings)
     is_finished = record is not None and record.finished  # Then nothing will be written.
     if old and not is_finished:
-        require_suitable(old, settings, run.root, corpus.dimension)
+        require_suitable(old, settings, run.root, corpus.dimension, progress)
     with nullcontext(run.record_file) if is_finished else locked(run.root, progress) as claim:
         record = run.check_settings(settings)  # Another command may have just let go of it.
         backbones = []  # A list lets `_prepare` take the only reference, and so free the weights.

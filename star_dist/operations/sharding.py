@@ -33,8 +33,8 @@ def predict_sharded(
 
     `runtime.workers` is the most predictors to run at once.
     """
-    trained, target = RunFolder(Location.parse(run)), output_folder(out, source.paths)
-    model, edits = trained.finished_model(), read_edits(trained)
+    trained, target = RunFolder(Location.parse(run)), output_folder(out, source.paths, run)
+    model, edits = trained.finished_model(), read_edits(trained, progress)
     if target.name.lower().endswith((".csv", ".tsv", ".xlsx", ".jsonl", ".arrow", ".feather")):
         raise InputError(f"--sharded writes a folder of Parquet files, so --out cannot be {out}.")
     shards, model_id = Shards(target), edited_id(trained, edits)

@@ -6,6 +6,7 @@ from star_dist.config import Settings
 from star_dist.errors import InputError
 from star_dist.run.records import DataRecord
 from star_dist.storage import Location, without_secrets
+from star_dist.training.methods import method_of
 
 UNIQUE_LABEL_SHARE = 0.8  # A column with this many values for each text is hardly one of labels.
 FEWEST_TEXTS_TO_JUDGE = 30  # A tiny corpus may well have one text for each label.
@@ -62,17 +63,8 @@ def _is_nearly_unique(data: DataRecord) -> bool:
 
 def check_method(settings: Settings) -> None:
     """Refuse settings that are each valid, and make no sense together."""
-    is_dec, is_frozen = settings.method == "dec", settings.encoder.train == "adapter"
-    if is_dec and settings.columns.coarse is not None:
-        raise InputError("The method dec makes no use of coarse labels. Give --no-coarse.")
-    if is_dec and settings.loss.plugin:
-        raise InputError("loss.plugin replaces STAR's loss, so it cannot go with the method dec.")
-    if is_dec and is_frozen and settings.dec.views == "words":
-        raise InputError(
-            "A frozen encoder reads each text once, so dec.views cannot be words. "
-            "Use --set dec.views=dropout, or --set encoder.train=backbone."
-        )
-    if is_frozen and settings.encoder.architecture == "bilstm":
+    method_of(settings).check()
+    if settings.encoder.train == "adapter" and settings.encoder.architecture == "bilstm":
         raise InputError("A new BiLSTM has to train. Use --set encoder.train=backbone.")
 
 
