@@ -14,7 +14,7 @@ import psutil
 from pyarrow import parquet as pq
 
 COMMAND = [sys.executable, "-m", "star_dist"]
-SECONDS_BETWEEN_LOOKS = 2.0
+SECONDS_BETWEEN_LOOKS = 0.5
 
 
 def category_count(data: Path) -> int:
@@ -43,7 +43,7 @@ def fit(corpus: Path, run: Path, categories: int, *flags: str) -> dict[str, Any]
     epochs = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
     return {
         "run": run.name,
-        "seconds": round(seconds),
+        "seconds": round(seconds, 1),
         **{f"{name}_peak_gb": round(kb * 1024 / 1e9, 2) for name, kb in peaks.items()},
         "rows_per_second": [round(epoch["rows_per_second"], 1) for epoch in epochs],
         "recall": [round(epoch["recall"], 3) for epoch in epochs if "recall" in epoch],

@@ -37,7 +37,7 @@ def run_bertopic(data: Path, out: Path, seed: int, started: float) -> None:
     test = pq.read_table(data / "test.parquet").to_pydict()
     topics = np.array(BERTopic.load(str(out)).transform(test["text"])[0])
     acc = round(supervised_scores(test["fine"], topics)["acc"], 2)
-    print(json.dumps({"run": out.name, "seconds": round(seconds), "acc": acc}), flush=True)
+    print(json.dumps({"run": out.name, "seconds": round(seconds, 1), "acc": acc}), flush=True)
 
 
 def main() -> None:

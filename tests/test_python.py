@@ -4,6 +4,7 @@ import json
 import pickle
 import subprocess
 import sys
+from contextlib import nullcontext
 from concurrent.futures import ThreadPoolExecutor
 
 import datasets
@@ -217,10 +218,12 @@ def test_importing_the_package_loads_no_library():
     assert not {"numpy", "pyarrow", "pydantic"} & set(loaded)
 
 
-@pytest.mark.ray
-def test_the_estimator_and_then_a_refresh_each_start_a_ray_in_one_process(own_run, tmp_path):
+@pytest.mark.parametrize(
+    "engine", ["local", pytest.param("ray", marks=[pytest.mark.ray, pytest.mark.slow])]
+)
+def test_the_estimator_in_a_thread_and_then_a_refresh_in_one_process(own_run, tmp_path, engine):
     vectors, labels, fine = blobs(300, noise=0.05)
-    estimator = clone(StarDist(6, settings={"training": {"epochs": 1}}))
+    estimator = clone(StarDist(6, settings={"training": {"epochs": 1}, "runtime.engine": engine}))
     with ThreadPoolExecutor() as thread:
         found = thread.submit(estimator.fit_predict, vectors, labels).result()
     assert adjusted_rand_score(fine, found) == 1
@@ -235,10 +238,11 @@ def test_the_estimator_and_then_a_refresh_each_start_a_ray_in_one_process(own_ru
     before = pq.read_table(own_run / "assignments")["category"].to_pylist()
     rows = [row for row, id in zip(demo_rows(), before, strict=True) if id != gone]
     rows += [{"text": f"is it going to rain on day {n}?", "coarse": "sky"} for n in range(30)]
-    with session(verbose=False):
-        data = ray.data.from_arrow(pa.Table.from_pylist(rows))
+    with session(verbose=False) if engine == "ray" else nullcontext():
+        data = ray.data.from_arrow(pa.Table.from_pylist(rows)) if engine == "ray" else rows
         model = star_dist.fit(data, new, start_from=own_run, settings={"training.epochs": 1})
 
+    assert json.loads((new / "run.json").read_bytes())["engine"] == engine
     changes = json.loads((new / "changes.json").read_bytes())
     assert len(changes["kept"]) >= 10
     assert gone in [entry["id"] for entry in changes["vanished"]]

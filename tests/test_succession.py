@@ -52,7 +52,9 @@ def test_a_merge_outlives_its_target():
 def test_an_old_run_hands_on_its_batch_only_if_that_was_given(demo_run, tmp_path):
     run = RunFolder(Location.parse(shutil.copytree(demo_run, tmp_path / "old")))
     assert base_settings(None, str(run.root)).training.batch_size == 16
-    run.save_record(run.record().model_copy(update={"automatic": ["training.batch_size"]}))
+    record = run.record()
+    record.requested = record.requested.updated({"training.batch_size": None})
+    run.save_record(record)
     assert base_settings(None, str(run.root)).training.batch_size is None
 
 

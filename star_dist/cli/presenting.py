@@ -59,7 +59,6 @@ def serve(
     from star_dist.progress import Progress
 
     def ready() -> None:
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # Ray's would dump the stack.
         address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
         print(f"Serving at {address}. {address}/docs describes the routes.", flush=True)
 
