@@ -40,7 +40,9 @@ def main() -> None:
     fits, bare = [], []
     for number in range(options.repeats + 1):
         started = time.perf_counter()
-        subprocess.run([sys.executable, "-c", EMBED_ONLY, EncoderSettings().name, texts], check=True)
+        subprocess.run(
+            [sys.executable, "-c", EMBED_ONLY, EncoderSettings().name, texts], check=True
+        )
         bare.append(time.perf_counter() - started)
         fits.append(fit(texts, options.out / f"demo-{number}", 12))
     embedding = statistics.median(bare[1:])

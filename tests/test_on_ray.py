@@ -107,7 +107,7 @@ def test_asha_stops_running_trials_and_one_actor_trains_them_all(tmp_path):
     plugin = {"loss__plugin": "tests.witness:Witness", "loss__options__folder": str(tmp_path)}
     found = search(tmp_path, trials=3, training__epochs=10, **plugin)
     assert found == [("complete", 10), ("pruned", 3), ("pruned", 3)]
-    visits = [path.name.split("-") for path in tmp_path.glob("TrialRunner-*")]
+    visits = [path.name.split("-") for path in tmp_path.glob("visit-*")]
     assert (len(visits), len({pid for _, pid, _ in visits})) == (3, 1)
 
 

@@ -4,8 +4,8 @@ import json
 import pickle
 import subprocess
 import sys
-from contextlib import nullcontext
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import datasets
 import numpy as np

@@ -1,4 +1,4 @@
-"""A loss that leaves a file for each training, named by the actor and the process that ran it."""
+"""A loss that leaves a file each time that it is built in a trial's actor, named by the process."""
 
 import os
 import uuid
@@ -12,5 +12,6 @@ from star_dist.losses.example import MarginLoss
 class Witness(MarginLoss):
     def __init__(self, dimension: int, temperature: float, folder: str = "") -> None:
         super().__init__(dimension, temperature)
-        actor = psutil.Process().cmdline()[0].partition("ray::")[2].partition(".")[0]
-        Path(folder, f"{actor}-{os.getpid()}-{uuid.uuid4().hex}").touch()
+        title = psutil.Process().cmdline()[0]
+        if title.startswith("ray::") and "RayTrainWorker" not in title:
+            Path(folder, f"visit-{os.getpid()}-{uuid.uuid4().hex}").touch()

@@ -1,6 +1,5 @@
 """The commands that bring a finished run to other people and programs."""
 
-import signal
 from contextlib import suppress
 from typing import Annotated
 

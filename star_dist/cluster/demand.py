@@ -84,6 +84,12 @@ def reserved(placement: Placement, owner: str, minutes: float, post: Post) -> It
         ray.util.remove_placement_group(group)
 
 
+def is_any_pending() -> bool:
+    """Return whether some placement group is waiting for room."""
+    states = (group["state"] for group in ray.util.placement_group_table().values())
+    return not {"PENDING", "RESCHEDULING"}.isdisjoint(states)
+
+
 def keep(nodes: Collection[str], owner: str) -> None:
     """Keep the autoscaler from ending idle `nodes`, while leaving their CPUs and GPUs free."""
     for node in nodes:

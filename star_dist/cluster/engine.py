@@ -59,18 +59,11 @@ class RayEngine:
         before = nodes.listed_nodes()
         with demand.reserved(placement, self.owner, self.runtime.wait_minutes, self.show) as own:
             demand.keep(own, self._keeper)
-            if own <= before.keys():
-                return placement
-            # New nodes may have more CPUs than were asked for, or GPUs that torch cannot use.
-            cluster = self.inventory.cluster()
+        if own <= before.keys():
+            return placement
+        # New nodes may have more CPUs than were asked for, or GPUs that torch cannot use.
         same = {"workers": placement.workers, "device": "cuda" if placement.gpu else "cpu"}
-        total = [sum(getattr(n, name) for n in cluster.running) for name in ("cpus", "gpus")]
-        ours = placement.workers * placement.cpus, placement.workers * placement.gpu
-        cpus, gpus = (
-            min(most, a + b) for most, a, b in zip(total, cluster.free, ours, strict=False)
-        )
-        cluster = cluster._replace(free=cluster.free._replace(cpus=cpus, gpus=gpus))
-        adjusted = place(self.runtime.model_copy(update=same), cluster)
+        adjusted = self.place(self.runtime.model_copy(update=same))
         return placement._replace(cpus=max(placement.cpus, adjusted.cpus))
 
     def require_shared(self, files: Sequence[Location]) -> None:

@@ -47,6 +47,7 @@ class Inventory:
 
     def __init__(self) -> None:
         self._gpus: dict[str, Gpu | None] = {}
+        self._taken = {"CPU": math.inf, "GPU": math.inf}
 
     def gpus(self) -> dict[str, "Gpu"]:
         """Describe a GPU of each node on which torch can use one.
@@ -72,10 +73,22 @@ class Inventory:
         return Cluster(
             running=list(running.values()),
             possible=possible,
-            free=Nodes.of(ray.available_resources())._replace(memory=math.inf),
+            free=self._free(listed.values()),
             driver_memory=running[ray.get_runtime_context().get_node_id()].memory,
             unusable_gpus=sum(listed[node].get("GPU", 0) for node in listed.keys() - usable),
         )
+
+    def _free(self, nodes: Collection[dict[str, float]]) -> Nodes:
+        """Return what other jobs leave, going by the least that they were seen to hold.
+
+        Ray's count lags, so what this command holds or has just let go of would look taken.
+        """
+        available, free = ray.available_resources(), {}
+        for name, taken in self._taken.items():
+            total = sum(resources.get(name, 0) for resources in nodes)
+            self._taken[name] = max(0, min(taken, total - available.get(name, 0)))
+            free[name] = total - self._taken[name]
+        return Nodes.of(free)
 
     @functools.cached_property
     def _groups(self) -> list[Nodes] | None:

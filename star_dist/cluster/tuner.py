@@ -11,7 +11,7 @@ from typing import Any
 from ray import tune
 
 from star_dist.cluster import guest
-from star_dist.cluster.demand import Wait
+from star_dist.cluster.demand import Wait, is_any_pending
 from star_dist.cluster.engine import RayEngine
 from star_dist.cluster.failures import describe
 from star_dist.cluster.nodes import HEAD_RESOURCE, lost_nodes
@@ -116,9 +116,10 @@ class _Follower(NotSaved, tune.Callback):
         self.is_idle = all(trial.status != "RUNNING" for trial in trials)
         runtime, placement = self._context.runtime, self._context.placement
         wait = self._wait or Wait(placement, runtime.wait_minutes, self._engine.show)
-        self._wait = wait if self.is_idle else None
+        # A trial that has its room is idle too, until its process has started.
+        self._wait = wait if self.is_idle and is_any_pending() else None
         try:
-            wait.tick() if self.is_idle else self._supervisor.progress.tick()
+            wait.tick() if self._wait else self._supervisor.progress.tick()
         except StarDistError as error:
             self._supervisor.fatal = self._supervisor.fatal or error
 

@@ -1,7 +1,6 @@
 """The course of a search: encode once, run the trials, and make the best into an ordinary run."""
 
 import functools
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -42,8 +41,6 @@ from star_dist.tuning.supervisor import Supervisor
 if TYPE_CHECKING:
     from star_dist.cluster.engine import RayEngine
     from star_dist.encoders.backbone import Backbone
-
-SECONDS_TO_SETTLE = 2  # What the trials held takes this long to show as free.
 
 
 class Encoders(NamedTuple):
@@ -249,7 +246,6 @@ class Search:
         if engine.name == "local":
             placement = engine.place(context.runtime)
         elif is_refit:  # One run now has the room of all the trials.
-            time.sleep(SECONDS_TO_SETTLE)
             workers = None if placement.gpu else placement.workers
             wide = engine.place(context.runtime.model_copy(update={"workers": workers}))
             placement = wide if wide.workers >= placement.workers else placement
