@@ -47,9 +47,7 @@ def session(verbose: bool) -> Iterator[None]:
 
 
 def _init(verbose: bool, **options: object) -> None:
-    # Ray's C++ core logs to the descriptor directly, and has only this switch.
-    level = {} if verbose else {"RAY_BACKEND_LOG_LEVEL": "fatal"}
-    with guest.restoring_signals(), guest.variables(level):
+    with guest.restoring_signals():
         ray.init(log_to_driver=verbose, configure_logging=verbose, **options)
 
 
