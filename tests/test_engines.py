@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from pyarrow import parquet as pq
 from threadpoolctl import threadpool_info
 
-from star_dist import operations
+from star_dist import devices, operations
 from star_dist.config import RuntimeSettings
 from star_dist.corpus.source import Source
 from star_dist.environment import JOB_VARIABLE
@@ -40,7 +40,7 @@ VECTORS = {"categories__count": 6, "columns__embedding": "vec", "training__epoch
 def choose(monkeypatch, tmp_path):
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     monkeypatch.setenv("RAY_TMPDIR", str(tmp_path))
-    monkeypatch.setattr(engines, "gpu_count", lambda: 1)
+    monkeypatch.setattr(devices, "gpu_count", lambda: 1)
     corpus = open_corpus(Source([str(DEMO)], ["text"]), Progress())
     return lambda **runtime: engines.needs_ray(RuntimeSettings(**runtime), corpus)
 
@@ -50,7 +50,7 @@ def test_auto_is_local_for_one_worker_on_a_small_corpus(choose, monkeypatch):
     assert not choose(workers=1)
     assert choose(workers=2)
     assert choose(engine="ray")
-    monkeypatch.setattr(engines, "gpu_count", lambda: 2)
+    monkeypatch.setattr(devices, "gpu_count", lambda: 2)
     assert choose()
     assert not choose(device="cpu")
     assert not choose(workers=1)

@@ -4,19 +4,18 @@ import functools
 import math
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import psutil
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from star_dist import devices
 from star_dist.cluster.limits import Nodes, worker_groups
 from star_dist.cluster.placement import Cluster
+from star_dist.devices import Gpu
 from star_dist.run.sharing import require_visible
 from star_dist.storage import Location
-
-if TYPE_CHECKING:
-    from star_dist.training.gpus import Gpu
 
 SECONDS_TO_ANSWER = 120
 HEAD_RESOURCE = "node:__internal_head__"
@@ -49,7 +48,7 @@ class Inventory:
         self._gpus: dict[str, Gpu | None] = {}
         self._taken = {"CPU": math.inf, "GPU": math.inf}
 
-    def gpus(self) -> dict[str, "Gpu"]:
+    def gpus(self) -> dict[str, Gpu]:
         """Describe a GPU of each node on which torch can use one.
 
         Ray also counts Apple's GPUs, and NVIDIA's where torch has no CUDA or too old a driver.
@@ -111,11 +110,8 @@ def _runs_the_head() -> bool:
     return False
 
 
-def _usable_gpu() -> "Gpu | None":
-    from star_dist.local.machine import gpu_count
-    from star_dist.training.gpus import describe_gpu
-
-    return describe_gpu() if gpu_count() else None
+def _usable_gpu() -> Gpu | None:
+    return devices.describe_gpu() if devices.gpu_count() else None
 
 
 def _visit(nodes: Collection[str], task: Callable[[], T], **options: Any) -> dict[str, T]:

@@ -17,12 +17,12 @@ import ray.train
 import ray.tune
 from huggingface_hub.constants import HF_HOME
 
+from star_dist import devices
 from star_dist.cluster import guest, internals
 from star_dist.cluster.address import cluster_address
 from star_dist.cluster.failures import plain_error, root_cause
 from star_dist.cluster.limits import CONFIG_FILE
 from star_dist.errors import StarDistError
-from star_dist.local.machine import gpu_count
 
 LOOPBACK_INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
 SECONDS_TO_EXIT = 3
@@ -79,7 +79,7 @@ def _embedded(verbose: bool) -> Iterator[None]:
                     address="local",
                     include_dashboard=False,
                     # Ray counts GPUs that a CPU build of torch cannot use.
-                    num_gpus=None if gpu_count() else 0,
+                    num_gpus=None if devices.gpu_count() else 0,
                     runtime_env={"env_vars": {"HOME": str(home)}},
                 )
             yield

@@ -5,6 +5,7 @@ from typing import Any
 
 import ray
 
+from star_dist import devices
 from star_dist.cluster.failures import describe
 from star_dist.cluster.rendezvous import join_ranks
 from star_dist.errors import StarDistError
@@ -54,9 +55,7 @@ def _run(task: TrainingTask, post: Post) -> None:
 
 def require_usable(gpu: bool) -> None:
     """Refuse to work on a node that joined late, and whose torch cannot use its GPU."""
-    from star_dist.local.machine import gpu_count
-
-    if gpu and not gpu_count():
+    if gpu and not devices.gpu_count():
         raise StarDistError(
             "A node has a GPU that its torch cannot use. Install a build of torch that suits its "
             "driver, or train without GPUs with --set runtime.device=cpu."

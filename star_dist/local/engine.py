@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Literal
 
+from star_dist import devices
 from star_dist.config import RuntimeSettings
 from star_dist.errors import InputError
 from star_dist.local import machine
@@ -29,7 +30,7 @@ class LocalEngine:
                 f"runtime.engine=local runs one worker, not {runtime.workers}. Leave out "
                 "--workers, or set the engine to auto or ray."
             )
-        gpu, reason = choose_device(runtime, machine.gpu_count() > 0, "this machine")
+        gpu, reason = choose_device(runtime, devices.gpu_count() > 0, "this machine")
         most = MAX_CPUS["cuda" if gpu else "cpu"]
         return Placement(1, runtime.cpus_per_worker or min(machine.cpu_count(), most), gpu, reason)
 
@@ -49,9 +50,7 @@ class LocalEngine:
         memory = stated * 1e9 if stated else machine.memory_bytes()
         footprint.require_host(1, placement.gpu, memory, memory)
         if placement.gpu and not stated:
-            from star_dist.training.gpus import describe_gpu
-
-            footprint.require_device(1, *describe_gpu())
+            footprint.require_device(1, *devices.describe_gpu())
 
     def read(self, reads: Sequence[Read], feeding: int = 0) -> LocalBlocks:
         return LocalBlocks(

@@ -21,9 +21,3 @@ def memory_bytes() -> int:
         with suppress(OSError, ValueError):  # There is no such file, or it says "max".
             limits.append(int(Path(file).read_text()))
     return min(limits)
-
-
-def gpu_count() -> int:
-    import torch
-
-    return torch.cuda.device_count() if torch.cuda.is_available() else 0

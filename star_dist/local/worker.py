@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from star_dist import devices
 from star_dist.corpus.shard import Spool
 from star_dist.errors import WorkerError
 from star_dist.neighbors.routing import Call
@@ -18,7 +19,7 @@ def train_here(task: TrainingTask, post: Post, rows: Spool | None = None) -> Non
 
     On a GPU the neighbours come from torch, since FAISS may bring another CUDA into the process.
     """
-    device = worker_device(task.placement.gpu)
+    device = devices.device(task.placement.gpu)
     start_shard = functools.partial(_start_shard, threads=task.placement.threads)
     try:
         # Training seeds torch at every step, and the caller's random numbers are not ours.
@@ -29,10 +30,6 @@ def train_here(task: TrainingTask, post: Post, rows: Spool | None = None) -> Non
             f"Training ran out of memory: {(str(error) or repr(error)).splitlines()[0]}\n"
             "Repeat the command to resume. docs/scaling.md lists the settings that lower the need."
         ) from None
-
-
-def worker_device(gpu: bool) -> torch.device:
-    return torch.device("cuda", torch.cuda.current_device()) if gpu else torch.device("cpu")
 
 
 def _start_shard(kind: type, threads: int) -> Callable[[], Call]:

@@ -10,6 +10,7 @@ import safetensors.numpy
 import safetensors.torch
 import torch
 
+from star_dist import devices
 from star_dist.categories.catalog import Catalog
 from star_dist.config import EncoderSettings, Settings
 from star_dist.corpus.vectors import vector_inputs
@@ -85,9 +86,10 @@ class Predictor:
     catalog: Catalog
 
     @classmethod
-    def load(cls, folder: Location, edited: Catalog | None = None) -> Self:
+    def load(cls, folder: Location, edited: Catalog | None = None, gpu: bool = True) -> Self:
+        """Load a model, onto a GPU if there is one and `gpu` allows it."""
         description, catalog = read_description(folder), edited or read_catalog(folder)
-        device = "cuda" if torch.cuda.is_available() else "cpu"
+        device = devices.device(gpu and devices.gpu_count() > 0)
         backbone = None
         if description.embedding_column is None:
             # Workers that train an adapter save a model without paying for this import.

@@ -4,12 +4,12 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from star_dist import devices
 from star_dist.cluster.address import cluster_address, is_connected
 from star_dist.config import RuntimeSettings
 from star_dist.corpus.reader import Corpus
 from star_dist.environment import JOB_VARIABLE
 from star_dist.local.engine import LocalEngine
-from star_dist.local.machine import gpu_count
 from star_dist.progress import Progress
 from star_dist.stages.engine import Engine
 
@@ -25,7 +25,7 @@ def needs_ray(runtime: RuntimeSettings, corpus: Corpus) -> bool:
         return True
     if (runtime.workers or 1) > 1:
         return True
-    if runtime.workers is None and runtime.device != "cpu" and gpu_count() > 1:
+    if runtime.workers is None and runtime.device != "cpu" and devices.gpu_count() > 1:
         return True
     files = (file.location for file in corpus.files)
     return sum(f.filesystem.get_file_info(f.path).size for f in files) > MOST_LOCAL_BYTES

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute as pc
 
+from star_dist import devices
 from star_dist.categories.catalog import unassigned, with_sources
 from star_dist.config import EncoderSettings, Settings
 from star_dist.corpus.copies import NO_KEY, grouped
@@ -99,7 +100,7 @@ class PartWriter:
         self._prepared = prepared
         self._settings = settings
         self._backbone = backbone
-        self._device = "cuda" if gpu else "cpu"
+        self._gpu = gpu
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave the weights behind: another process reads them from the prepared folder."""
@@ -129,4 +130,4 @@ class PartWriter:
         if self._backbone is None:
             with self._prepared.backbone.downloaded() as folder:
                 self._backbone = Backbone.load(folder, self._settings)
-        return self._backbone.to(self._device)
+        return self._backbone.to(devices.device(self._gpu))

@@ -95,7 +95,7 @@ class PartPredictor:
         from star_dist.model.predictor import Predictor
 
         require_visible(self.folder / MODEL_FILE)
-        model = Predictor.load(self.folder, self.edited)
+        model = Predictor.load(self.folder, self.edited, self.gpu)
         if not self.manifest.model_id.startswith(model_id(self.folder)):
             raise InputError(f"The model in {self.folder} was replaced while it was in use.")
         return model

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, cast
 
 import torch
 
-from star_dist import collectives
+from star_dist import collectives, devices
 from star_dist.categories.catalog import Catalog
 from star_dist.config import Settings
 from star_dist.corpus.shard import Shard, Spool, slot_range
@@ -38,7 +38,6 @@ from star_dist.training.finish import (
     find_catalog,
     predict_shard,
 )
-from star_dist.training.gpus import describe_gpu
 from star_dist.training.history import Metrics
 from star_dist.training.loop import Callbacks, seed_torch
 from star_dist.training.methods import method_of
@@ -108,7 +107,7 @@ def run_rank(
     The neighbours come from FAISS, or from torch if there is no `start_shard`.
     """
     if device.type == "cuda" and task.footprint and not task.settings.runtime.memory_gb:
-        task.footprint.require_device(task.placement.workers, *describe_gpu())
+        task.footprint.require_device(task.placement.workers, *devices.describe_gpu())
     with using_threads(task.placement.threads):
         connect = _start_search(task, device, start_shard)
         _train(task, post, device, connect, rows or load_rows(task))
