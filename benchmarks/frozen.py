@@ -1,5 +1,6 @@
 """The product's adapter training on one thread, without Ray, from embeddings that are made once."""
 
+import functools
 import json
 from pathlib import Path
 from typing import NamedTuple
@@ -8,8 +9,11 @@ import numpy as np
 import torch
 from pyarrow import parquet as pq
 from sklearn.model_selection import train_test_split
+from sklearn.preprocessing import normalize
 from threadpoolctl import threadpool_limits
 
+from benchmarks.synthetic import jittered
+from star_dist.categories.scores import supervised_scores
 from star_dist.config import EncoderSettings, Settings
 from star_dist.corpus.shard import NO_LABEL, Shard
 from star_dist.encoders.adapter import Adapter
@@ -23,11 +27,10 @@ from star_dist.storage import Location
 from star_dist.training.allocator import keep_freed_memory
 from star_dist.training.checkpoints import Checkpoints
 from star_dist.training.counting import with_estimate
-from star_dist.training.dec import DecTraining
 from star_dist.training.finish import find_catalog
 from star_dist.training.loop import Callbacks, Training, seed_torch
+from star_dist.training.methods import method_of
 from star_dist.training.pretraining import Pretraining
-from star_dist.training.star import StarTraining
 
 CPU = torch.device("cpu")
 
@@ -77,8 +80,32 @@ def local_shards(count: int) -> Call:
     return lambda method, asked: [getattr(shards[n], method)(*own) for n, own in asked.items()]
 
 
-def train(settings: Settings, split: Split, folder: Path) -> Training:
-    """Leaves every epoch's checkpoint, centroids.npy and settings.json in `folder`."""
+def jittered_split(real: Split, rows: int, file: Path) -> Split:
+    """Return `rows` noisy copies of the real rows, shuffled. Their vectors are kept in `file`."""
+    order = np.random.default_rng(0).permutation(rows)
+    if not file.exists():
+        partial, size = file.with_suffix(".partial"), len(real.vectors)
+        vectors = np.lib.format.open_memmap(
+            partial, "w+", np.float32, (rows, real.vectors.shape[1])
+        )
+        for number, block in enumerate(jittered(real.vectors, rows)):
+            vectors[order[number * size : (number + 1) * size]] = normalize(block)
+        partial.rename(file)
+    sources = np.argsort(order) % len(real.vectors)
+    return Split(np.load(file, mmap_mode="r"), real.coarse[sources], real.fine[sources])
+
+
+def accuracy(training: Training, folder: Path, split: Split) -> float:
+    """Return the ACC on `split` of a training that `train` has left in `folder`."""
+    embeddings = training.encoder.embed(split.vectors, split.shard().lengths).numpy()
+    found = (embeddings @ np.load(folder / "centroids.npy").T).argmax(axis=1)
+    return round(supervised_scores(split.fine, found)["acc"], 2)
+
+
+def train(
+    settings: Settings, split: Split, folder: Path, callbacks: Callbacks | None = None
+) -> Training:
+    """Train, and leave every epoch's checkpoint, centroids.npy and settings.json in `folder`."""
     chosen, shard, estimates = settings.encoder, split.shard(), settings.estimates_count
     labels = [str(label) for label in range(split.coarse.max() + 1)]
     folder.mkdir(parents=True, exist_ok=True)
@@ -91,14 +118,9 @@ def train(settings: Settings, split: Split, folder: Path) -> Training:
     if settings.pretraining.epochs:
         Pretraining(settings, encoder, None, shard, len(labels), CPU).run(checkpoints, Callbacks())
 
-    training: Training
-    if settings.method == "dec":
-        training = DecTraining(settings, encoder, shard, CPU)
-    else:
-        training = StarTraining(
-            settings, encoder, shard, len(labels), _search(settings, shard), CPU
-        )
-    embeddings = training.run(checkpoints, Callbacks())
+    connect = functools.partial(_search, settings, shard)
+    training = method_of(settings).training(encoder, shard, len(labels), connect, CPU)
+    embeddings = training.run(checkpoints, callbacks or Callbacks())
     if estimates:
         settings = with_estimate(settings, embeddings, shard, run, "trained")
     catalog = find_catalog(embeddings, shard, labels, settings, training.own_centroids())

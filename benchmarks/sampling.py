@@ -13,9 +13,8 @@ from pathlib import Path
 import numpy as np
 from sklearn.preprocessing import normalize
 
-from benchmarks.frozen import load_split, train, use_one_thread
+from benchmarks.frozen import accuracy, load_split, train, use_one_thread
 from benchmarks.synthetic import jittered
-from star_dist.categories.scores import supervised_scores
 from star_dist.config import Settings
 
 VARIED_ROWS = 100_000
@@ -47,9 +46,7 @@ def main() -> None:
         chosen = {"categories.count": len(set(split.fine)), "seed": options.seed, **changes}
         folder = out / f"{side}-{options.seed}"
         training = train(Settings().updated(chosen), split, folder)
-        embeddings = training.encoder.embed(test.vectors, test.shard().lengths).numpy()
-        found = (embeddings @ np.load(folder / "centroids.npy").T).argmax(axis=1)
-        acc = round(supervised_scores(test.fine, found)["acc"], 2)
+        acc = accuracy(training, folder, test)
         recalls = [round(epoch["recall"], 3) for epoch in training.history if "recall" in epoch]
         print(json.dumps({"run": folder.name, "acc": acc, "recall": recalls}), flush=True)
 

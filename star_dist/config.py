@@ -22,13 +22,18 @@ Tracker = Literal["mlflow", "wandb", "tensorboard"]
 MAX_AUTO_NEIGHBORS = 250
 MOST_AUTO_TOKENS = {"adapter": 512, "backbone": 256}
 MIN_STEPS_PER_ROUND = 8
-MIN_AUTO_BATCH, MAX_AUTO_BATCH = 8, 256
+MIN_AUTO_BATCH, MAX_AUTO_BATCH = 8, 256  # The limits of the automatic batch on one worker
+MAX_SHARED_BATCH = 4096  # Its limit on many workers, which is the largest with a measured accuracy
+SHARED_STEPS_PER_EPOCH = (
+    200  # It grows past one worker's only while an epoch keeps this many steps.
+)
 # Training first blurs the categories, and a small corpus needs this many steps to get past that.
 AUTO_STEPS_PER_EPOCH = 30
 SAMPLE_ROWS_PER_CATEGORY = 20
 MOST_ROWS_PER_TREE = 4000  # Ward's tree of a coarse label takes their square in memory.
 OPTIONS = "loss.options"
 BATCH_SIZE = "training.batch_size"
+BASE_BATCH_SIZE = "training.base_batch_size"
 
 UNSCALED = {"exact_rows": None, "distinct": False}
 """The section `scale` of what was stored in format 1, which had none."""
@@ -105,7 +110,7 @@ class NeighborSettings(Section):
 
 
 class DecSettings(Section):
-    """Of the method `dec`, whose τ is `loss.temperature`."""
+    """The settings of the method `dec`, whose τ is `loss.temperature`."""
 
     head: Literal["kmeans", "som", "kmeansr", "somr"] = "kmeans"
     """What places the centres. It labels the texts too, unless an r leaves that to a projection."""
@@ -123,7 +128,7 @@ class DecSettings(Section):
 
 
 class PretrainingSettings(Section):
-    """It has training's batch size, learning rate and the like."""
+    """Pre-training takes its batch size, learning rate and the like from training."""
 
     epochs: Annotated[int, Field(ge=0)] = 0
     patience: Count = 20
@@ -137,7 +142,12 @@ class TrainingSettings(Section):
     schedule_epochs: Count | None = None
     """The rates rise and fall as they would in a run of this many epochs, if that is more."""
     batch_size: Count | None = None
-    """Rows in a step, over all workers. None takes rows ÷ 30, from 8 to 256."""
+    """Rows in a step, over all workers. None suits the corpus and the number of workers."""
+    base_batch_size: Count | None = None
+    """A larger batch than this multiplies the learning rates by the square root of the ratio.
+
+    None takes 256 for an automatic batch, and leaves the rates of a given batch as they are.
+    """
     learning_rate: Positive = 2e-3
     """The peak rate of the encoder and the coarse classifier."""
     divergence_learning_rate: Positive = 1e-4
@@ -150,7 +160,7 @@ class TrainingSettings(Section):
     """Stop after this many epochs without a better `stop_on`, and keep the best epoch."""
     stop_on: Literal["score", "silhouette"] = "score"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
-    """Of training alone: categories are always assigned in fp32."""
+    """It applies to training alone: categories are always assigned in fp32."""
 
 
 class CategorySettings(Section):
@@ -161,7 +171,7 @@ class CategorySettings(Section):
     start: Literal["ward", "random"] = "ward"
     """Where the k-means of each coarse label starts."""
     restarts: Count = 10
-    """Of each k-means that starts at random."""
+    """The number of tries of each k-means that starts at random."""
     sample_rows: Count = 50_000
     """The centroids come from about this many rows, or 20 a category if that is more."""
 
@@ -247,28 +257,47 @@ class Settings(Section):
         return max(self.categories.sample_rows, SAMPLE_ROWS_PER_CATEGORY * self.category_count)
 
     def left_to_the_corpus(self) -> list[str]:
-        """The unset settings that a run must remember were unset, once it has chosen them."""
+        """Return the unset settings that a run must remember were unset, once it chooses them."""
         keys = ["encoder.max_tokens", BATCH_SIZE]
+        keys += [BASE_BATCH_SIZE] if self.training.batch_size is None else []
         keys += ["neighbors.k"] if self.estimates_count else []
         return [key for key in keys if self.flat()[key] is None]
 
     def batch_rows(self, rows: int) -> int:
-        """Those of a step, for a corpus of `rows` texts."""
-        automatic = max(MIN_AUTO_BATCH, min(rows // AUTO_STEPS_PER_EPOCH, MAX_AUTO_BATCH))
-        return self.training.batch_size or automatic
+        """Return the global batch size for a corpus of `rows` texts.
+
+        The automatic one is rows ÷ 30, from 8 to 256. From there it doubles, up to 4,096, while a
+        worker has at most 256 rows of it and an epoch keeps 200 steps.
+        """
+        if self.training.batch_size:
+            return self.training.batch_size
+        batch = max(MIN_AUTO_BATCH, min(rows // AUTO_STEPS_PER_EPOCH, MAX_AUTO_BATCH))
+        shared = MAX_AUTO_BATCH * (self.runtime.workers or 1)
+        while 2 * batch <= min(shared, rows // SHARED_STEPS_PER_EPOCH, MAX_SHARED_BATCH):
+            batch *= 2
+        return batch
+
+    def learning_rate_scale(self, rows: int) -> float:
+        """Return the factor by which the batch for `rows` texts raises the learning rates."""
+        base = self._base_batch_rows(rows)
+        return math.sqrt(max(1, self.batch_rows(rows) / base)) if base else 1.0
+
+    def _base_batch_rows(self, rows: int) -> int | None:
+        has_grown = self.training.batch_size is None and self.batch_rows(rows) > MAX_AUTO_BATCH
+        return self.training.base_batch_size or (MAX_AUTO_BATCH if has_grown else None)
 
     def neighbor_count(self, rows: int) -> int:
-        """k for a corpus of `rows` texts, where a row has at most rows − 1 neighbours."""
+        """Return k for a corpus of `rows` texts, where a row has at most rows − 1 neighbours."""
         queued = min(rows, self.scale.round_rows or rows) if self.is_large(rows) else rows
         k = self.neighbors.k or min(round(queued / self.category_count), MAX_AUTO_NEIGHBORS)
         return max(1, min(k, rows - 1))
 
     def is_large(self, rows: int) -> bool:
-        """Whether a corpus of `rows` texts trains in rounds, with sampling."""
+        """Say whether a corpus of `rows` texts trains in rounds, with sampling."""
         return self.scale.exact_rows is not None and rows > self.scale.exact_rows
 
     def round_count(self, rows: int) -> int:
-        """How many rounds an epoch has."""
+        """Return the number of rounds in an epoch over `rows` texts."""
         if not self.is_large(rows):
             return 1
         automatic = self.category_count * max(self.neighbor_count(rows), MAX_AUTO_NEIGHBORS)
@@ -276,14 +305,15 @@ class Settings(Section):
         return max(1, min(round(rows / (self.scale.round_rows or automatic)), most))
 
     def resolved(self, rows: int) -> Self:
-        """A copy with k and the batch fixed for a corpus of `rows` texts, as a run stores it."""
-        settings = self.updated({BATCH_SIZE: self.batch_rows(rows)})
+        """Return a copy with k and the batch fixed for `rows` texts, as a run stores it."""
+        batch = {BATCH_SIZE: self.batch_rows(rows), BASE_BATCH_SIZE: self._base_batch_rows(rows)}
+        settings = self.updated(batch)
         if self.estimates_count and self.neighbors.k is None:  # Only the workers can tell.
             return settings
         return settings.updated({"neighbors.k": self.neighbor_count(rows)})
 
     def rescaled(self, rows: int, new_rows: int) -> Self:
-        """A copy for a corpus of another size, where k keeps its ratio to the automatic k."""
+        """Return a copy for a corpus of another size, where k keeps its ratio to the automatic."""
         if self.neighbors.k is None:
             return self.resolved(new_rows)
         old, new = (min(n / self.category_count, MAX_AUTO_NEIGHBORS) for n in (rows, new_rows))
@@ -291,7 +321,7 @@ class Settings(Section):
         return self.updated({"neighbors.k": k}).resolved(new_rows)
 
     def differences(self, other: "Settings") -> list[str]:
-        """How `other`, which is "here", would be another experiment than this one "there"."""
+        """List how `other`, which is "here", differs as an experiment from this one "there"."""
         old, new = self.flat(), other.flat()
         return [
             f"{key} is {json.dumps(old.get(key))} there and {json.dumps(new.get(key))} here"
@@ -300,11 +330,11 @@ class Settings(Section):
         ]
 
     def flat(self) -> dict[str, Any]:
-        """Every setting by its dotted name."""
+        """Return every setting by its dotted name."""
         return flatten(self.model_dump(mode="json"))
 
     def updated(self, changes: Mapping[str, Any]) -> Self:
-        """A validated copy, with settings replaced by dotted name."""
+        """Return a validated copy, with settings replaced by dotted name."""
         values = self.flat()
         for key in changes:
             if key not in values and key.rpartition(".")[0] != OPTIONS:  # The plugin checks those.
