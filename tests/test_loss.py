@@ -4,7 +4,13 @@ from torch.nn import functional as F
 
 from star_dist.config import LossSettings
 from star_dist.losses.coarse import CoarseLoss
-from star_dist.losses.divergence import GaussianHeads, divergence, key_factors, query_factors
+from star_dist.losses.divergence import (
+    GaussianHeads,
+    divergence,
+    key_factors,
+    paired_divergence,
+    query_factors,
+)
 from star_dist.losses.star import StarLoss
 from star_dist.queue.exact import QueueShard
 from star_dist.queue.positives import rank_weights
@@ -109,3 +115,12 @@ def test_cuda_gives_the_cpu_loss_and_gradient():
         loss = total(star.to(device), *tensors, tile=10)
         results.append([loss.cpu(), *torch.autograd.grad(loss.sum(), queries)])
     torch.testing.assert_close(*results)
+
+
+def test_the_paired_divergence_and_its_written_derivatives_match_torch_distributions():
+    star, queries, keys, positives, _ = problem(LossSettings(gaussian_dimension=6))
+    ours = paired_divergence(star.heads(queries), star.heads(keys[positives]))
+    naive = naive_divergence(star.heads, queries, keys).gather(1, positives)
+    torch.testing.assert_close(ours, naive)
+    inputs, upstream = [queries, *star.heads.parameters()], torch.rand_like(ours)
+    torch.testing.assert_close(*(torch.autograd.grad(d, inputs, upstream) for d in (ours, naive)))

@@ -14,7 +14,7 @@ Variances start near 1, so a and b are small. The same product written with v an
 numbers near 2G to get one near zero, and bf16 loses the answer.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -66,9 +66,34 @@ def paired_divergence(queries: tuple[Tensor, Tensor], keys: tuple[Tensor, Tensor
 
     Nothing is shared between queries here, so factoring would save nothing.
     """
-    (mean, variance), (key_mean, key_variance) = (x[:, None] for x in queries), keys
-    gap = (key_mean - mean).square()
-    return ((gap + variance) / key_variance + (gap + key_variance) / variance - 2).sum(dim=2) / 4
+    return _PairedDivergence.apply(*queries, *keys)
+
+
+class _PairedDivergence(torch.autograd.Function):
+    """The derivatives are written out: autograd's take thrice the passes over [queries, P, G].
+
+    With a query's μ and v, a key's m and u, and g = (m − μ)², 4d = Σ (g + v)/u + (g + u)/v − 2.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any, mean: Tensor, variance: Tensor, key_mean: Tensor, key_variance: Tensor
+    ) -> Tensor:
+        gap, precision = key_mean - mean[:, None], variance.reciprocal()[:, None]
+        key_precision = key_variance.reciprocal()
+        forwards = torch.addcmul(variance[:, None], gap, gap).mul_(key_precision)
+        backwards = torch.addcmul(key_variance, gap, gap).mul_(precision)
+        ctx.save_for_backward(gap, precision, key_precision, forwards, backwards)
+        return (forwards + backwards).sub_(2).sum(dim=2) / 4
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        gap, precision, key_precision, forwards, backwards = ctx.saved_tensors
+        scale = gradient[..., None] / 4
+        of_key_mean = (key_precision + precision).mul_(gap).mul_(2 * scale)
+        of_key_variance = torch.addcmul(precision, forwards, key_precision, value=-1).mul_(scale)
+        of_variance = torch.addcmul(key_precision, backwards, precision, value=-1).mul_(scale)
+        return -of_key_mean.sum(dim=1), of_variance.sum(dim=1), of_key_mean, of_key_variance
 
 
 def _terms(mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:

@@ -82,7 +82,7 @@ def try_out(settings: LossSettings) -> None:
     except Exception as error:  # It is the user's code.
         raise InputError(f"{settings.plugin} failed on a trial batch: {error!r}. {GUIDE}") from None
     for name, weight in loss.plugin.named_parameters():
-        if weight.requires_grad and weight.grad is None:  # DDP would wait for its gradient.
+        if weight.requires_grad and weight.grad is None:  # It could never learn.
             raise InputError(f"{settings.plugin} never uses its parameter {name}. Remove it.")
 
 

@@ -31,7 +31,7 @@ class SampledQueueShard(QueueShard):
 
     @torch.no_grad()
     def draw(self, positives: Tensor, weights: Tensor) -> KeySample:
-        """Random keys for all queries, and positives for each in proportion to their weight.
+        """Draw random keys for all queries, and positives for each in proportion to their weight.
 
         Random keys alone would miss the near ones, which make up most of a denominator. So both
         kinds count there, each as 1 ÷ the times it is expected to be drawn. That keeps the sum
@@ -60,8 +60,14 @@ class SampledQueueShard(QueueShard):
         shared_draws = draws.new_full((len(draws), keys + 1), keys / size)
         shared_draws.scatter_add_(1, places, draws)
         return KeySample(
-            shared=self.keys[(first + torch.arange(keys, device=device)) % size].to(weights.dtype),
-            own=self.keys[inside.gather(1, chosen)].to(weights.dtype),
+            shared=self._take((first + torch.arange(keys, device=device)) % size, weights.dtype),
+            own=self._take(inside.gather(1, chosen), weights.dtype),
             log_counts=torch.cat([1 / shared_draws[:, :keys], (held > 0) / own_draws], 1).log(),
             weights=held / drawn,
         )
+
+    def _take(self, rows: Tensor, dtype: torch.dtype) -> Tensor:
+        """Return those keys in `dtype`, or under autocast in the type that their products take."""
+        if torch.is_autocast_enabled(rows.device.type):
+            dtype = torch.get_autocast_dtype(rows.device.type)
+        return self.keys.index_select(0, rows.flatten()).unflatten(0, rows.shape).to(dtype)
