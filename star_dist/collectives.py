@@ -1,8 +1,12 @@
-"""All communication between ranks, apart from DDP's. Without a process group there is one rank."""
+"""All communication between ranks. Without a process group there is one rank."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch import distributed as dist
@@ -19,6 +23,18 @@ def world_size() -> int:
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
+def stop_gloo_preempting() -> None:
+    """On Linux, make gloo's threads wait for a free core when they wake.
+
+    Its socket thread would preempt the thread that holds its lock, and then spin on that lock. With
+    every core busy, that costs a millisecond or more in each collective.
+    """
+    for name in Path("/proc/self/task").glob("*/comm"):
+        with contextlib.suppress(OSError):  # A thread may have ended, or a sandbox may refuse.
+            if b"gloo" in name.read_bytes():
+                os.sched_setscheduler(int(name.parent.name), os.SCHED_BATCH, os.sched_param(0))
+
+
 class _AllGather(torch.autograd.Function):
     """`dist.all_gather` drops the gradient that other ranks hold for this rank's tensor."""
 
@@ -30,24 +46,55 @@ class _AllGather(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        return sum_over_ranks(gradient)[rank()]
+        return all_to_all(gradient.contiguous()).sum(dim=0)
 
 
 def all_gather(tensor: Tensor) -> Tensor:
-    """Every rank's tensor, stacked on a new axis 0. The backward pass sums over ranks."""
+    """Stack every rank's tensor on a new axis 0. The backward pass sums over ranks."""
     return _AllGather.apply(tensor) if world_size() > 1 else tensor[None]
 
 
 def sum_over_ranks(tensor: Tensor) -> Tensor:
-    """The sum of every rank's tensor, with no gradient."""
+    """Return the sum of every rank's tensor, with no gradient."""
     total = tensor.detach().clone(memory_format=torch.contiguous_format)
     if world_size() > 1:
         dist.all_reduce(total)
     return total
 
 
+def sum_arrays(array: np.ndarray) -> np.ndarray:
+    """Return the sum of every rank's array. It travels through the GPU where NCCL needs that."""
+    is_nccl = world_size() > 1 and "nccl" in dist.get_backend() and torch.cuda.is_initialized()
+    return sum_over_ranks(torch.from_numpy(array).to("cuda" if is_nccl else "cpu")).cpu().numpy()
+
+
+def all_to_all(parts: Tensor, out: Tensor | None = None) -> Tensor:
+    """Send `parts[r]` to rank r, and return what each rank sent to this one.
+
+    Summing the result makes a reduce-scatter in a fixed order. gloo's own is a whole all-reduce.
+    """
+    received = torch.empty_like(parts) if out is None else out
+    dist.all_to_all_single(received, parts)
+    return received
+
+
+def share_parts(parts: Tensor) -> None:
+    """Fill `parts[r]` on every rank with what rank r has there."""
+    if parts.device.type == "cpu":  # gloo's all-gather copies twice more, and takes thrice as long.
+        for sending in [dist.broadcast(part, r, async_op=True) for r, part in enumerate(parts)]:
+            sending.wait()
+    else:
+        dist.all_gather(list(parts.unbind()), parts[rank()].clone())
+
+
+def copy_from_rank_0(tensors: Iterable[Tensor]) -> None:
+    """Overwrite each tensor with rank 0's."""
+    for tensor in tensors if world_size() > 1 else ():
+        dist.broadcast(tensor, 0)
+
+
 def all_gather_objects(value: T) -> list[T]:
-    """Every rank's value, on every rank."""
+    """Return every rank's value, on every rank."""
     values = [value] * world_size()
     if world_size() > 1:
         dist.all_gather_object(values, value)
@@ -55,7 +102,7 @@ def all_gather_objects(value: T) -> list[T]:
 
 
 def gather_on_rank_0(value: T) -> list[T]:
-    """Every rank's value on rank 0, and an empty list elsewhere."""
+    """Return every rank's value on rank 0, and an empty list elsewhere."""
     if world_size() == 1:
         return [value]
     values = [None] * world_size() if rank() == 0 else None
@@ -64,7 +111,7 @@ def gather_on_rank_0(value: T) -> list[T]:
 
 
 def exchange(parts: list[T]) -> list[T]:
-    """Send `parts[r]` to rank r. Returns what each rank sent to this one."""
+    """Send `parts[r]` to rank r. Return what each rank sent to this one."""
     if world_size() == 1:
         return parts
     received: list[Any] = []
@@ -76,7 +123,7 @@ def exchange(parts: list[T]) -> list[T]:
 
 
 def broadcast(value: T | None) -> T:
-    """Rank 0's value, on every rank."""
+    """Return rank 0's value, on every rank."""
     box = [value]
     if world_size() > 1:
         dist.broadcast_object_list(box, src=0)

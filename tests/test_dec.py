@@ -3,8 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from torch import distributed as dist
-from torch import multiprocessing
 from torch.nn import functional as F
 
 from star_dist.categories.scores import supervised_scores
@@ -21,6 +19,7 @@ from star_dist.training.finish import find_catalog, predict_shard
 from star_dist.training.loading import load_step
 from star_dist.training.loop import Callbacks, seed_torch
 from tests.helpers import CPU, SMALL, Steps, blobs, configured, demo_rows, shard_of
+from tests.ranks import on_ranks, whole_gradients
 
 HEADS = ["kmeans", "som", "kmeansr", "somr"]
 DEC = {
@@ -178,24 +177,18 @@ def one_step(rank=0, world_size=1):
     rows = SLOTS[np.isin(SLOTS, shard.slots)] - shard.slots.start
     batch = Batch(np.resize(rows, -(-len(SLOTS) // world_size)), len(rows), len(SLOTS))
     losses = training.backward(load_step(shard, batch, np.arange(41), np.empty((41, 0)), CPU))
-    return losses, {name: weight.grad.clone() for name, weight in training.learner.weights.items()}
+    return losses, whole_gradients(training.learner)
 
 
-def rank_main(rank, folder):
-    torch.set_num_threads(1)
-    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+def rank_main(rank, _, folder):
     step = one_step(rank, 2)
     training = on_vectors(blobs(41)[0], rank, 2, dec__head="somr", training__epochs=2)
     run(training, folder / "checkpoints")
-    torch.save((*step, training.objective.state_dict()), folder / f"{rank}.pt")
-    dist.destroy_process_group()
+    return *step, training.objective.state_dict()
 
 
 def test_two_processes_have_the_losses_and_every_gradient_of_one(tmp_path):
-    multiprocessing.spawn(rank_main, (tmp_path,), nprocs=2)
-    losses, gradients, weights = zip(
-        *(torch.load(tmp_path / f"{r}.pt") for r in (0, 1)), strict=True
-    )
+    losses, gradients, weights = zip(*on_ranks(2, rank_main, tmp_path), strict=True)
     expected_losses, expected = one_step()
     torch.testing.assert_close(sum(losses), expected_losses)
     assert expected["clusters.centres"].abs().max() > 1e-3

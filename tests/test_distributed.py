@@ -1,12 +1,11 @@
 """Two and three real processes against one, on 23 rows in batches of 7, 7, 7 and 2."""
 
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
-from torch import distributed as dist
-from torch import multiprocessing
 from torch.nn import functional as F
 
 from star_dist.encoders.adapter import Adapter
@@ -25,6 +24,7 @@ from star_dist.training.objective import Objective
 from star_dist.training.sample import gather_sample
 from star_dist.training.star import StarTraining
 from tests.helpers import CPU, Steps, blobs, configured, naive_star_loss, shard_of
+from tests.ranks import on_ranks, whole_gradients
 
 ROWS, BATCH, K = 23, 7, 9
 SETTINGS = configured(
@@ -59,7 +59,7 @@ def run_steps(shard, learner, queue, batches):
     for batch in batches:
         step = load_step(shard, batch, np.arange(len(positives)), positives, CPU)
         losses = learner.backward(step, queue, rank_weights(10, K).double())
-        gradients = {name: weight.grad.clone() for name, weight in learner.weights.items()}
+        gradients = whole_gradients(learner)
         learner.update(step, queue, rate=1.0)
         slots = batch.rows[: batch.real] + shard.slots.start
         steps.append(
@@ -68,9 +68,11 @@ def run_steps(shard, learner, queue, batches):
     return {"positives": positives, "steps": steps, "state": learner.state()}
 
 
-def fresh_training(rank=0, world_size=1, checkpoint_minutes=5):
+def fresh_training(rank=0, world_size=1, checkpoint_minutes=5, precision="fp32"):
     shard = shard_of(*blobs(ROWS)[:2], rank=rank, world_size=world_size)
-    settings = SETTINGS.updated({"runtime.checkpoint_minutes": checkpoint_minutes})
+    settings = SETTINGS.updated(
+        {"runtime.checkpoint_minutes": checkpoint_minutes, "training.precision": precision}
+    )
     torch.manual_seed(0)
     return StarTraining(settings, Adapter(16, 8), shard, 3, TorchSearch(CPU), CPU)
 
@@ -99,13 +101,28 @@ def mean_gradients(rank, world_size, draws):
     gradients = []
     for _ in range(draws):
         learner.backward(step, queue, rank_weights(10, K).double())
-        gradients.append({name: weight.grad.clone() for name, weight in learner.weights.items()})
+        gradients.append(whole_gradients(learner))
     return {name: sum(one[name] for one in gradients) / draws for name in learner.weights}
 
 
+def restored_state(folder, rank, world_size):
+    learner = fresh_training(rank, world_size).learner
+    learner.restore(Checkpoints(Location.parse(folder)).load(2))
+    return learner.state()
+
+
+def train_unlike_ranks(folder, rank, world_size):
+    """Train twice under "auto": once where only rank 0 has bf16, and once where all have it."""
+    results = []
+    for has_bf16 in (rank == 0, True):
+        with mock.patch.object(torch.cpu, "_is_avx512_bf16_supported", return_value=has_bf16):
+            training = fresh_training(rank, world_size, precision="auto")
+        training.run(Checkpoints(Location.parse(folder / str(len(results)))), Callbacks())
+        results.append((training.learner.bf16, training.learner.state(), training.history))
+    return results
+
+
 def rank_main(rank, world_size, folder):
-    torch.set_num_threads(1)
-    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=world_size)
     positives_module.QUERIES_PER_SEARCH = 7  # With three ranks, only two need a second search.
     shard, learner, queue = build(rank, world_size)
     sample = gather_sample(queue.keys, shard, 10)
@@ -132,20 +149,26 @@ def rank_main(rank, world_size, folder):
     result.update(resumed=resumed.learner.state(), resumed_steps=steps.done)
     result.update(exact=mean_gradients(rank, world_size, 1))
     result.update(sampled=mean_gradients(rank, world_size, 100))
-    torch.save(result, folder / f"{rank}.pt")
-    dist.destroy_process_group()
+    result.update(restored=restored_state(folder / "of-one", rank, world_size))
+    result.update(unlike=train_unlike_ranks(folder / "unlike", rank, world_size))
+    return result
 
 
 @pytest.fixture(scope="module", params=[2, 3])
-def folder(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("ranks")
-    multiprocessing.spawn(rank_main, (request.param, folder), nprocs=request.param)
+def world_size(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def folder(world_size, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(f"ranks-{world_size}")
+    fresh_training().run(Checkpoints(Location.parse(folder / "of-one")), Callbacks())
     return folder
 
 
 @pytest.fixture(scope="module")
-def ranks(folder):
-    return [torch.load(file, weights_only=False) for file in sorted(folder.glob("*.pt"))]
+def ranks(world_size, folder):
+    return on_ranks(world_size, rank_main, folder)
 
 
 @pytest.fixture(scope="module")
@@ -249,3 +272,21 @@ def test_one_process_resumes_the_last_whole_epoch_of_several(folder, ranks):
     assert steps.done == [5, 6, 7, 8]
     assert training.history[0]["loss"] == ranks[0]["history"][0]["loss"]
     assert training.history[1]["loss"] == pytest.approx(ranks[0]["history"][1]["loss"], rel=0.1)
+
+
+def test_several_ranks_read_and_write_the_checkpoint_of_one(folder, ranks):
+    saved = Checkpoints(Location.parse(folder / "of-one")).load(2)
+    written = Checkpoints(Location.parse(folder / "checkpoints")).load(2)
+    assert written.keys() == saved.keys()
+    del saved["history"], saved["untrained_neighbors"]
+    for rank in ranks:
+        torch.testing.assert_close(rank["restored"], saved, rtol=0, atol=0)
+
+
+def test_ranks_take_bf16_only_if_all_of_them_have_it(ranks):
+    for rank in ranks:
+        (unlike, state, _), (alike, bf16_state, history) = rank["unlike"]
+        assert (unlike, alike) == (False, True)
+        torch.testing.assert_close(state, ranks[0]["trained"], rtol=0, atol=0)
+        torch.testing.assert_close(bf16_state, ranks[0]["unlike"][1][1], rtol=0, atol=0)
+        assert history[-1]["loss"] == pytest.approx(rank["history"][-1]["loss"], rel=0.02)

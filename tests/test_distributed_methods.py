@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 import torch
-from torch import distributed as dist
-from torch import multiprocessing
 
 from star_dist.encoders.adapter import Adapter
+from star_dist.encoders.backbone import Backbone
 from star_dist.queue.torch_search import TorchSearch
 from star_dist.queue.variants import Rows
 from star_dist.storage import Location
@@ -24,6 +23,7 @@ from tests.helpers import (
     save_masked_model,
     shard_of,
 )
+from tests.ranks import on_ranks, whole_gradients
 
 ROWS, SLOTS = 41, np.array([0, 3, 7, 30, 33])
 METHODS = {
@@ -40,10 +40,6 @@ def own_part(shard, world_size):
     return Batch(np.resize(rows, -(-len(SLOTS) // world_size)), len(rows), len(SLOTS))
 
 
-def gradients(weights):
-    return {name: weight.grad.clone() for name, weight in weights.items()}
-
-
 def one_step(changes, epoch, rank=0, world_size=1):
     vectors, labels, _ = blobs(ROWS, dimension=8, noise=0.3)
     shard = shard_of(vectors, labels, rank=rank, world_size=world_size)
@@ -56,7 +52,7 @@ def one_step(changes, epoch, rank=0, world_size=1):
     step = load_step(shard, own_part(shard, world_size), np.arange(len(positives)), positives, CPU)
     weights = training.variant.weights(10, positives.shape[1])
     training.learner.backward(step, training.queue_of(keys), weights)
-    return {"keys": keys, "positives": positives, "gradients": gradients(training.learner.weights)}
+    return {"keys": keys, "positives": positives, "gradients": whole_gradients(training.learner)}
 
 
 def pretraining_step(folder, rank=0, world_size=1):
@@ -70,12 +66,10 @@ def pretraining_step(folder, rank=0, world_size=1):
 
     pretraining.tasks.eval().masked.corrupt = corrupt
     pretraining.backward(own_part(pretraining.shard, world_size))
-    return gradients(pretraining.optimizer.weights)
+    return whole_gradients(pretraining.learner)
 
 
-def rank_main(rank, folder):
-    torch.set_num_threads(1)
-    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+def rank_main(rank, _, folder):
     result = {(n, e): one_step(METHODS[n], e, rank, 2) for n in METHODS for e in (0, 1)}
     result["pretraining"] = pretraining_step(folder, rank, 2)
 
@@ -87,20 +81,18 @@ def rank_main(rank, folder):
     del pretraining
     StarTraining(settings, encoder, shard, 4, TorchSearch(CPU), CPU).run(checkpoints, Callbacks())
     result["weights"] = encoder.state_dict()
-    torch.save(result, folder / f"{rank}.pt")
-    dist.destroy_process_group()
+    encoder.save(folder / f"saved-{rank}")
+    return result
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    folder = save_masked_model(tmp_path_factory.mktemp("ranks"))
-    multiprocessing.spawn(rank_main, (folder,), nprocs=2)
-    return folder
+    return save_masked_model(tmp_path_factory.mktemp("ranks"))
 
 
 @pytest.fixture(scope="module")
 def ranks(folder):
-    return [torch.load(folder / f"{rank}.pt", weights_only=False) for rank in range(2)]
+    return on_ranks(2, rank_main, folder)
 
 
 @pytest.mark.parametrize("epoch", [0, 1])
@@ -126,3 +118,8 @@ def test_every_gradient_of_pretraining_matches_one_process(folder, ranks):
 def test_the_ranks_agree_after_pretraining_and_then_training(ranks):
     assert ranks[0]["history"] == ranks[1]["history"] != []
     torch.testing.assert_close(ranks[0]["weights"], ranks[1]["weights"], rtol=0, atol=0)
+
+
+def test_a_backbone_that_several_ranks_trained_is_saved_whole(folder, ranks):
+    saved = Backbone.load(folder / "saved-0", configured().encoder).state_dict()
+    torch.testing.assert_close(saved, ranks[0]["weights"], rtol=0, atol=0)

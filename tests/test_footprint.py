@@ -47,3 +47,15 @@ def test_workers_on_one_node_share_its_memory():
     cluster, four = Cluster([], [head, node]), Placement(4, 2, False)
     assert worker_memory(four, RuntimeSettings(), cluster) == (15 * GB, 30 * GB)
     assert worker_memory(four, RuntimeSettings(memory_gb=2), cluster) == (2 * GB, 2 * GB)
+
+
+def test_a_gpu_without_bf16_needs_room_for_fp32():
+    changes = {"encoder__train": "backbone", "training__batch_size": 1024}
+    auto, fp32 = (
+        footprint(10_000, **changes),
+        footprint(10_000, **changes, training__precision="fp32"),
+    )
+    assert auto.device_bytes(1, has_bf16=False) == fp32.device_bytes(1)
+    auto.require_device(1, 14 * GB)
+    with pytest.raises(InputError, match="GB of GPU memory"):
+        auto.require_device(1, 14 * GB, has_bf16=False)

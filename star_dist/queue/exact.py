@@ -23,7 +23,7 @@ class QueueShard:
         self.keys.index_copy_(0, rows, keys.to(self.keys.dtype))
 
     def loss(self, loss: QueueLoss, queries: Tensor, positives: Tensor, weights: Tensor) -> Terms:
-        """The loss of this rank's queries against every rank's keys.
+        """Return the loss of this rank's queries against every rank's keys.
 
         The queries travel and the keys stay, so traffic does not depend on the queue's length.
         Every rank must call this with as many queries, and then run the backward pass.
@@ -34,7 +34,7 @@ class QueueShard:
             weights: [P]. Each query's are scaled to sum to 1 over the positives that it has.
         """
         all_queries = collectives.all_gather(queries).flatten(0, 1)
-        all_positives = collectives.all_gather(positives).flatten(0, 1)
+        all_positives = collectives.all_gather(positives.int()).flatten(0, 1).long()
         weights = weights * (all_positives != NO_SLOT)
         weights = weights / weights.sum(dim=1, keepdim=True)
         shard_score = self._score(loss, all_queries, all_positives - self.start, weights)

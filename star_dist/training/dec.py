@@ -46,7 +46,7 @@ class DecTraining(Training):
         return self._directions() if self.settings.dec.projects else None
 
     def backward(self, step: Step) -> Tensor:
-        """Leave the gradient of the global batch's mean loss on every rank."""
+        """Take the gradient of the global batch's mean loss, and return this rank's losses."""
         return self.learner.backward_mean(step.global_real, step)
 
     def _before_training(self, untrained: Embeddings) -> None:

@@ -1,4 +1,4 @@
-"""The loss of deep embedded clustering (its Eq. 14), as the one module that DDP wraps."""
+"""The loss of deep embedded clustering (its Eq. 14), as one module with all its weights."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, cast
@@ -39,7 +39,7 @@ class DecObjective(nn.Module):
             self._encode = torch.compile(encoder.plain, dynamic=True)
 
     def forward(self, step: Step) -> Tensor:
-        """The losses in `LOSS_NAMES`, each summed over this rank's real rows."""
+        """Return the losses in `LOSS_NAMES`, each summed over this rank's real rows."""
         rows, real = len(step.inputs), len(step.rows)
         embeddings = F.normalize(self._encode(*self._versions(step)).float(), dim=1)
         embeddings = embeddings.unflatten(0, (-1, rows))

@@ -1,27 +1,37 @@
 """Decisions that follow from the epochs' metrics alone."""
 
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from star_dist.config import TrainingSettings
 
 Metrics = dict[str, Any]
 
 
-def best_epoch(history: list[Metrics], metric: str) -> int:
-    """The first of those with the highest `metric`."""
-    return max(history, key=lambda metrics: metrics[metric])["epoch"]
+class Stopping(NamedTuple):
+    """A run ends after `epochs`, or after `patience` epochs without a higher `metric`."""
+
+    epochs: int
+    patience: int | None
+    metric: str
+
+    @classmethod
+    def of(cls, settings: TrainingSettings) -> Self:
+        return cls(settings.epochs, settings.patience, settings.stop_on)
+
+    def kept_epoch(self, history: list[Metrics]) -> int:
+        """Return the epoch that the model comes from: the last, or with patience the first best."""
+        if not history or self.patience is None:
+            return len(history)
+        return max(history, key=lambda metrics: metrics[self.metric])["epoch"]
+
+    def is_done(self, history: list[Metrics]) -> bool:
+        if len(history) >= self.epochs:
+            return True
+        return (
+            self.patience is not None and len(history) - self.kept_epoch(history) >= self.patience
+        )
 
 
 def kept_epoch(history: list[Metrics], settings: TrainingSettings) -> int:
-    """The epoch that the model comes from: the last, or with early stopping the best."""
-    if not history or settings.patience is None:
-        return len(history)
-    return best_epoch(history, settings.stop_on)
-
-
-def is_done(history: list[Metrics], settings: TrainingSettings) -> bool:
-    if len(history) >= settings.epochs:
-        return True
-    if not history or settings.patience is None:
-        return False
-    return len(history) - kept_epoch(history, settings) >= settings.patience
+    """Return the epoch of a training that its model comes from."""
+    return Stopping.of(settings).kept_epoch(history)

@@ -23,7 +23,7 @@ class Learner(Optimizer):
             self.momentum.compile()
 
     def backward(self, step: Step, queue: QueueShard, weights: Tensor) -> Tensor:
-        """Leave the gradient of the global batch's mean loss on every rank."""
+        """Take the gradient of the global batch's mean loss, and return this rank's losses."""
         return self.backward_mean(step.global_real, step, queue, weights)
 
     def update(self, step: Step, queue: QueueShard, rate: float) -> None:

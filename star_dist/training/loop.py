@@ -1,4 +1,4 @@
-"""The epochs of a training, with their scores and checkpoints, run in step by every rank."""
+"""The loop of epochs and checkpoints that every rank runs, in training and in pre-training."""
 
 import time
 from abc import ABC, abstractmethod
@@ -17,24 +17,23 @@ from star_dist.errors import DivergedError
 from star_dist.training.batches import Batch, epoch_batches, steps_per_epoch
 from star_dist.training.checkpoints import Checkpoints, as_history, as_tensor
 from star_dist.training.embeddings import Embeddings, OnDemand
-from star_dist.training.history import Metrics, is_done, kept_epoch
+from star_dist.training.history import Metrics, Stopping
 from star_dist.training.optimizer import Optimizer, rate_factor
 from star_dist.training.scoring import Labelled, Scorer
 from star_dist.training.step_checkpoints import StepCheckpoint, StepCheckpoints
 
 # Reading the loss makes the host wait for the device, so it is checked only this often.
 STEPS_PER_CHECK = 50
-STEPS_PER_LOOK_AT_THE_CLOCK = {"cpu": 1, "cuda": STEPS_PER_CHECK}  # That is a collective.
 
 
 class Callbacks:
-    """Called on rank 0. These do nothing: override what you need."""
+    """The loop calls these on rank 0. They do nothing, so override what you need."""
 
     def on_step(self, done: int, total: int) -> None:
-        """After each step, with the counts over the whole run."""
+        """Take note of a finished step. The counts are over the whole run."""
 
     def on_epoch(self, history: list[Metrics]) -> None:
-        """After each checkpoint and on resuming, with the metrics of every epoch so far."""
+        """Take note of every epoch's metrics so far, after a checkpoint and on resuming."""
 
 
 @dataclass
@@ -59,11 +58,176 @@ def seed_torch(*parts: int) -> None:
         torch.cuda.manual_seed(seed)
 
 
-class Training(ABC):
-    """One rank's part in training `encoder`, which is changed in place. A method subclasses it."""
+class EpochLoop(ABC):
+    """One rank's part in running epochs, saving checkpoints and resuming from them.
+
+    Args:
+        lengths: the length of each row that this rank trains on.
+        rows: how many rows all ranks train on.
+        stopping: the rule that ends the epochs and chooses one of them.
+    """
 
     loss_names: tuple[str, ...]
     learner: Optimizer
+    title: str  # What an error calls this stage
+    remedy: str  # What to try if it diverges
+    file_names: tuple[str, str]  # How the names of its epoch and step checkpoints start
+    seed_stream: int  # Keeps the random numbers of its steps apart from the other stage's
+
+    def __init__(
+        self,
+        settings: Settings,
+        shard: Shard,
+        device: torch.device,
+        lengths: np.ndarray,
+        rows: int,
+        stopping: Stopping,
+    ) -> None:
+        self.settings = settings
+        self.shard = shard
+        self.device = device
+        self.batch_size = settings.batch_rows(shard.corpus_rows)
+        self.steps = steps_per_epoch(rows, self.batch_size)
+        self.history: list[Metrics] = []
+        self._lengths, self._rows = lengths, rows
+        self._stopping, self._scheduled_epochs = stopping, stopping.epochs
+        self._is_rank_0 = collectives.rank() == 0
+        collectives.stop_gloo_preempting()
+
+    @abstractmethod
+    def _steps(self, state: Epoch, batches: list[Batch]) -> Iterator[TakeStep]:
+        """Yield the steps that are left of the epoch's `batches`."""
+
+    @abstractmethod
+    def _evaluate(self) -> Metrics:
+        """Measure the weights that an epoch has left."""
+
+    @abstractmethod
+    def _epoch_metrics(self, state: Epoch, losses: Tensor) -> Metrics:
+        """Return what an epoch records of its steps, given their `losses` summed over ranks."""
+
+    def _before_first_epoch(self) -> None:  # noqa: B027
+        """Prepare a run that has no checkpoint."""
+
+    def _held_at_start(self) -> dict[str, Tensor]:
+        """Return the tensors that a new epoch starts with."""
+        return {}
+
+    def _run_epochs(self, checkpoints: Checkpoints, callbacks: Callbacks) -> None:
+        """Train from the latest checkpoint to the end, and leave the kept epoch's weights."""
+        folder, (epoch_name, step_name) = checkpoints.folder, self.file_names
+        checkpoints = Checkpoints(folder, checkpoints.keep, epoch_name)
+        inside = StepCheckpoints(folder, self.settings.runtime.checkpoint_minutes, step_name)
+        epoch, stopping = self._resume(checkpoints, inside), self._stopping
+        if self.history and self._is_rank_0:
+            callbacks.on_epoch(self.history)
+
+        while not stopping.is_done(self.history):
+            epoch = epoch or self._start_epoch()
+            metrics, started = self._train_epoch(epoch, inside, callbacks), epoch.started
+            epoch = None  # This frees the old queue before the new one is made.
+            metrics |= self._evaluate()
+            seconds = time.perf_counter() - started
+            metrics |= {"seconds": seconds, "rows_per_second": self._rows / seconds}
+            self.history.append(collectives.broadcast(metrics))
+            self._save_epoch(checkpoints, protect=stopping.kept_epoch(self.history))
+            if self._is_rank_0:
+                callbacks.on_epoch(self.history)
+            inside.clear()
+
+        if (kept := stopping.kept_epoch(self.history)) < len(self.history):
+            self.learner.restore(checkpoints.load(kept))
+        self.learner.partition.separate_weights()
+
+    def _resume(self, checkpoints: Checkpoints, inside: StepCheckpoints) -> Epoch | None:
+        """Restore the latest checkpoint. If that lies inside an epoch, return the epoch."""
+        saved = collectives.broadcast(checkpoints.epochs() if self._is_rank_0 else None)
+        if partway := inside.latest(after_step=max(saved, default=0) * self.steps):
+            return self._continue_epoch(partway)
+        if saved:
+            self._restore(checkpoints.load(saved[-1]))
+        else:
+            self._before_first_epoch()
+        return None
+
+    def _start_epoch(self) -> Epoch:
+        losses = torch.zeros(len(self.loss_names), dtype=torch.float64, device=self.device)
+        return Epoch(losses, time.perf_counter(), self._held_at_start())
+
+    def _continue_epoch(self, partway: StepCheckpoint) -> Epoch:
+        self._restore(partway.shared)
+        held = {name: tensor.clone() for name, tensor in partway.own.items()}
+        losses, seconds = held.pop("losses").to(self.device), held.pop("seconds").item()
+        steps_done = partway.step - len(self.history) * self.steps
+        return Epoch(losses, time.perf_counter() - seconds, held, steps_done)
+
+    def _train_epoch(self, state: Epoch, inside: StepCheckpoints, callbacks: Callbacks) -> Metrics:
+        settings, epoch = self.settings, len(self.history)
+        batches = epoch_batches(
+            self._lengths,
+            corpus_rows=self._rows,
+            batch_size=self.batch_size,
+            rank=collectives.rank(),
+            world_size=collectives.world_size(),
+            seed=settings.seed,
+            epoch=epoch,
+        )
+        scheduled = self.steps * self._scheduled_epochs
+        scale = settings.learning_rate_scale(self.shard.corpus_rows)
+        for take_step in self._steps(state, list(batches)):
+            number = epoch * self.steps + state.steps_done
+            seed_torch(settings.seed, self.seed_stream, number, collectives.rank())
+            rate = scale * rate_factor(number, scheduled, settings.training.warmup)
+            state.losses += take_step(rate)
+            del take_step  # It holds the queue, which should go before the next is made.
+            state.steps_done += 1
+            if (number + 1) % STEPS_PER_CHECK == 0:
+                self._finite_sum(state.losses)
+            if inside.is_due():
+                self._save_inside_epoch(inside, number + 1, state)
+            if self._is_rank_0:
+                callbacks.on_step(number + 1, self.steps * self._stopping.epochs)
+        return {"epoch": epoch + 1, **self._epoch_metrics(state, self._finite_sum(state.losses))}
+
+    def _save_epoch(self, checkpoints: Checkpoints, protect: int) -> None:
+        state = self._state()
+        if self._is_rank_0:
+            checkpoints.save(len(self.history), state, protect)
+
+    def _save_inside_epoch(self, inside: StepCheckpoints, step: int, epoch: Epoch) -> None:
+        seconds = torch.tensor(time.perf_counter() - epoch.started)
+        own = {name: t.cpu() for name, t in {**epoch.held, "losses": epoch.losses}.items()}
+        sums = [t.sum(dtype=torch.float32) for t in own.values() if t.is_floating_point()]
+        self._finite_sum(torch.stack(sums).sum().to(self.device))
+        inside.save(step, self._state(), {**own, "seconds": seconds})
+
+    def _finite_sum(self, values: Tensor) -> Tensor:
+        """Return the sum of `values` over ranks. Every rank raises if it is not finite."""
+        total, done = collectives.sum_over_ranks(values), len(self.history)
+        if total.isfinite().all():
+            return total
+        kept = f"The checkpoint of epoch {done} is kept" if done else "No epoch had finished"
+        raise DivergedError(
+            f"{self.title} diverged in epoch {done + 1}: the loss is no longer finite. {kept}. "
+            f"Try {self.remedy}, with a new --out."
+        )
+
+    def _state(self) -> dict[str, Tensor]:
+        """Return the content of a checkpoint. Every rank must call this."""
+        return {**self.learner.state(), "history": as_tensor(self.history)}
+
+    def _restore(self, state: dict[str, Tensor]) -> None:
+        self.learner.restore(state)
+        self.history = as_history(state["history"])
+
+
+class Training(EpochLoop):
+    """One rank's part in training `encoder`, which is changed in place. A method subclasses it."""
+
+    title = "Training"
+    remedy = "a lower training.learning_rate or a higher loss.temperature"
+    file_names = ("epoch", "step")
+    seed_stream = 2
 
     def __init__(
         self,
@@ -73,164 +237,65 @@ class Training(ABC):
         device: torch.device,
         labelled: Labelled | None,
     ) -> None:
-        self.settings = settings
+        stopping = Stopping.of(settings.training)
+        super().__init__(settings, shard, device, shard.lengths, shard.corpus_rows, stopping)
         self.encoder = encoder
-        self.shard = shard
-        self.device = device
-        self.batch_size = settings.batch_rows(shard.corpus_rows)
-        self.steps = steps_per_epoch(shard.corpus_rows, self.batch_size)
         self.is_large = settings.is_large(shard.corpus_rows)
-        self.history: list[Metrics] = []
         self.scorer = Scorer(settings, encoder, shard, labelled)
-        self._is_rank_0 = collectives.rank() == 0
-        seed_torch(settings.seed, 1)  # For the method's own weights.
+        self._scheduled_epochs = max(stopping.epochs, settings.training.schedule_epochs or 0)
+        # For a small corpus, one pass serves both an epoch's score and the next one's queue.
+        self._scored: Embeddings | None = None
+        seed_torch(settings.seed, 1)  # The method draws its own weights next.
 
-    @abstractmethod
-    def _steps(self, state: Epoch, batches: list[Batch]) -> Iterator[TakeStep]:
-        """The steps that are left of the epoch's `batches`."""
+    def run(self, checkpoints: Checkpoints, callbacks: Callbacks) -> Embeddings:
+        """Train to the end, and return the fp32 embeddings of this rank's rows."""
+        self._run_epochs(checkpoints, callbacks)
+        scored, self._scored = self._scored, None
+        keeps_last = self._stopping.kept_epoch(self.history) == len(self.history)
+        if scored is not None and keeps_last and not self.learner.bf16:
+            return scored
+        return self._embeddings(bf16=False)
+
+    def own_centroids(self) -> np.ndarray | None:
+        """Return the centroids that the method has learned, or None to leave them to clustering."""
+        return None
 
     def _before_training(self, untrained: Embeddings) -> None:
         self.scorer.start(self.scorer.sample(untrained))
 
-    def _held_from(self, embeddings: Embeddings | None) -> dict[str, Tensor]:
-        """What an epoch starts with, given the embeddings under the current weights."""
-        return {}
-
-    def _method_metrics(self, state: Epoch) -> Metrics:
+    def _held_from(self, embeddings: Embeddings) -> dict[str, Tensor]:
+        """Return what an epoch starts with, given the embeddings under the current weights."""
         return {}
 
     def _after_epoch(self, embeddings: Embeddings) -> Metrics:
         return self.scorer.scores(self.scorer.sample(embeddings))
 
-    def own_centroids(self) -> np.ndarray | None:
-        """Those that the method has learned, if the categories are not to come from clustering."""
-        return None
+    def _before_first_epoch(self) -> None:
+        self._scored = self._embeddings(self.learner.bf16)
+        self._before_training(self._scored)
 
-    def run(self, checkpoints: Checkpoints, callbacks: Callbacks) -> Embeddings:
-        """Train from the latest checkpoint to the end.
+    def _held_at_start(self) -> dict[str, Tensor]:
+        scored, self._scored = self._scored, None
+        return self._held_from(self._embeddings(self.learner.bf16) if scored is None else scored)
 
-        Returns the fp32 embeddings of this rank's rows under the final weights.
-        """
-        step_checkpoints = StepCheckpoints(
-            checkpoints.folder, self.settings.runtime.checkpoint_minutes
-        )
-        saved = collectives.broadcast(checkpoints.epochs() if self._is_rank_0 else None)
-        epoch, embeddings = None, None
-        if partway := step_checkpoints.latest(after_step=max(saved, default=0) * self.steps):
-            epoch = self._continue_epoch(partway)
-        else:
-            if saved:
-                self._restore(checkpoints.load(saved[-1]))
-            embeddings = self._embeddings(self.learner.bf16)
-            if not saved:
-                self._before_training(embeddings)
-        if self.history and self._is_rank_0:
-            callbacks.on_epoch(self.history)
-        del partway
+    def _epoch_metrics(self, state: Epoch, losses: Tensor) -> Metrics:
+        return dict(zip(self.loss_names, (losses / self._rows).tolist(), strict=True))
 
-        while not is_done(self.history, self.settings.training):
-            epoch = epoch or self._start_epoch(embeddings)
-            metrics, started = self._train_epoch(epoch, step_checkpoints, callbacks), epoch.started
-            epoch = embeddings = None  # Frees the old queue before the new one is made.
-            # For a small corpus, one pass serves both this epoch's score and the next one's queue.
-            embeddings = self._embeddings(self.learner.bf16)
-            scores = self._after_epoch(embeddings)
-            seconds = time.perf_counter() - started
-            speed = {"seconds": seconds, "rows_per_second": self.shard.corpus_rows / seconds}
-            self.history.append(collectives.broadcast({**metrics, **scores, **speed}))
-            if self._is_rank_0:
-                protect = kept_epoch(self.history, self.settings.training)
-                checkpoints.save(len(self.history), self._state(), protect)
-                callbacks.on_epoch(self.history)
-            step_checkpoints.clear()
-
-        if (kept := kept_epoch(self.history, self.settings.training)) < len(self.history):
-            self.learner.restore(checkpoints.load(kept))
-        elif embeddings is not None and not self.learner.bf16:
-            return embeddings
-        return self._embeddings(bf16=False)
+    def _evaluate(self) -> Metrics:
+        self._scored = self._embeddings(self.learner.bf16)
+        return self._after_epoch(self._scored)
 
     def _embeddings(self, bf16: bool) -> Embeddings:
-        """Those of a large corpus are never all held, so only a few are checked."""
+        """Embed this rank's rows. A large corpus is embedded on demand, so one row is checked."""
         on_demand = OnDemand(self.encoder, self.shard, bf16)
         first = on_demand[np.arange(1 if self.is_large else len(self.shard.slots))]
-        self._require_finite(collectives.sum_over_ranks(first.sum()))
+        self._finite_sum(first.sum())
         return on_demand if self.is_large else first
 
-    def _start_epoch(self, embeddings: Embeddings | None) -> Epoch:
-        losses = torch.zeros(len(self.loss_names), dtype=torch.float64, device=self.device)
-        return Epoch(losses, time.perf_counter(), self._held_from(embeddings))
-
-    def _continue_epoch(self, partway: StepCheckpoint) -> Epoch:
-        self._restore(partway.shared)
-        held = {name: tensor.clone() for name, tensor in partway.own.items()}
-        losses, seconds = held.pop("losses").to(self.device), held.pop("seconds").item()
-        steps_done = partway.step - len(self.history) * self.steps
-        return Epoch(losses, time.perf_counter() - seconds, held, steps_done)
-
-    def _save_inside_epoch(
-        self, step_checkpoints: StepCheckpoints, step: int, epoch: Epoch
-    ) -> None:
-        seconds = torch.tensor(time.perf_counter() - epoch.started)
-        own = {name: t.cpu() for name, t in {**epoch.held, "losses": epoch.losses}.items()}
-        total = torch.stack(
-            [t.sum(dtype=torch.float32) for t in own.values() if t.is_floating_point()]
-        )
-        self._require_finite(collectives.sum_over_ranks(total.sum().to(self.device)))
-        step_checkpoints.save(
-            step, self._state() if self._is_rank_0 else {}, {**own, "seconds": seconds}
-        )
-
-    def _train_epoch(
-        self, state: Epoch, step_checkpoints: StepCheckpoints, callbacks: Callbacks
-    ) -> Metrics:
-        settings, training, epoch = self.settings, self.settings.training, len(self.history)
-        batches = epoch_batches(
-            self.shard.lengths,
-            corpus_rows=self.shard.corpus_rows,
-            batch_size=self.batch_size,
-            rank=collectives.rank(),
-            world_size=collectives.world_size(),
-            seed=settings.seed,
-            epoch=epoch,
-        )
-        scheduled = self.steps * max(training.epochs, training.schedule_epochs or 0)
-        for take_step in self._steps(state, list(batches)):
-            number = epoch * self.steps + state.steps_done
-            seed_torch(settings.seed, 2, number, collectives.rank())
-            state.losses += take_step(rate_factor(number, scheduled, training.warmup))
-            del take_step  # It holds the queue, which should go before the next is made.
-            state.steps_done += 1
-            if (number + 1) % STEPS_PER_CHECK == 0:
-                self._require_finite(collectives.sum_over_ranks(state.losses))
-            looks = (number + 1) % STEPS_PER_LOOK_AT_THE_CLOCK[self.device.type] == 0
-            if looks and step_checkpoints.is_due():
-                self._save_inside_epoch(step_checkpoints, number + 1, state)
-            if self._is_rank_0:
-                callbacks.on_step(number + 1, self.steps * training.epochs)
-        means = collectives.sum_over_ranks(state.losses) / self.shard.corpus_rows
-        self._require_finite(means)
-        losses = dict(zip(self.loss_names, means.tolist(), strict=True))
-        return {"epoch": epoch + 1, **losses, **self._method_metrics(state)}
-
-    def _require_finite(self, values: Tensor) -> None:
-        if values.isfinite().all():
-            return
-        done = len(self.history)
-        kept = f"The checkpoint of epoch {done} is kept" if done else "No epoch had finished"
-        raise DivergedError(
-            f"Training diverged in epoch {done + 1}: the loss is no longer finite. {kept}. "
-            "Try a lower training.learning_rate or a higher loss.temperature, with a new --out."
-        )
-
     def _state(self) -> dict[str, Tensor]:
-        return {
-            **self.learner.state(),
-            "history": as_tensor(self.history),
-            "untrained_neighbors": torch.from_numpy(self.scorer.untrained_neighbors),
-        }
+        neighbors = torch.from_numpy(self.scorer.untrained_neighbors)
+        return {**super()._state(), "untrained_neighbors": neighbors}
 
     def _restore(self, state: dict[str, Tensor]) -> None:
-        self.learner.restore(state)
-        self.history = as_history(state["history"])
+        super()._restore(state)
         self.scorer.untrained_neighbors = state["untrained_neighbors"].numpy()

@@ -1,4 +1,4 @@
-"""L_train of STAR's Eq. 5, as the one module that DDP wraps."""
+"""L_train of STAR's Eq. 5, as one module with all the trainable weights."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -45,7 +45,7 @@ class Objective(nn.Module):
         self._encode = torch.compile(self.encoder.forward, dynamic=True)
 
     def forward(self, step: Step, queue: QueueShard, weights: Tensor) -> Tensor:
-        """The losses in `LOSS_NAMES`, each summed over this rank's real rows."""
+        """Return the losses in `LOSS_NAMES`, each summed over this rank's real rows."""
         embeddings = self._encode(step.inputs, step.lengths).to(weights.dtype)
         queries = F.normalize(embeddings, dim=1)
         contrast, divergence = queue.loss(self.star, queries, step.positives, weights)

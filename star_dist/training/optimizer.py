@@ -1,31 +1,43 @@
-"""A module's trainable weights under DDP and AdamW, and their state in a checkpoint."""
+"""A module's trainable weights under AdamW, and their state in a checkpoint."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
 from star_dist import collectives
 from star_dist.config import TrainingSettings
+from star_dist.training.partition import FlatPartition, Partition
+
+MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
-def uses_bf16(precision: str, device: torch.device) -> bool:
-    """Under "auto", only where the hardware multiplies bf16 itself: emulation is slower."""
-    if precision != "auto":
-        return precision == "bf16"
+def has_bf16(device: torch.device) -> bool:
+    """Say whether the hardware multiplies bf16 itself. Emulating it is slower than fp32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.cpu._is_avx512_bf16_supported()
 
 
+def uses_bf16(precision: str, device: torch.device) -> bool:
+    """Say whether training runs in bf16. Every rank must call this.
+
+    Under "auto" it does only if all ranks have it, since the precision decides what they exchange.
+    """
+    if precision != "auto":
+        return precision == "bf16"
+    return all(collectives.all_gather_objects(has_bf16(device)))
+
+
 def rate_factor(step: int, total_steps: int, warmup: float) -> float:
-    """The share of the peak learning rate at a step counted from 0."""
+    """Return the share of the peak learning rate at a step counted from 0."""
     rising = max(1, round(warmup * total_steps))
     return min((step + 1) / rising, (total_steps - step) / (total_steps - rising + 1))
 
 
 class Optimizer:
+    """Trains a module on all ranks at once. Every rank must make each call."""
+
     def __init__(
         self,
         module: nn.Module,
@@ -34,19 +46,17 @@ class Optimizer:
         learning_rates: Mapping[str, float] | None = None,
     ) -> None:
         """`learning_rates` has the peak rates of the weights whose names start with its keys."""
-        self.parallel = module.to(device).train()
+        self.module = module.to(device).train()
         self.device = device
         self.settings = settings
         self.bf16 = uses_bf16(settings.precision, device)
         self.weights = {n: p for n, p in module.named_parameters() if p.requires_grad}
-        if collectives.world_size() > 1:
-            # DDP regroups the gradients after its first step, unless it looks for unused ones.
-            # From three ranks up that changes the order of the sums, so a resumed run would drift.
-            fixed_order = device.type == "cpu" and collectives.world_size() > 2
-            self.parallel = DistributedDataParallel(
-                module, gradient_as_bucket_view=True, find_unused_parameters=fixed_order
-            )
-        self.adamw = _adamw(self.weights, settings, learning_rates or {})
+        collectives.copy_from_rank_0(module.state_dict().values())
+        is_alone = collectives.world_size() == 1
+        self.partition = (
+            Partition(self.weights) if is_alone else FlatPartition(self.weights, self.bf16)
+        )
+        self.adamw = _adamw(self.weights, self.partition, settings, learning_rates or {})
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
@@ -54,54 +64,73 @@ class Optimizer:
     def backward_mean(self, global_real: int, *arguments: object) -> Tensor:
         """Call the module, whose first output is the loss summed over this rank's real rows.
 
-        Leaves on every rank the gradient of the mean over all ranks' `global_real` rows. Returns
-        the outputs, still on the device.
+        Takes the gradient of the mean over all ranks' `global_real` rows, and returns the outputs.
         """
-        self.adamw.zero_grad()
+        return self.backward_sum(lambda losses: losses[0] / global_real, *arguments)
+
+    def backward_sum(self, own_loss: Callable[[Tensor], Tensor], *arguments: object) -> Tensor:
+        """Call the module, and take the gradient of `own_loss` of its outputs, summed over ranks.
+
+        Returns the outputs, which are still on the device.
+        """
+        self._drop_gradients()
         with self.autocast():
-            losses = self.parallel(*arguments)
-        # The collectives sum gradients over ranks, and DDP then divides by their number.
-        (losses[0] * (collectives.world_size() / global_real)).backward()
+            losses = self.module(*arguments)
+        own_loss(losses).backward()
+        self.partition.sum_gradients()
         return losses.detach()
 
     def step(self, rate: float) -> None:
         """Apply the gradient at `rate` times the peak learning rates."""
-        nn.utils.clip_grad_norm_(self.weights.values(), self.settings.clip_norm, foreach=True)
+        pieces, norm = self.partition.own.values(), self.partition.gradient_norm()
+        nn.utils.clip_grads_with_norm_(pieces, self.settings.clip_norm, norm, foreach=True)
         for group in self.adamw.param_groups:
             group["lr"] = group["peak"] * rate
         self.adamw.step()
+        self._drop_gradients()
+        self.partition.share_weights()
 
     def state(self) -> dict[str, Tensor]:
-        """Everything that training changes, by name. Frozen weights are left out."""
-        state: dict[str, Tensor] = {}
-        for name, weight in self.weights.items():
-            state[f"weights/{name}"] = weight
-            state.update({f"{key}/{name}": v for key, v in self.adamw.state[weight].items()})
+        """Return all that training changes, by name, in the same form for any number of ranks."""
+        own = {name: self.adamw.state[piece] for name, piece in self.partition.own.items()}
+        own = {name: kept for name, kept in own.items() if kept}
+        state: dict[str, Tensor] = {f"weights/{n}": weight for n, weight in self.weights.items()}
+        state |= {f"step/{name}": kept["step"] for name, kept in own.items()}
+        for moment in MOMENTS:
+            wholes = self.partition.join({name: kept[moment] for name, kept in own.items()})
+            state |= {f"{moment}/{name}": wholes[name] for name in own}
         return {name: tensor.detach().cpu().contiguous() for name, tensor in state.items()}
 
     @torch.no_grad()
     def restore(self, state: Mapping[str, Tensor]) -> None:
+        """Take the weights and the optimiser's moments from a checkpoint's `state`."""
         for name, weight in self.weights.items():
             weight.copy_(state[f"weights/{name}"])
-            self.adamw.state[weight] = {
-                key: state[f"{key}/{name}"].to(self.device, copy=True)
-                for key in ("step", "exp_avg", "exp_avg_sq")
+            kept = {key: self.partition.piece(name, state[f"{key}/{name}"]) for key in MOMENTS}
+            kept["step"] = state[f"step/{name}"]
+            self.adamw.state[self.partition.own[name]] = {
+                key: tensor.to(self.device, copy=True) for key, tensor in kept.items()
             }
+
+    def _drop_gradients(self) -> None:
+        for piece in self.partition.own.values():
+            piece.grad = None
 
 
 def _adamw(
     weights: Mapping[str, nn.Parameter],
+    partition: Partition,
     settings: TrainingSettings,
     learning_rates: Mapping[str, float],
 ) -> torch.optim.AdamW:
-    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    groups: dict[tuple[float, float], list[Tensor]] = {}
     for name, weight in weights.items():
         peak = next(
             (learning_rates[key] for key in learning_rates if name.startswith(key)),
             settings.learning_rate,
         )
-        decay = settings.weight_decay if weight.ndim > 1 else 0.0  # Not biases, norms or B.
-        groups.setdefault((peak, decay), []).append(weight)
+        decay = settings.weight_decay if weight.ndim > 1 else 0.0  # Biases, norms and B have none.
+        groups.setdefault((peak, decay), []).append(partition.own[name])
     return torch.optim.AdamW(
         [
             {"params": group, "peak": peak, "weight_decay": decay}

@@ -50,14 +50,14 @@ class StarTraining(Training):
         self.rounds = settings.round_count(shard.corpus_rows)
 
     def queue_of(self, keys: Tensor) -> QueueShard:
-        """This rank's shard of a round's queue, whose slots run through the ranks in turn."""
+        """Return this rank's shard of a queue, whose slots run through the ranks in turn."""
         start = sum(collectives.all_gather_objects(len(keys))[: collectives.rank()])
         scale, loss = self.settings.scale, self.settings.loss
         if self.is_large and scale.keys and self.variant.keys_are_rows and not loss.plugin:
             return SampledQueueShard(keys, start, scale.keys, scale.positives)
         return QueueShard(keys, start, self.settings.runtime.loss_memory_mb)
 
-    def _held_from(self, embeddings: Embeddings | None) -> dict[str, Tensor]:
+    def _held_from(self, embeddings: Embeddings) -> dict[str, Tensor]:
         return {"keys": embeddings} if isinstance(embeddings, Tensor) else {}
 
     def _steps(self, state: Epoch, batches: list[Batch]) -> Iterator[TakeStep]:
@@ -67,13 +67,13 @@ class StarTraining(Training):
                 yield from self._round_steps(state.held, part, left, self._alpha(number))
                 del state.held["keys"], state.held["positives"]
 
-    def _method_metrics(self, state: Epoch) -> Metrics:
+    def _epoch_metrics(self, state: Epoch, losses: Tensor) -> Metrics:
         recall = {"recall": state.held["recalls"].mean().item()} if "recalls" in state.held else {}
-        alpha = self._alpha(self.rounds - 1)
-        return {**self.learner.objective.star.metrics(), "alpha": alpha, **recall}
+        means, alpha = super()._epoch_metrics(state, losses), self._alpha(self.rounds - 1)
+        return {**means, **self.learner.objective.star.metrics(), "alpha": alpha, **recall}
 
     def _alpha(self, number: int) -> float:
-        """In the current epoch's round of that number."""
+        """Return α for the round with this number in the current epoch."""
         done, total = len(self.history) * self.rounds, self.settings.training.epochs * self.rounds
         return alpha_at(self.settings.neighbors.alphas, done + number, total)
 
@@ -86,11 +86,11 @@ class StarTraining(Training):
             yield functools.partial(self._step, step, queue, weights)
 
     def _fill_round(self, held: dict[str, Tensor], part: Round) -> tuple[QueueShard, np.ndarray]:
-        """The round's queue and positives, made unless they are `held`."""
+        """Return the round's queue and positives, which are made unless they are `held`."""
         if "keys" not in held:
             on_demand = OnDemand(self.encoder, self.shard, self.learner.bf16, torch.half)
             held["keys"] = on_demand[part.rows]
-            self._require_finite(collectives.sum_over_ranks(held["keys"].sum(dtype=torch.float32)))
+            self._finite_sum(held["keys"].sum(dtype=torch.float32))
         if "positives" not in held:
             rows = Rows(held["keys"], self.shard.labels[part.rows], len(self.history))
             held["keys"], positives = self.variant.fill(rows)

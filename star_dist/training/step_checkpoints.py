@@ -16,6 +16,7 @@ from star_dist.storage import Location
 from star_dist.training.checkpoints import read_tensors, write_tensors
 
 SHARED_FILE = "state.safetensors"
+MOST_STEPS_PER_LOOK = 50
 
 
 class StepCheckpoint(NamedTuple):
@@ -31,11 +32,24 @@ class StepCheckpoints:
         self._name = name
         self._folder = folder
         self._seconds = minutes * 60
-        self._last_saved = time.monotonic()
+        self._last_saved = self._last_look = time.monotonic()
+        self._steps_per_look = self._steps_to_look = 1
 
     def is_due(self) -> bool:
-        """By rank 0's clock."""
-        return collectives.broadcast(time.monotonic() - self._last_saved >= self._seconds)
+        """Say after a step whether it is time for a checkpoint, by rank 0's clock.
+
+        Sharing the clock is a collective, so each look puts off the next for half the time left.
+        """
+        self._steps_to_look -= 1
+        if self._steps_to_look:
+            return False
+        now = time.monotonic()
+        left = self._seconds - (now - self._last_saved)
+        steps_left = self._steps_per_look * left / max(now - self._last_look, 1e-6)
+        steps = int(max(1, min(steps_left / 2, MOST_STEPS_PER_LOOK)))
+        is_due, self._steps_per_look = collectives.broadcast((left <= 0, steps))
+        self._last_look, self._steps_to_look = now, self._steps_per_look
+        return is_due
 
     def save(self, step: int, shared: Mapping[str, Tensor], own: Mapping[str, Tensor]) -> None:
         """Write a step checkpoint, and only then drop the older ones. `shared` is rank 0's."""
