@@ -17,8 +17,8 @@ from threadpoolctl import threadpool_limits
 from benchmarks.frozen import load_split, local_shards
 from star_dist.config import Settings
 from star_dist.neighbors.faiss_index import FaissShard
-from star_dist.neighbors.list_shard import ListShard
 from star_dist.neighbors.routing import Routes, list_count, recall
+from star_dist.queue.approximate import list_centroids
 
 PROBES, QUERIES, REPEATS = 13, 4096, 5
 
@@ -54,7 +54,7 @@ def main() -> None:
     print(
         json.dumps({"exact_us_per_query": round((time.perf_counter() - started) / QUERIES * 1e6)})
     )
-    centroids = ListShard(threads=1, gpu=False).centroids(keys, list_count(len(keys), k))
+    centroids = list_centroids(keys, list_count(len(keys), k))
     for count in (1, 2, 8, 64):
         print(json.dumps(measure(keys, centroids, count, exact)), flush=True)
 

@@ -5,9 +5,10 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from star_dist.neighbors import list_shard
 from star_dist.neighbors.list_shard import ListShard
 from star_dist.neighbors.routing import Routes, recall
-from star_dist.queue.approximate import ApproximateSearch
+from star_dist.queue.approximate import ApproximateSearch, list_centroids
 from tests.helpers import blobs
 
 KEYS = blobs(3000, dimension=24, categories=40, noise=0.25)[0].astype(np.float16)
@@ -29,7 +30,7 @@ class Shards:
 
 def built(count, lists=80):
     shards = Shards(count)
-    routes = Routes.plan(shards("centroids", {0: (KEYS, lists)})[0], count)
+    routes = Routes.plan(list_centroids(KEYS, lists), count)
     routes.file(shards, 1, KEYS[1000:], 1000)
     routes.file(shards, 0, KEYS[:1000], 0)
     shards("build", dict.fromkeys(range(count), (routes.centroids, 2, K)))
@@ -81,3 +82,19 @@ def test_tiny_and_identical_queues_are_searched(keys):
     search, k = ApproximateSearch(Shards(1), 5, 0.95), min(5, len(keys))
     search.index(keys, 0)
     assert all(len(set(row) & set(range(len(keys)))) == k for row in search.nearest(keys, k))
+
+
+def test_faiss_gets_no_more_queries_at_once_than_its_scratch_memory_holds(monkeypatch):
+    shards, routes = built(1)
+    expected, index, calls = routes.nearest(shards, QUERIES, K, 6), shards.shards[0]._index, []
+    search = type(index).search_preassigned
+
+    def watched(self, queries, k, lists, distances):
+        calls.append(lists.size * (4 * queries.shape[1] + 12 * k))
+        assert distances.shape == lists.shape
+        return search(self, queries, k, lists, distances)
+
+    monkeypatch.setattr(type(index), "search_preassigned", watched)
+    monkeypatch.setattr(list_shard, "GPU_SCRATCH_BYTES", 100_000)
+    np.testing.assert_array_equal(routes.nearest(shards, QUERIES, K, 6), expected)
+    assert 50_000 < max(calls) <= 100_000

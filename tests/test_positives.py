@@ -30,3 +30,18 @@ def test_a_row_is_its_own_first_positive_among_many_copies():
     assert positives[:, 0].tolist() == list(range(40))
     assert all(len(set(row)) == 5 for row in positives)
     assert (positives[:30] < 30).all()
+
+
+@pytest.mark.parametrize("k", [3, 20, 100])
+def test_the_search_in_tiles_finds_what_one_product_does(monkeypatch, k):
+    monkeypatch.setattr("star_dist.queue.torch_search.QUERIES_PER_TILE", 16)
+    monkeypatch.setattr("star_dist.queue.torch_search.KEYS_PER_TILE", 7)
+    keys, search = blobs(60)[0].astype(np.float16), TorchSearch(CPU)
+    search.index(keys, 100)
+    with torch.profiler.profile(record_shapes=True) as profile:
+        found = search.nearest(keys, k)
+    expected = np.argsort(-keys.astype(float) @ keys.astype(float).T, axis=1)[:, :k]
+    np.testing.assert_array_equal(found, 100 + expected)
+    products = [event.input_shapes for event in profile.events() if event.name == "aten::mm"]
+    assert max(left[0] * right[1] for left, right, *_ in products) == 16 * 7
+    assert search.nearest(keys[:0], k).shape == (0, min(k, 60))

@@ -7,8 +7,6 @@ import numpy as np
 from star_dist.neighbors.faiss_index import GPU_SCRATCH_BYTES, MAX_GPU_NEIGHBORS, start_faiss
 from star_dist.neighbors.protocol import Matches
 
-K_MEANS_ITERATIONS = 5
-
 
 class Filed(NamedTuple):
     """Keys on their way to the shard that holds their lists."""
@@ -24,20 +22,6 @@ class ListShard:
     def __init__(self, threads: int, gpu: bool) -> None:
         self._gpu = start_faiss(threads, gpu)
         self._parts: dict[int, Filed] = {}
-
-    def centroids(self, sample: np.ndarray, lists: int) -> np.ndarray:
-        import faiss
-
-        k_means = faiss.Kmeans(
-            sample.shape[1],
-            lists,
-            niter=K_MEANS_ITERATIONS,
-            spherical=True,
-            min_points_per_centroid=1,
-            gpu=False,  # It would take FAISS's default scratch memory.
-        )
-        k_means.train(sample)
-        return k_means.centroids
 
     def receive(self, sender: int, part: Filed) -> None:
         self._parts[sender] = part

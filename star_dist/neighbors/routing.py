@@ -25,7 +25,7 @@ Call = Callable[[str, Mapping[int, tuple[Any, ...]]], list[Any]]
 
 
 def list_count(keys: int, k: int) -> int:
-    """Lists of about k/2 keys, unless choosing among them would cost more than scanning them."""
+    """Return the number of lists: k/2 keys each, unless choosing would cost more than scanning."""
     return max(1, min(2 * keys // k, 4 * math.isqrt(keys), keys // SAMPLE_KEYS_PER_LIST))
 
 
@@ -53,7 +53,7 @@ class Routes:
         call("receive", parts)
 
     def nearest(self, call: Call, queries: np.ndarray, k: int, probes: int) -> np.ndarray:
-        """The slots of the best k keys in each query's nearest `probes` lists, best first.
+        """Return the slots of the best k keys in each query's nearest `probes` lists, best first.
 
         A query whose lists hold fewer than k keys looks in more of them.
         """
@@ -76,7 +76,7 @@ class Routes:
         return best.slots
 
     def _lists(self, vectors: np.ndarray, count: int) -> np.ndarray:
-        """Each vector's nearest lists, the nearest first."""
+        """Return each vector's nearest lists, the nearest first."""
         distances = -(vectors.astype(np.float32, copy=False) @ self.centroids.T)
         if count == 1:
             return distances.argmin(axis=1)[:, None]
@@ -97,5 +97,5 @@ def _merge_into(best: Matches, rows: np.ndarray, new: Matches) -> None:
 
 
 def recall(found: np.ndarray, exact: np.ndarray) -> float:
-    """The share of each row of `exact` that is in the same row of `found`."""
+    """Return the share of each row of `exact` that is in the same row of `found`."""
     return float(np.mean([np.isin(a, b).mean() for a, b in zip(exact, found, strict=True)]))

@@ -3,12 +3,40 @@
 import math
 
 import numpy as np
+import torch
+from torch.nn import functional as F
 
 from star_dist import collectives
-from star_dist.neighbors.routing import SAMPLE_KEYS_PER_LIST, Call, Routes, list_count, recall
+from star_dist.neighbors.routing import (
+    ROWS_PER_PRODUCT,
+    SAMPLE_KEYS_PER_LIST,
+    Call,
+    Routes,
+    list_count,
+    recall,
+)
 
 RECALL_QUERIES = 128
 FEWEST_PROBES = 4
+K_MEANS_ITERATIONS = 5
+
+
+def list_centroids(sample: np.ndarray, lists: int) -> np.ndarray:
+    """Return the centroids of an index's lists, by spherical k-means over every rank's `sample`.
+
+    The samples are in random order, and stay where they are. Every rank must call this.
+    """
+    keys = torch.from_numpy(sample).float()
+    own_share = math.ceil(lists / collectives.world_size())
+    starts = collectives.all_gather_objects(keys[:own_share].numpy())
+    centroids = torch.from_numpy(np.concatenate(starts)[:lists])
+    for _ in range(K_MEANS_ITERATIONS):
+        blocks = keys.split(ROWS_PER_PRODUCT)
+        nearest = torch.cat([(block @ centroids.T).max(dim=1).indices for block in blocks])
+        own = torch.zeros_like(centroids).index_add_(0, nearest, keys)
+        sums = torch.from_numpy(collectives.sum_arrays(own.numpy()))
+        centroids = torch.where(sums.any(dim=1, keepdim=True), F.normalize(sums), centroids)
+    return centroids.numpy()
 
 
 class ApproximateSearch:
@@ -31,20 +59,14 @@ class ApproximateSearch:
         k = min(self._k, total)
         lists = list_count(total, k)
         # Slots are shuffled, so the first keys are a random sample.
-        sample = collectives.gather_on_rank_0(
-            keys[: math.ceil(lists * SAMPLE_KEYS_PER_LIST / ranks)]
-        )
-        routes = None
-        if sample:
-            (centroids,) = self._call("centroids", {0: (np.concatenate(sample), lists)})
-            routes = Routes.plan(centroids, ranks)
-        self._routes: Routes = collectives.broadcast(routes)
+        centroids = list_centroids(keys[: math.ceil(lists * SAMPLE_KEYS_PER_LIST / ranks)], lists)
+        self._routes = collectives.broadcast(Routes.plan(centroids, ranks) if rank == 0 else None)
         self._routes.file(self._call, rank, keys, start)
-        collectives.barrier()
+        collectives.barrier()  # A shard is built once it has every rank's keys.
         self._call("build", {rank: (self._routes.centroids, ranks, k)})
-        last = collectives.gather_on_rank_0(keys[-math.ceil(2 * RECALL_QUERIES / ranks) :])
-        self._probes, self.recall = collectives.broadcast(
-            self._calibrate(np.concatenate(last), k) if last else None
+        collectives.barrier()
+        self._probes, self.recall = self._calibrate(
+            keys[-2 * math.ceil(RECALL_QUERIES / ranks) :], k
         )
 
     def nearest(self, queries: np.ndarray, k: int) -> np.ndarray:
@@ -54,12 +76,16 @@ class ApproximateSearch:
         self._call("release", {collectives.rank(): ()})
 
     def _calibrate(self, queries: np.ndarray, k: int) -> tuple[int, float]:
-        """The fewest probes that reach the target on half the queries, and the others' recall."""
+        """Return the fewest probes that reach the target, and their recall on other queries.
+
+        Each rank brings its own queries, half for each purpose.
+        """
         lists = len(self._routes.centroids)
         exact = self._routes.nearest(self._call, queries, k, lists)
 
         def measure(half: slice, probes: int) -> float:
-            return recall(self._routes.nearest(self._call, queries[half], k, probes), exact[half])
+            found = self._routes.nearest(self._call, queries[half], k, probes)
+            return float(np.mean(collectives.all_gather_objects(recall(found, exact[half]))))
 
         probes = FEWEST_PROBES
         while probes < lists and measure(slice(0, None, 2), probes) < self._target:

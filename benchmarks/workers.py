@@ -1,0 +1,199 @@
+"""Two one-thread workers against one, on the product's training loop and without Ray.
+
+    python -m benchmarks.workers DATA OUT [--cases fast finetune large]
+
+DATA holds train.parquet, and OUT keeps its embeddings. The workers are plain torch.distributed
+processes, and each has a process beside it for its shard of the approximate index, as on Ray.
+Prints a JSON line for each case.
+
+    fast       all the rows, in the second of two epochs
+    finetune   1,024 of the rows, in the second of two epochs
+    large      `fast` on 200,000 noisy copies of the rows, for one epoch on two workers alone
+
+`seconds` is the epoch's time in metrics.jsonl: its queue, search, steps and score. `whole` adds its
+checkpoint. `ceiling` is the ratio for two lone workers that train side by side and exchange
+nothing. It is below 2 where the cores share their caches or arithmetic.
+
+`waiting` is the share of the whole epoch that the last rank spends in collectives outside the
+steps. It includes the transfers, so it bounds from above the share in which only rank 0 works.
+"""
+
+import argparse
+import contextlib
+import functools
+import importlib
+import json
+import multiprocessing
+import tempfile
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.managers import BaseManager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pyarrow import parquet as pq
+from torch import distributed as dist
+from torch.multiprocessing import start_processes
+
+from benchmarks.frozen import CPU, jittered_split, load_split, use_one_thread
+from star_dist import collectives
+from star_dist.config import Settings
+from star_dist.corpus.shard import Shard, slot_range
+from star_dist.encoders.adapter import Adapter
+from star_dist.encoders.base import Encoder
+from star_dist.neighbors.list_shard import ListShard
+from star_dist.neighbors.protocol import NeighborSearch
+from star_dist.queue.approximate import ApproximateSearch
+from star_dist.queue.torch_search import TorchSearch
+from star_dist.recipes import load_recipe
+from star_dist.storage import Location
+from star_dist.training.checkpoints import Checkpoints
+from star_dist.training.loop import Callbacks, seed_torch
+from star_dist.training.star import StarTraining
+
+FINETUNED_ROWS, LARGE_ROWS = 1024, 200_000
+CASES = ["fast", "finetune", "large"]
+OUTSIDE_STEPS = ("all_gather_objects", "barrier", "broadcast", "gather_on_rank_0", "sum_arrays")
+
+
+class Actor:
+    """A shard of the index that answers one call at a time, as a Ray actor does."""
+
+    def __init__(self) -> None:
+        self._shard, self._lock = ListShard(threads=1, gpu=False), threading.Lock()
+
+    def call(self, method: str, arguments: tuple[Any, ...]) -> Any:
+        with self._lock:
+            return getattr(self._shard, method)(*arguments)
+
+
+class Host(BaseManager):
+    """The process that holds an actor."""
+
+
+Host.register("Actor", Actor)
+
+
+class Clock:
+    """Notes when the latest epoch started, and how long this rank has waited in it."""
+
+    def __init__(self) -> None:
+        self.started = 0.0
+        self.waits = Counter[str]()
+
+    def watch(self, training: StarTraining) -> None:
+        """Count the time in collectives from the start of the last epoch."""
+
+        def timed(name: str, collective: Callable[..., Any], *arguments: Any) -> Any:
+            started, result = time.perf_counter(), collective(*arguments)
+            self.waits[name] += time.perf_counter() - started
+            return result
+
+        def start_epoch(start: Callable[[], Any]) -> Any:
+            self.waits.clear()
+            self.started = time.perf_counter()
+            return start()
+
+        for name in OUTSIDE_STEPS:
+            setattr(collectives, name, functools.partial(timed, name, getattr(collectives, name)))
+        training._start_epoch = functools.partial(start_epoch, training._start_epoch)
+
+
+def corpus(case: str, data: Path, out: Path) -> tuple[Settings, Encoder, list[np.ndarray]]:
+    """Return the settings, the untrained encoder, and every row's input, length and label."""
+    table = pq.read_table(data / "train.parquet")
+    changes = {"categories.count": len(table["fine"].unique()), "training.epochs": 2}
+    seed_torch(0, 0)
+    if case == "finetune":
+        from star_dist.encoders.backbone import Backbone
+
+        settings = load_recipe("finetune").updated(changes)
+        backbone = Backbone.load(settings.encoder.name, settings.encoder)
+        backbone.freeze_for_training(settings.encoder.train_word_embeddings)
+        table = table.take(np.random.default_rng(0).permutation(len(table))[:FINETUNED_ROWS])
+        labels = np.unique(table["coarse"].to_pylist(), return_inverse=True)[1]
+        return settings, backbone, [*backbone.tokenize(table["text"].to_pylist()), labels]
+    settings, split = load_recipe("fast").updated(changes), load_split(data, "train", out)
+    if case == "large":
+        settings = settings.updated({"training.epochs": 1})
+        split = jittered_split(split, LARGE_ROWS, out / f"{LARGE_ROWS}-test.npy")
+    chosen, whole = settings.encoder, split.shard()
+    adapter = Adapter(whole.inputs.shape[1], chosen.adapter_width, chosen.adapter_dropout)
+    return settings, adapter, [whole.inputs, whole.lengths, whole.labels]
+
+
+def search_of(settings: Settings, rows: int, actors: list[Any]) -> NeighborSearch:
+    if not settings.is_large(rows):
+        return TorchSearch(CPU)
+    threads = ThreadPoolExecutor(len(actors))
+
+    def call(method: str, asked: Mapping[int, tuple[Any, ...]]) -> list[Any]:
+        return list(threads.map(lambda number: actors[number].call(method, asked[number]), asked))
+
+    return ApproximateSearch(call, settings.neighbor_count(rows) + 1, settings.scale.recall)
+
+
+def work(number: int, groups: list[list[Any]], inputs: tuple[Any, ...], root: Path) -> None:
+    """Train as one rank of one of the `groups`, each of which is given by its ranks' actors."""
+    (group, rank), (settings, encoder, columns) = divmod(number, len(groups[0])), inputs
+    actors, folder = groups[group], root / str(group)
+    folder.mkdir(exist_ok=True)
+    workers, rows, labels = len(actors), len(columns[0]), columns[-1].max() + 1
+    if workers > 1:
+        dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=workers)
+    slots = slot_range(rows, rank, workers)
+    shard = Shard(slots, rows, *(np.array(column[slots.start : slots.stop]) for column in columns))
+    settings = settings.updated({"runtime.workers": workers}).resolved(rows)
+    training = StarTraining(
+        settings, encoder, shard, labels, search_of(settings, rows, actors), CPU
+    )
+    clock = Clock()
+    clock.watch(training)
+    training._run_epochs(Checkpoints(Location.parse(folder / "checkpoints")), Callbacks())
+    seconds = time.perf_counter() - clock.started
+    result = {"seconds": round(training.history[-1]["seconds"], 2), "whole": round(seconds, 2)}
+    if workers > 1:
+        waits = {name: round(wait, 3) for name, wait in clock.waits.items()}
+        result |= {"waiting": round(clock.waits.total() / seconds, 4), "waits": waits}
+    (folder / f"{rank}.json").write_text(json.dumps({**result, "bf16": training.learner.bf16}))
+
+
+def measure(inputs: tuple[Any, ...], workers: int, copies: int = 1) -> list[dict[str, Any]]:
+    """Run `copies` of a training at once, and return the timing of each one's last rank."""
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        context = multiprocessing.get_context("fork")  # Each rank gets a copy of the encoder.
+        groups = [
+            [stack.enter_context(Host(ctx=context)).Actor() for _ in range(workers)]
+            for _ in range(copies)
+        ]
+        start_processes(work, (groups, inputs, folder), workers * copies, start_method="fork")
+        return [json.loads(file.read_text()) for file in folder.glob(f"*/{workers - 1}.json")]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
+    options = parser.parse_args()
+    options.out.mkdir(parents=True, exist_ok=True)
+    use_one_thread()
+    importlib.import_module("torch._dynamo")  # Or every rank would, for its optimiser.
+    for case in options.cases:
+        inputs = corpus(case, options.data, options.out)
+        results: dict[str, Any] = {"two": measure(inputs, 2)[0]}
+        if case != "large":
+            results["one"] = one = measure(inputs, 1)[0]
+            results["ratio"] = round(one["seconds"] / results["two"]["seconds"], 2)
+            lone = measure(inputs, 1, copies=2)
+            results["ceiling"] = round(sum(one["seconds"] / own["seconds"] for own in lone), 2)
+        print(json.dumps({"case": case, **results}), flush=True)
+
+
+if __name__ == "__main__":
+    main()
