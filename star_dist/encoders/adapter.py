@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 
 from star_dist.encoders.base import Encoder
+from star_dist.encoders.linear import use_onednn
 
 
 class Adapter(Encoder):
@@ -18,6 +19,7 @@ class Adapter(Encoder):
         self.output = nn.Linear(width, dimension)
         nn.init.zeros_(self.output.weight)
         nn.init.zeros_(self.output.bias)
+        use_onednn(self)
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
         """Take unit vectors, [rows, D]."""
