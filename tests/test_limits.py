@@ -6,10 +6,10 @@ from star_dist.config import EncoderSettings
 from star_dist.encoders.limits import Opening, choose_limit
 
 
-def limit(lengths, model_limit=512, **settings):
+def limit(lengths, model_limit=512, prefix="", **settings):
     """For texts of one-character tokens, of which at most 1,000 were sampled."""
     backbone = SimpleNamespace(
-        max_tokens=model_limit, tokenizer=lambda texts, verbose: {"input_ids": texts}
+        prompt=prefix, max_tokens=model_limit, tokenizer=lambda texts, verbose: {"input_ids": texts}
     )
     sample = [Opening("x" * min(length, 1000), length) for length in lengths]
     return choose_limit(backbone, sample, EncoderSettings(**settings))
@@ -31,6 +31,10 @@ def test_the_limit_follows_the_corpus_within_bounds(lengths, options, tokens):
 
 def test_what_is_cut_counts_the_part_of_a_text_that_was_not_sampled():
     assert limit([50, 100, 200, 4000], max_tokens=100) == (100, 0.5, (0.5 + 0.975) / 4)
+
+
+def test_a_prompt_counts_towards_the_limit():
+    assert limit([120], prefix="x" * 20).tokens == 256
 
 
 def test_the_models_own_limit_counts_in_what_is_cut():

@@ -1,26 +1,38 @@
 """A Hugging Face text model with its tokenizer and its pooling."""
 
 import hashlib
-import re
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-import huggingface_hub
 import numpy as np
 import safetensors
 import torch
 import transformers
-from torch import Tensor
+from torch import Tensor, nn
 
 from star_dist.config import MOST_AUTO_TOKENS, EncoderSettings
 from star_dist.encoders.augmentation import TokenReplacement
 from star_dist.encoders.base import Encoder
 from star_dist.encoders.bilstm import BiLstm, over_embeddings_of
-from star_dist.encoders.pooling import Pooling
+from star_dist.encoders.declarations import Declarations, has_declarations
+from star_dist.encoders.hub import find_model
+from star_dist.encoders.linear import use_onednn
+from star_dist.encoders.pooling import Pooling, refuse_static_embeddings
+from star_dist.encoders.pretrained import (
+    explaining_failure,
+    load_config,
+    load_model,
+    no_progress_bars,
+    no_warnings,
+    os_error_number,
+)
 from star_dist.encoders.shape import EncoderShape
+from star_dist.encoders.tokenizing import TruncatingTokenizer, lower_the_case
 from star_dist.errors import InputError
+from star_dist.storage import Location
 
 # Given a 2-D mask, transformers asks the device whether it is all ones, and the host waits for
 # the answer. These architectures use the mask only in attention, so they can take it ready-made.
@@ -33,70 +45,132 @@ _TAKE_ADDITIVE_MASK = {
     "roberta",
     "xlm-roberta",
 }
-TEXTS_PER_CALL = 512  # The tokenizer keeps what it cuts off, which for long texts is a lot.
-_POOLING_FILES = [
-    "modules.json",
-    "*_Pooling/config.json",
-    "*_Dense/*.json",
-    "*_Dense/*.safetensors",
-]
 
 
 class Backbone(Encoder):
+    """Embeds texts as its makers declared, except where the settings say otherwise."""
+
     def __init__(
-        self, model: Any, tokenizer: Any, pooling: Pooling, settings: EncoderSettings
+        self,
+        model: Any,
+        tokenizer: Any,
+        pooling: Pooling,
+        settings: EncoderSettings,
+        declarations: Declarations | None = None,
     ) -> None:
         super().__init__()
         self.model = model
         self.tokenizer = tokenizer
         self.pooling = pooling
         self.dimension = pooling.dimension
+        self.declarations = declarations or Declarations()
+        if settings.prompt is not None:
+            self.declarations = replace(self.declarations, prompt=settings.prompt)
+        if self.declarations.lower_case:
+            lower_the_case(tokenizer)
+        tokenizer.model_max_length = self.declarations.max_tokens or tokenizer.model_max_length
         wanted = settings.max_tokens or MOST_AUTO_TOKENS[settings.train]
         self.max_tokens = min(wanted, tokenizer.model_max_length, _positions(model))
+        self._prompt_tokens = self._count_prompt_tokens()
         self.noise = TokenReplacement(
             settings.token_replacement, len(tokenizer), tokenizer.all_special_ids
         )
         self.commit: str | None = None
+        use_onednn(model)
         self.eval()
 
+    @property
+    def prompt(self) -> str:
+        return self.declarations.prompt
+
     @classmethod
-    def load(cls, source: str | Path, settings: EncoderSettings) -> Self:
-        """Load in fp32 from a folder, or by name from the model hub. No remote code runs."""
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
-        folder = Path(source).expanduser()
-        source = str(folder if folder.is_dir() else source)
-        try:
-            config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+    def load(cls, source: str | Path, settings: EncoderSettings, declared: bool = True) -> Self:
+        """Load in fp32 from a folder, or by name from the model hub. No remote code runs.
+
+        With `declared` false, the model's declarations are ignored, as star-dist 0.1 ignored them.
+        """
+        with explaining_failure(
+            lambda cause: (
+                f"Cannot load the encoder {str(source)!r}: {cause}. encoder.name takes the name of "
+                "a Hugging Face text model, or a folder that holds one."
+            )
+        ):
+            backbone = cls._load(source, settings, declared)
+        backbone._require_room_for_text()
+        return backbone
+
+    @classmethod
+    def load_saved(cls, folder: Location, settings: EncoderSettings) -> Self:
+        """Load a backbone that `save` wrote into a run."""
+        with (
+            folder.downloaded() as local,
+            explaining_failure(
+                lambda cause: (
+                    f"The encoder saved in {folder} is damaged: {cause}. Restore that folder from "
+                    "a copy, or fit again."
+                )
+            ),
+        ):
+            # Without one of these, the model would load and give other vectors.
+            needed = ["modules.json", "tokenizer_config.json"]
+            for name in [*needed, *(Declarations.FILES if has_declarations(local) else [])]:
+                if not (local / name).is_file():
+                    raise InputError(f"it has no {name}")
+            backbone = cls._load(local, settings, declared=True)
+        backbone._require_room_for_text()
+        return backbone
+
+    @classmethod
+    def _load(cls, name: str | Path, settings: EncoderSettings, declared: bool) -> Self:
+        with no_warnings, no_progress_bars:
+            source, folder, commit = find_model(name)
+            refuse_static_embeddings(folder)
+            declared = declared and has_declarations(folder)
+            declarations = Declarations.load(folder) if declared else Declarations()
+            config = load_config(source, commit)
+            if hasattr(config, "use_cache"):  # A decoder would keep every layer's keys and values.
+                config.use_cache = False
             # Of an encoder-decoder such as T5, AutoModel would load both halves.
             has_encoder = type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
             auto = transformers.AutoModelForTextEncoding if has_encoder else transformers.AutoModel
-            model = auto.from_pretrained(source, dtype=torch.float32, trust_remote_code=False)
-            tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+            model = load_model(auto, source, config, revision=commit, dtype=torch.float32)
+            tokenizer = transformers.AutoTokenizer.from_pretrained(
+                source,
+                revision=commit,
+                local_files_only=(folder / "tokenizer.json").is_file(),
+                trust_remote_code=False,
+            )
             if len(tokenizer) <= len(tokenizer.all_special_ids):
                 raise InputError("it has no tokenizer files")
-            commit = None
-            if not folder.is_dir():
-                folder = _download_pooling(source)
-                commit = folder.name  # The hub's cache names each snapshot by its commit.
             if settings.architecture == "bilstm" and not isinstance(model, BiLstm):
                 model = over_embeddings_of(model)
                 pooling = Pooling(settings.pooling or "mean", model.config.hidden_size, [])
+                declarations = replace(declarations, truncate_dim=None)
             else:
-                pooling = Pooling.load(folder, config.hidden_size, settings.pooling)
-            backbone = cls(model, tokenizer, pooling, settings)
+                width, mode = config.hidden_size, settings.pooling
+                pooling = Pooling.load(folder, width, mode, declarations.truncate_dim, declared)
+            backbone = cls(model, tokenizer, pooling, settings, declarations)
             backbone.commit = commit
             backbone.embed_texts(["a"])  # Not every model that loads is a text encoder.
-        except Exception as error:  # transformers has no one type for a model that it cannot use.
-            cause = (str(error).strip() or repr(error)).splitlines()[0].rstrip(".")
-            raise InputError(
-                f"Cannot load the encoder {source!r}: {cause}. encoder.name takes the name of a "
-                "Hugging Face text model, or a folder that holds one."
-            ) from None
         return backbone
 
+    def _count_prompt_tokens(self) -> int:
+        """Count the prompt's tokens with the special ones before it, but none after it."""
+        if not self.prompt:
+            return 0
+        tokens = self.tokenizer(self.prompt, verbose=False)["input_ids"]
+        return len(tokens) - any(last in self.tokenizer.all_special_ids for last in tokens[-1:])
+
+    def _require_room_for_text(self) -> None:
+        """Refuse a prompt that fills the token limit, as every text would get the same vector."""
+        if self.prompt and self._prompt_tokens + 1 >= self.max_tokens:
+            raise InputError(
+                f"The encoder's prompt leaves none of its {self.max_tokens} tokens for the text. "
+                "Shorten encoder.prompt, or raise encoder.max_tokens."
+            )
+
     def revision(self) -> str:
-        """The hub's commit, or for a model from a folder a hash of its weights."""
+        """Return the hub's commit, or for a model from a folder a hash of its weights."""
         if self.commit:
             return self.commit
         digest = hashlib.sha256()
@@ -115,29 +189,38 @@ class Backbone(Encoder):
         )
 
     def save(self, folder: Path) -> None:
+        """Write all that decides the vectors, the prompt too, in sentence-transformers' layout."""
+        self._save(folder, self.pooling, self.declarations)
+
+    def export(self, folder: Path, layers: Sequence[nn.Module]) -> None:
+        """Save with further `layers` after the pooling, and with the token limit that is in use."""
+        declarations = replace(self.declarations, max_tokens=self.max_tokens, truncate_dim=None)
+        self._save(folder, self.pooling.followed_by(layers), declarations)
+
+    def _save(self, folder: Path, pooling: Pooling, declarations: Declarations) -> None:
         try:
-            self.model.save_pretrained(folder)
-        except safetensors.SafetensorError as error:  # It keeps a full disk's errno only as text.
-            if number := re.search(r"os error (\d+)", str(error)):
-                raise OSError(int(number[1]), str(error)) from None
+            with no_warnings, no_progress_bars:
+                self.model.save_pretrained(folder)
+            pooling.save(folder)
+        except safetensors.SafetensorError as error:
+            if number := os_error_number(error):
+                raise OSError(number, str(error)) from None
             raise
         self.tokenizer.save_pretrained(folder)
-        self.pooling.save(folder)
+        declarations.save(folder)
 
     def tokenize(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        """Token ids, padded on the right to [texts, max_tokens], and each text's length."""
+        """Return the token ids, padded on the right to [texts, max_tokens], and their lengths."""
         tokens = np.full((len(texts), self.max_tokens), self.tokenizer.pad_token_id or 0, np.int32)
         lengths = np.empty(len(texts), np.int32)
-        for first in range(0, len(texts), TEXTS_PER_CALL):
-            some = list(texts[first : first + TEXTS_PER_CALL])
-            encoded = self.tokenizer(some, truncation=True, max_length=self.max_tokens)
-            for row, ids in enumerate(encoded["input_ids"], start=first):
-                tokens[row, : len(ids)] = ids
-                lengths[row] = max(len(ids), 1)
+        encode = TruncatingTokenizer(self.tokenizer, self.max_tokens)
+        for row, ids in enumerate(encode(self.prompt + text for text in texts)):
+            tokens[row, : len(ids)] = ids
+            lengths[row] = max(len(ids), 1)
         return tokens, lengths
 
     def inputs(self, texts: Sequence[str], frozen: bool) -> tuple[np.ndarray, np.ndarray]:
-        """What training reads: the tokens, or the embeddings if only an adapter trains."""
+        """Return what training reads: the tokens, or the embeddings if only an adapter trains."""
         tokens, lengths = self.tokenize(texts)
         if not frozen:
             return tokens, lengths
@@ -156,7 +239,7 @@ class Backbone(Encoder):
         else:
             attention = mask.long()
         output = self.model(input_ids=inputs.long(), attention_mask=attention)
-        return self.pooling(output.last_hidden_state, mask)
+        return self.pooling(output.last_hidden_state, mask, self._prompt_tokens)
 
     def freeze_for_training(self, train_word_embeddings: bool) -> None:
         """Freeze the word embeddings unless asked not to, and whatever the output does not use.
@@ -173,13 +256,8 @@ class Backbone(Encoder):
 
 
 def _positions(model: Any) -> int:
-    """How many tokens the position table has room for. RoBERTa's starts after its padding id."""
+    """Return how many tokens the position table holds. RoBERTa's starts after its padding id."""
     table = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
     padding = getattr(table, "padding_idx", None)
     positions = getattr(model.config, "max_position_embeddings", None) or sys.maxsize
     return positions if padding is None else positions - padding - 1
-
-
-def _download_pooling(name: str) -> Path:
-    huggingface_hub.utils.disable_progress_bars()
-    return Path(huggingface_hub.snapshot_download(name, allow_patterns=_POOLING_FILES))

@@ -22,7 +22,7 @@ class Encoder(nn.Module):
     max_tokens = 1
 
     def plain(self, inputs: Tensor, lengths: Tensor) -> Tensor:
-        """As calling it, but no token is replaced. Dropout still applies."""
+        """Encode without replacing any token. Dropout still applies."""
         return self(inputs, lengths)
 
     @torch.no_grad()
@@ -33,7 +33,7 @@ class Encoder(nn.Module):
         rows: np.ndarray | None = None,
         dtype: torch.dtype = torch.float32,
     ) -> Tensor:
-        """Unit embeddings of `rows`, or of all, without noise and in their order: [rows, D]."""
+        """Return unit embeddings of `rows`, or of all, without noise and in order: [rows, D]."""
         rows = np.arange(len(inputs)) if rows is None else rows
         device = next(self.parameters()).device
         was_training = self.training
@@ -52,7 +52,7 @@ class Encoder(nn.Module):
 
 
 def similar_lengths(rising: np.ndarray, size: int, worth: int) -> Iterator[slice]:
-    """Batches of at most `size`, each cut again wherever that saves `worth` tokens of padding."""
+    """Yield batches of at most `size`, cut again wherever that saves `worth` padding tokens."""
 
     def cut(first: int, stop: int) -> Iterator[slice]:
         saved = (rising[stop - 1] - rising[first:stop]) * np.arange(1, stop - first + 1)
@@ -70,7 +70,7 @@ def similar_lengths(rising: np.ndarray, size: int, worth: int) -> Iterator[slice
 def take_inputs(
     inputs: np.ndarray, lengths: np.ndarray, rows: np.ndarray, device: torch.device
 ) -> tuple[Tensor, Tensor]:
-    """An encoder's arguments for some rows, padded only to the longest of them."""
+    """Return an encoder's arguments for some rows, padded only to the longest of them."""
     lengths = lengths[rows]
     return to_device(inputs[rows, : lengths.max()], device), to_device(lengths, device)
 

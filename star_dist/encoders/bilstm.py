@@ -55,7 +55,7 @@ class BiLstm(transformers.PreTrainedModel):
 
 
 def over_embeddings_of(model: Any) -> BiLstm:
-    """Its weights depend on `model` alone, so that a run resumes over the same ones."""
+    """Build a BiLSTM whose weights depend on `model` alone, so that a run can resume over them."""
     embeddings = model.get_input_embeddings().weight
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)

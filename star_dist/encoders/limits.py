@@ -30,8 +30,9 @@ class Limit(NamedTuple):
 
 
 def choose_limit(backbone: "Backbone", sample: Sequence[Opening], chosen: EncoderSettings) -> Limit:
-    """Unless it is set, the least power of two that holds nearly every text whole."""
-    encoded = backbone.tokenizer([text for text, _ in sample], verbose=False)["input_ids"]
+    """Return the set limit, or else the least power of two that holds nearly every text whole."""
+    texts = [backbone.prompt + text for text, _ in sample]
+    encoded = backbone.tokenizer(texts, verbose=False)["input_ids"]
     wholes = np.array([characters / max(1, len(text)) for text, characters in sample])
     lengths = np.maximum([len(ids) for ids in encoded] * wholes, 1)
     tokens = chosen.max_tokens

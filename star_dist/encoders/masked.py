@@ -1,6 +1,7 @@
 """Masked language modelling (Devlin et al. 2019) on a backbone, for STAR's pre-training."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
@@ -8,9 +9,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from star_dist.encoders.backbone import Backbone
+from star_dist.encoders.hub import find_model
+from star_dist.encoders.pretrained import load_config, load_model, no_progress_bars, no_warnings
 from star_dist.errors import InputError
 
-MASKED, REPLACED = 0.8, 0.1  # Of the chosen tokens. The others stay as they are.
+MASKED, REPLACED = 0.8, 0.1  # These are shares of the chosen tokens. The others stay as they are.
 NOT_CHOSEN = -100
 
 
@@ -24,13 +27,17 @@ def require_masking(backbone: Backbone, name: str) -> None:
 
 
 def save_with_head(name: str, folder: Path) -> None:
-    """Sentence encoders are published without the head, and get a random one."""
-    with torch.random.fork_rng(devices=[]):
+    """Save a model with its head. Sentence encoders are published without, and get a random one."""
+    with torch.random.fork_rng(devices=[]), no_warnings, no_progress_bars:
         torch.default_generator.manual_seed(0)
-        model = transformers.AutoModelForMaskedLM.from_pretrained(
-            name, dtype=torch.float32, trust_remote_code=False
-        )
-    model.save_pretrained(folder)
+        _load_with_head(name).save_pretrained(folder)
+
+
+def _load_with_head(name: str | Path) -> Any:
+    with no_warnings, no_progress_bars:
+        source, _, commit = find_model(name)
+        auto, config = transformers.AutoModelForMaskedLM, load_config(source, commit)
+        return load_model(auto, source, config, revision=commit, dtype=torch.float32)
 
 
 class MaskedLanguageModel(nn.Module):
@@ -40,12 +47,12 @@ class MaskedLanguageModel(nn.Module):
         super().__init__()
         self.backbone = backbone
         self.share = share
-        self.model = transformers.AutoModelForMaskedLM.from_pretrained(folder)
+        self.model = _load_with_head(folder)
         setattr(self.model, self.model.base_model_prefix, backbone.model)
         self.model.tie_weights()
 
     def corrupt(self, tokens: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """The tokens to read, and the ones to predict or else `NOT_CHOSEN`: each [rows, length]."""
+        """Return the tokens to read, and those to predict or `NOT_CHOSEN`: each [rows, length]."""
         noise, places = self.backbone.noise, torch.arange(tokens.shape[1], device=tokens.device)
         choice, kind = torch.rand(2, *tokens.shape, device=tokens.device)
         chosen = (choice < self.share) & ~noise.special[tokens] & (places < lengths[:, None])
@@ -55,7 +62,7 @@ class MaskedLanguageModel(nn.Module):
         return torch.where(chosen, corrupted, tokens), tokens.masked_fill(~chosen, NOT_CHOSEN)
 
     def forward(self, corrupted: Tensor, lengths: Tensor, targets: Tensor) -> Tensor:
-        """The cross-entropy, summed over the chosen tokens."""
+        """Return the cross-entropy, summed over the chosen tokens."""
         chosen = targets != NOT_CHOSEN
         mask = torch.arange(corrupted.shape[1], device=corrupted.device) < lengths[:, None]
         # The layer onto the vocabulary is the largest by far, so it gets only the chosen tokens.

@@ -31,7 +31,7 @@ def script_warning(texts: Sequence[str], tokenizer: Any) -> str | None:
 
 
 def _script(text: str) -> str | None:
-    """That of most of its letters, by the first word of their names in Unicode."""
+    """Return the script of most of a text's letters, which begins their names in Unicode."""
     words = (unicodedata.name(c, "?").split()[0] for c in text[:CHARACTERS] if c.isalpha())
     counts = Counter(_ALIASES.get(word, word) for word in words)
     return counts.most_common(1)[0][0] if counts else None

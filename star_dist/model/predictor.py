@@ -71,7 +71,7 @@ def _fields(catalog: Catalog) -> dict[str, Any]:
 
 
 def adapter_weights(folder: Location) -> dict[str, torch.Tensor]:
-    """Empty if the model has no adapter."""
+    """Return the adapter's weights by name, or nothing if the model has no adapter."""
     arrays = {name: array for name, array in read_head(folder).items() if name != "centroids"}
     return {name.removeprefix("adapter."): torch.tensor(array) for name, array in arrays.items()}
 
@@ -93,9 +93,8 @@ class Predictor:
             # Workers that train an adapter save a model without paying for this import.
             from star_dist.encoders.backbone import Backbone
 
-            with (folder / "backbone").downloaded() as local:
-                settings = EncoderSettings(max_tokens=description.max_tokens)
-                backbone = Backbone.load(local, settings).to(device)
+            settings = EncoderSettings(max_tokens=description.max_tokens)
+            backbone = Backbone.load_saved(folder / "backbone", settings).to(device)
         adapter = None
         if description.adapter_width:
             adapter = Adapter(catalog.centroids.shape[1], description.adapter_width)
@@ -104,11 +103,11 @@ class Predictor:
 
     @property
     def column(self) -> str:
-        """Which of the reader's columns it takes."""
+        """Name the reader's column that the model takes."""
         return "text" if self.backbone else "vector"
 
     def embed(self, texts: Sequence[Any]) -> np.ndarray:
-        """Unit vectors in fp32: [texts, D]."""
+        """Return unit vectors in fp32: [texts, D]."""
         if self.backbone:
             embeddings = self.backbone.embed_texts(texts).cpu().numpy()
         else:
@@ -119,7 +118,7 @@ class Predictor:
         return self.adapter.embed(embeddings, lengths).cpu().numpy()
 
     def predict(self, texts: Sequence[Any], within: Sequence[str | None] | None = None) -> pa.Table:
-        """One row for each text, null where there is none. `within` has their coarse labels."""
+        """Return a row for each text, null where there is none. `within` has coarse labels."""
         rows = [row for row, text in enumerate(texts) if text is not None]
         labels = None if within is None else [within[row] for row in rows]
         assigned = self.catalog.assign(self.embed([texts[row] for row in rows]), labels)
@@ -129,6 +128,6 @@ class Predictor:
         return assigned.take(pa.array(np.cumsum(~absent) - 1, mask=absent))
 
     def predict_table(self, table: pa.Table) -> pa.Table:
-        """For the reader's rows, each within its label if labels were read."""
+        """Assign the reader's rows, each within its label if labels were read."""
         within = table["label"].to_pylist() if table["label"].null_count < len(table) else None
         return self.predict(table[self.column].to_pylist(), within)

@@ -18,15 +18,15 @@ def require_tracker(settings: Settings) -> None:
         raise InputError(f"--track {tracker} needs its package. Run: pip install {tracker}")
 
 
-def load_backbone(settings: Settings) -> "Backbone":
+def load_backbone(settings: Settings, declared: bool = True) -> "Backbone":
+    """Load the encoder that training starts from. `declared` is as in `Backbone.load`."""
     from star_dist.encoders.backbone import Backbone
     from star_dist.encoders.masked import require_masking
 
     if settings.start_from:
         old = RunFolder(Location.parse(settings.start_from)).finished_model()
-        with (old / "backbone").downloaded() as folder:
-            return Backbone.load(folder, settings.encoder)
-    backbone = Backbone.load(settings.encoder.name, settings.encoder)
+        return Backbone.load_saved(old / "backbone", settings.encoder)
+    backbone = Backbone.load(settings.encoder.name, settings.encoder, declared)
     if settings.masks_tokens:
         require_masking(backbone, settings.encoder.name)
     return backbone
