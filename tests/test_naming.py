@@ -1,17 +1,21 @@
 import json
+import logging
 import os
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+import transformers
 from pyarrow import parquet as pq
 
 from star_dist import operations
 from star_dist.errors import InputError, StarDistError
+from star_dist.naming import chats
 from star_dist.naming.chats import LocalChat, ServedChat
 from star_dist.naming.keywords import find_keywords, keyword_names
-from star_dist.naming.prompt import BadReplyError, messages_for, parse_reply
+from star_dist.naming.prompt import messages_for
+from star_dist.naming.replies import BadReplyError, parse_reply
 from star_dist.progress import Progress
 from tests.helpers import categories_of, edit_names
 from tests.servers import BIN, free_port, serving
@@ -48,6 +52,10 @@ def test_keyword_names_differ():
         "Name: Lost cards\nDescription: Cards are gone.",
         'Sure!\n\n1. **Name:** "Lost cards."\n2. **Description**: Cards  are gone.\nMore?',
         '<think>Name: no</think>{"name": "Lost cards", "description": "Cards are gone."}',
+        "Name: no\nDescription: no</think>\nName: Lost cards\nDescription: Cards are gone.",
+        "[THINK]Name: no[/THINK]Name: Lost cards\nDescription: Cards are gone.",
+        '```json\n{"category": {"Description": "Cards are gone.", "Name": "Lost cards"}}\n```',
+        "Here it is:\nName: Lost cards\nBeschreibung: Cards are gone.\nNote: none",
     ],
 )
 def test_replies_are_read_in_the_forms_that_models_use(reply):
@@ -55,9 +63,35 @@ def test_replies_are_read_in_the_forms_that_models_use(reply):
 
 
 @pytest.mark.parametrize(
+    ("reply", "name"),
+    [
+        ("名称：「银行卡丢失」。\n描述：用户的卡丢了。", "银行卡丢失"),
+        ("**Nom\u00a0:** « Carte perdue »\n**Description :** Des cartes.", "Carte perdue"),
+        ("नाम: खोया कार्ड।\nविवरण: कार्ड खो गया।", "खोया कार्ड"),
+        ("نام: کارت\u200cهای گمشده\nتوضیح: کارت گم شده", "کارت\u200cهای گمشده"),
+        ('{"nombre": "Tarjeta perdida", "descripción": "d"}', "Tarjeta perdida"),
+        (json.dumps({"name": 'Gebühren für "Plus"', "description": "d"}), 'Gebühren für "Plus"'),
+        (json.dumps({"name": r"Geb\u00fchren", "description": "d"}), "Gebühren"),
+        ("Name: \\ud842\\udfb7 \\u003c R&D &amp; fees\nDescription: d", "𠮷 < R&D & fees"),
+        ('Name: "Plus" or "Pro"\nDescription: d', '"Plus" or "Pro"'),
+    ],
+)
+def test_a_name_in_any_script_is_read_whole(reply, name):
+    assert parse_reply(reply, []).name == name
+
+
+@pytest.mark.parametrize(
     "reply",
     [
         "",
+        "<think>Perhaps\nName: Draft\nDescription: d",
+        "<|channel|>analysis<|message|>\nName: Draft\nDescription: d",
+        "Reasoning: cards\nName: Cards",
+        '{\n"name": "Cards",\n"description": "People ha',
+        "Name: Geb\\u00f\nDescription: d",
+        "Name: half \\ud83d\nDescription: d",
+        "Name: \u202esdrac\nDescription: d",
+        "Name: ...\nDescription: d",
         "Name: a",
         "Name: TAKEN\nDescription: b",
         f"Name: {'a ' * 9}\nDescription: b",
@@ -77,22 +111,27 @@ def test_a_text_cannot_leave_its_place_in_the_prompt():
     assert "<" not in request
 
 
+def choice(content, finish_reason="stop"):
+    return {"message": {"content": content}, "finish_reason": finish_reason}
+
+
 @contextmanager
 def endpoint(answer):
-    """`answer` gives each request's reply or status, from its number."""
+    """`answer` gives a reply, a whole choice or a status, from the request and its number."""
     requests = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            self.rfile.read(int(self.headers["Content-Length"]))
-            requests.append(self.headers["Authorization"])
-            reply = answer(len(requests))
-            is_text = isinstance(reply, str)
-            body = {"choices": [{"message": {"content": reply}}]} if is_text else {"error": KEY}
-            self.send_response(200 if is_text else reply)
+            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            requests.append(request | {"path": self.path, "headers": self.headers})
+            reply = answer(len(requests), request)
+            reply = choice(reply) if isinstance(reply, str) else reply
+            is_status = isinstance(reply, int)
+            self.send_response(reply if is_status else 200)
             self.send_header("Content-Type", "application/json")
             self.send_header("retry-after-ms", "1")
             self.end_headers()
+            body = {"error": KEY} if is_status else {"choices": [reply]}
             self.wfile.write(json.dumps(body).encode())
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
@@ -107,16 +146,16 @@ def test_an_outage_and_bad_replies_lose_nothing_and_repeating_resumes(own_run, m
     edit_names(own_run, {11: {"name": "mine"}, 10: {"merge_into": 11}})
     replies = {1: "Name: One\nDescription: d", 2: "Name: one\nDescription: d", 3: "no"}
     with (
-        endpoint(lambda n: replies.get(n, 503)) as (url, requests),
+        endpoint(lambda n, _: replies.get(n, 503)) as (url, requests),
         pytest.raises(StarDistError, match=r"status 503.*Repeat") as error,
     ):
         operations.name(str(own_run), "m", url, Progress())
     names = [entry["name"] for entry in categories_of(own_run).values()]
     assert names == ["One", *(before[id]["name"] for id in range(1, 10)), "mine"]
-    assert set(requests) == {f"Bearer {KEY}"}
+    assert {request["headers"]["Authorization"] for request in requests} == {f"Bearer {KEY}"}
     assert KEY not in str(error.value)
 
-    with endpoint(lambda n: f"Name: Name {n}\nDescription: d") as (url, requests):
+    with endpoint(lambda n, _: f"Name: Name {n}\nDescription: d") as (url, requests):
         assert operations.name(str(own_run), "m", url, Progress()) == (9, 0, 2)
     names = {"One", "mine", *(f"Name {n}" for n in range(1, 10))}
     assert set(pq.read_table(own_run / "assignments")["name"].to_pylist()) == names
@@ -125,17 +164,80 @@ def test_an_outage_and_bad_replies_lose_nothing_and_repeating_resumes(own_run, m
 
 @pytest.mark.parametrize(("status", "message"), [(401, "OPENAI_API_KEY"), (404, "Check --llm")])
 def test_a_wrong_key_or_model_is_named(status, message):
-    with endpoint(lambda _: status) as (url, _), pytest.raises(InputError, match=message):
+    with endpoint(lambda *_: status) as (url, _), pytest.raises(InputError, match=message):
         ServedChat(url, "m")([], varied=False)
 
 
 def test_refusals_are_a_failure_and_the_names_before_them_are_applied(own_run):
-    with endpoint(lambda _: 400) as (url, _), pytest.raises(StarDistError, match="No reply"):
+    with endpoint(lambda *_: 400) as (url, _), pytest.raises(StarDistError, match="No reply"):
         operations.name(str(own_run), "m", url, Progress())
     replies = {1: "Name: One\nDescription: d"}
-    with endpoint(lambda n: replies.get(n, 401)) as (url, _), pytest.raises(InputError):
+    with endpoint(lambda n, _: replies.get(n, 401)) as (url, _), pytest.raises(InputError):
         operations.name(str(own_run), "m", url, Progress())
     assert categories_of(own_run)[0]["name"] == "One"
+
+
+@pytest.mark.parametrize(
+    ("unknown", "status", "first_requests"),
+    [
+        (set(), 400, 1),
+        ({"max_completion_tokens"}, 422, 2),
+        ({"response_format"}, 400, 3),
+        ({"max_completion_tokens", "response_format"}, 400, 4),
+    ],
+)
+def test_a_parameter_that_is_refused_is_not_sent_again(unknown, status, first_requests):
+    with endpoint(lambda _, request: status if unknown & {*request} else "fine") as (url, requests):
+        chat = ServedChat(url, "m")
+        assert [chat([], varied=False) for _ in range(3)] == ["fine"] * 3
+    assert len(requests) == first_requests + 2
+    assert ("max_tokens" in requests[-1]) == ("max_completion_tokens" in unknown)
+    assert ("response_format" in requests[-1]) == ("response_format" not in unknown)
+    schema = requests[0]["response_format"]["json_schema"]["schema"]
+    assert list(schema["properties"]) == schema["required"] == ["name", "description"]
+
+
+@pytest.mark.parametrize("ending", ["", "/", "/chat/completions"])
+def test_a_query_in_the_url_stays_a_query(ending, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    with endpoint(lambda *_: "fine") as (url, requests):
+        ServedChat(f"{url}{ending}?api-version=2024-10-21", "m")([], varied=False)
+    assert requests[0]["path"] == "/v1/chat/completions?api-version=2024-10-21"
+    assert requests[0]["headers"]["api-key"] == KEY
+
+
+def test_a_model_that_reasons_gets_a_larger_limit():
+    def answer(_, request):
+        return "fine" if request["max_completion_tokens"] > 5000 else choice(None, "length")
+
+    with endpoint(answer) as (url, requests):
+        chat = ServedChat(url, "m")
+        assert chat([], varied=False) == chat([], varied=False) == "fine"
+    assert [r["max_completion_tokens"] for r in requests] == [1024, 4096, 16_384, 16_384]
+
+
+@pytest.mark.parametrize(
+    ("reason", "context", "message"),
+    [
+        ("length", 10**6, "cut off at 16,384 tokens.*reasoning"),
+        ("length", 2000, "cut off at 1,024 tokens"),
+        ("content_filter", 10**6, "stopped by the server"),
+    ],
+)
+def test_a_reply_that_is_cut_off_is_refused_with_its_cause(reason, context, message):
+    def answer(_, request):
+        draft = choice("Name: Draft\nDescription: People ha", reason)
+        return 400 if request["max_completion_tokens"] > context else draft
+
+    with endpoint(answer) as (url, _), pytest.raises(BadReplyError, match=message):
+        ServedChat(url, "m")([], varied=False)
+
+
+def test_of_a_list_of_blocks_only_the_text_is_read():
+    thinking = {"type": "thinking", "thinking": [{"type": "text", "text": "Name: Draft"}]}
+    blocks = [thinking, {"type": "text", "text": "Name: Ca"}, {"type": "text", "text": "rds"}]
+    with endpoint(lambda *_: choice(blocks)) as (url, _):
+        assert ServedChat(url, "m")([], varied=False) == "Name: Cards"
 
 
 def test_a_real_server_names_the_categories(own_run):
@@ -150,8 +252,14 @@ def test_a_real_server_names_the_categories(own_run):
     assert sum(bool(c["description"]) for c in categories_of(own_run).values()) == tally.named > 0
 
 
-def test_a_local_model_replies_in_the_form_asked_for(demo_run, tiny_encoder):
-    reply = LocalChat(SMALL_MODEL)(messages_for(categories_of(demo_run)[0], []), varied=False)
-    assert parse_reply(reply, []).description
+def test_a_local_model_replies_in_the_form_asked_for(demo_run, tiny_encoder, monkeypatch, caplog):
+    caplog.set_level(logging.INFO, "transformers")
+    chat, messages = LocalChat(SMALL_MODEL), messages_for(categories_of(demo_run)[0], [])
+    assert "<|" not in parse_reply(chat(messages, varied=False), []).description
+    assert not chat._model.use_kernels
+    assert transformers.logging.get_verbosity() == logging.INFO
+    monkeypatch.setattr(chats, "LOCAL_TOKENS", 2)
+    with pytest.raises(BadReplyError, match="cut off"):
+        chat(messages, varied=True)
     with pytest.raises(InputError, match="Cannot load the language model"):
         LocalChat(str(tiny_encoder))

@@ -24,7 +24,7 @@ STOP_WORDS = (ENGLISH_STOP_WORDS - set(TOPICAL.split())) | set(CHATTY.split())
 
 
 def find_keywords(texts: Sequence[Sequence[str]], coarse: Sequence[str | None]) -> list[list[str]]:
-    """From a sample of each category's `texts`.
+    """Find the keywords in a sample of each category's `texts`.
 
     A word scores p · log(p / q), where p is the share of the category's texts that have it, and q
     the share of its siblings' texts or of all other texts, whichever is higher.
@@ -52,7 +52,7 @@ def find_keywords(texts: Sequence[Sequence[str]], coarse: Sequence[str | None]) 
 def keyword_names(
     keywords: Sequence[Sequence[str]], fallbacks: Sequence[str], taken: Iterable[str] = ()
 ) -> list[str]:
-    """No two are the same, and none is `taken`."""
+    """Return a name for each category. No two are the same, and none is `taken`."""
     used, names = {name.casefold() for name in taken}, []
     for words, fallback in zip(keywords, fallbacks, strict=True):
         short, longer = (", ".join(words[:n]) or fallback for n in (NAME_WORDS, NAME_WORDS + 1))
@@ -77,7 +77,7 @@ def _is_telling(word: str) -> bool:
 
 
 def _distinct(words: Iterable[str]) -> list[str]:
-    """The first few, leaving out what looks like another English form of an earlier one."""
+    """Return the first few words, less those that look like an English form of an earlier one."""
     kept: dict[str, str] = {}
     for word in words:
         kept.setdefault(re.sub(r"(?<=...)(e?s|ed|ing|e)$", "", word), word)

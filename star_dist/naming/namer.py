@@ -8,7 +8,8 @@ from star_dist.errors import InputError
 from star_dist.model.names_file import Edits
 from star_dist.model.results import read_edits, unedited_categories
 from star_dist.naming.chats import Chat
-from star_dist.naming.prompt import BadReplyError, Naming, messages_for, parse_reply
+from star_dist.naming.prompt import messages_for
+from star_dist.naming.replies import BadReplyError, Naming, parse_reply
 from star_dist.progress import Progress
 from star_dist.run.folder import RunFolder
 
@@ -16,7 +17,7 @@ from star_dist.run.folder import RunFolder
 class Tally(NamedTuple):
     named: int
     failed: int
-    earlier: int  # Already named, by a person or a model
+    earlier: int  # These already had a name, from a person or a model.
 
 
 def name_categories(run: RunFolder, connect: Callable[[], Chat], progress: Progress) -> Tally:

@@ -37,6 +37,6 @@ def name(run: str, llm: str | None, url: str | None, progress: Progress) -> Tall
     if tally.failed and not tally.named:
         raise StarDistError(
             f"No reply could be used, so the categories that were asked about ({tally.failed:,}) "
-            "keep their keyword names. Repeat the command, or try another --llm."
+            "keep their keyword names. The notices say why. Try another --llm."
         )
     return tally
