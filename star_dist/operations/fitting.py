@@ -58,7 +58,8 @@ def fit(
         is_encoded = record and (record.finished or Prepared(run.prepared).manifest.is_file())
         if not (corpus.vector or is_encoded):
             progress.stage("Loading the encoder")
-            backbones.append(load_backbone(record.continued(settings) if record else settings, old))
+            continued = record.continued(settings) if record else settings
+            backbones.append(load_backbone(continued, record, old))
         on_ray = needs_ray(settings.runtime, corpus)
         with open_engine(on_ray, settings.runtime, progress, verbose) as engine:
             pipeline = Pipeline(engine, corpus, run, claim, progress)

@@ -48,7 +48,7 @@ class Encoders(NamedTuple):
     first: "Backbone | None"  # This is the first trial's.
 
 
-def load_encoders(corpus: Corpus, settings: Settings, plan: Plan, progress: Progress) -> Encoders:
+def load_encoders(corpus: Corpus, settings: Settings, plan: Plan, begun: SearchRecord | None, progress: Progress) -> Encoders:
     """Load every encoder that a trial might use, so that a wrong name is refused at once."""
     if corpus.dimension:
         return Encoders({settings.encoder.name: None}, None)
@@ -57,7 +57,7 @@ def load_encoders(corpus: Corpus, settings: Settings, plan: Plan, progress: Prog
     first = None
     for encoding in (plan.space or Space({})).encodings(settings):
         if encoding.encoder.name not in revisions or encoding.masks_tokens:
-            backbone = load_backbone(encoding)
+            backbone = load_backbone(encoding, begun)
             revisions[encoding.encoder.name] = backbone.revision()
             first = first or backbone
     return Encoders(revisions, first)
@@ -177,7 +177,7 @@ class Search:
             prepared = context.prepared(settings)
             lacks_rows = not prepared.manifest.is_file()
             if lacks_rows or (self.labelled and not prepared.labelled.is_file()):
-                backbone = None if self.pipeline.corpus.vector else load_backbone(settings)
+                backbone = None if self.pipeline.corpus.vector else load_backbone(settings, record)
                 if lacks_rows:
                     encode(shuffled, prepared, backbone, settings, pool, progress)
                 if self.labelled:

@@ -26,7 +26,7 @@ def migrate(content: dict[str, Any]) -> dict[str, Any]:
     settings = Settings.model_validate(content["settings"]).updated(had)
     trained = data["rows"] - data["skipped"] - data.get("copies", 0)
     automatic = content.get("automatic", [])
-    migrated = {**content, "settings": settings, "pinned": list(had)}
+    migrated = {**content, "settings": settings, "pinned": list(had), "follows_declarations": False}
     migrated["requested"] = _requested(settings, automatic, version, trained)
     if "plan" in content:
         migrated["trial_batch"] = settings.training.batch_size

@@ -54,6 +54,8 @@ class Record(BaseModel):
     data: DataRecord
     pinned: list[str] = []
     """The release that began the run had no such settings, so no command changes them."""
+    follows_declarations: bool = True
+    """Up to format 3, an encoder's own prompt, token limit and the like were ignored."""
 
     @model_validator(mode="before")
     @classmethod

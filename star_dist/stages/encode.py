@@ -128,6 +128,5 @@ class PartWriter:
         from star_dist.encoders.backbone import Backbone
 
         if self._backbone is None:
-            with self._prepared.backbone.downloaded() as folder:
-                self._backbone = Backbone.load(folder, self._settings)
+            self._backbone = Backbone.load_saved(self._prepared.backbone, self._settings)
         return self._backbone.to(devices.device(self._gpu))

@@ -235,7 +235,6 @@ def _untrained_encoder(settings: Settings, prepared: Prepared, shard: Shard) -> 
 
     from star_dist.encoders.backbone import Backbone
 
-    with prepared.backbone.downloaded() as folder:
-        backbone = Backbone.load(folder, chosen)
+    backbone = Backbone.load_saved(prepared.backbone, chosen)
     backbone.freeze_for_training(chosen.train_word_embeddings)
     return backbone

@@ -105,6 +105,7 @@ class SearchRecord(Record):
             requested=self.requested.updated(changes),
             data=data,
             pinned=self.pinned,
+            follows_declarations=self.follows_declarations,
             encoder_revision=self.encoder_revisions[settings.encoder.name],
             versions=self.versions,
         )

@@ -22,6 +22,7 @@ ENCODING_SETTINGS = (
     "encoder.train",
     "encoder.pooling",
     "encoder.max_tokens",
+    "encoder.prompt",
     "encoder.architecture",
 )
 SHARED_SETTINGS = (
