@@ -1,9 +1,9 @@
 """`name`: names and descriptions from a language model."""
 
 from star_dist.errors import InputError, StarDistError
+from star_dist.model.namer import Tally, name_categories
 from star_dist.model.results import read_edits
 from star_dist.naming.chats import DEFAULT_MODEL, Chat, LocalChat, OutageError, ServedChat
-from star_dist.naming.namer import Tally, name_categories
 from star_dist.operations.reporting import finished_run, publish
 from star_dist.progress import Progress
 from star_dist.run.lock import locked

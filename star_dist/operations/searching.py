@@ -48,7 +48,9 @@ class Encoders(NamedTuple):
     first: "Backbone | None"  # This is the first trial's.
 
 
-def load_encoders(corpus: Corpus, settings: Settings, plan: Plan, begun: SearchRecord | None, progress: Progress) -> Encoders:
+def load_encoders(
+    corpus: Corpus, settings: Settings, plan: Plan, begun: SearchRecord | None, progress: Progress
+) -> Encoders:
     """Load every encoder that a trial might use, so that a wrong name is refused at once."""
     if corpus.dimension:
         return Encoders({settings.encoder.name: None}, None)
