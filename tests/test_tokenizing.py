@@ -70,6 +70,7 @@ def awkward_texts(count, seed=0):
 @pytest.mark.parametrize("side", ["right", "left"])
 def test_the_tokens_are_those_of_the_whole_text(tokenizer, side):
     tokenizer.truncation_side, texts = side, list(awkward_texts(60))
+    texts.append("ha😀" + "\0" * 4000)  # The run's rare character must not count for more.
     expected = tokenizer(texts, truncation=True, max_length=16)["input_ids"]
     assert list(TruncatingTokenizer(tokenizer, 16)(texts)) == expected
 
@@ -87,7 +88,7 @@ def test_little_of_a_long_text_is_read(tokenizer, side):
 
 def test_runs_that_give_no_more_tokens_are_passed_over(tiny_encoder):
     counting = Counting(transformers.AutoTokenizer.from_pretrained(tiny_encoder))
-    texts = ["my" + " \n" * 500_000 + "card", "my " + "x7" * 500_000 + " card"]
+    texts = ["my" + " \n\u3000" * 300_000 + "card", "my " + "я7" * 500_000 + " card"]
     tokens = map(counting.tokenizer.decode, TruncatingTokenizer(counting, 64)(texts))
     assert list(tokens) == ["[CLS] my card [SEP]", "[CLS] my [UNK] card [SEP]"]
     assert counting.read < 10_000

@@ -1,6 +1,5 @@
 """Tokenising at a cost that follows the tokens kept, and not the length of the texts."""
 
-import functools
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -15,7 +14,8 @@ CHARACTERS_PER_TOKEN = 8  # Few texts have more.
 FURTHER_CUTS = (131, 277, 410)
 GROWTH = 4
 RUN_END = 250  # This many characters are kept at each end of a run whose length does not matter.
-_RUNS = (" \t\r\n", "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789")
+# These match long runs of whitespace, of letters and digits, and of anything else.
+_RUNS = [re.compile(rf"(?<!{kind}){kind}{{{4 * RUN_END},}}") for kind in (r"\s", r"[^\W_]", r"\W")]
 
 
 class TruncatingTokenizer:
@@ -55,27 +55,29 @@ class TruncatingTokenizer:
                 longer = self._encode([self._cut(text, size + more) for more in FURTHER_CUTS])
                 if all(others == tokens for others in longer):
                     return self._cut(text, size)
-            if squeezed:
-                size *= GROWTH
-            else:
-                for run in self._uncounted_runs:
-                    text = run.sub(lambda found: found[0][:RUN_END] + found[0][-RUN_END:], text)
+            if not squeezed and len(tokens) < self._max_tokens:
+                for run in _RUNS:
+                    text = run.sub(self._squeezed, text)
                 squeezed = True
+            else:
+                size *= GROWTH
         return text
 
     def _cut(self, text: str, size: int) -> str:
         return text[-size:] if self._tokenizer.truncation_side == "left" else text[:size]
 
-    @functools.cached_property
-    def _uncounted_runs(self) -> list[re.Pattern[str]]:
-        """Find the long runs that give the same tokens at any length, as whitespace often does."""
-        patterns = []
-        for characters in _RUNS:
-            run = characters * (RUN_END // len(characters))
-            once, twice = self._encode([f"a{run}a", f"a{run}{run}a"])
-            if once == twice and len(once) < self._max_tokens:
-                patterns.append(re.compile(f"(?<![{characters}])[{characters}]{{{2 * RUN_END},}}"))
-        return patterns
+    def _squeezed(self, found: re.Match[str]) -> str:
+        """Drop a run's middle if its characters add no token there, as spaces often add none."""
+        run, characters = found[0], "".join(sorted(set(found[0])))
+        if len(characters) > RUN_END:
+            return run
+        head, middle, tail = (
+            run[:RUN_END],
+            characters * (RUN_END // len(characters)),
+            run[-RUN_END:],
+        )
+        without, within = self._encode([f"a{head}{tail}a", f"a{head}{middle}{tail}a"])
+        return head + tail if without == within and len(without) < self._max_tokens else run
 
 
 def lower_the_case(tokenizer: Any) -> None:
