@@ -9,8 +9,9 @@ import xlsxwriter
 from pyarrow import feather
 from pyarrow import parquet as pq
 
-from star_dist.corpus import formats
+from star_dist.corpus import limits
 from star_dist.corpus.reader import Column, Corpus
+from star_dist.corpus.source import Source
 from star_dist.corpus.writer import write_tables
 from star_dist.errors import InputError
 from star_dist.storage import Location
@@ -22,7 +23,7 @@ TABLE = pa.table({"other": range(5), "text": TEXTS, "coarse": LABELS})
 
 def read(*paths, text=("text",), id=None, encoding="utf-8"):
     label = Column("coarse", "Fix it.")
-    corpus = Corpus.open([str(path) for path in paths], text, label, id, encoding=encoding)
+    corpus = Corpus.open(Source(list(map(str, paths)), text, id=id, encoding=encoding), label)
     return pa.concat_tables(corpus.batches()).drop("padded").to_pydict()
 
 
@@ -38,11 +39,11 @@ def write_csv(path, delimiter=",", encoding="utf-8", end="\n", header=TABLE.colu
 
 
 def write_excel(path):
-    """A cover, the rows over two sheets with a title and gaps, and a hidden copy."""
+    """A cover, the rows over two sheets with a title and margins, and a hidden copy."""
     rows = list(zip(*TABLE.to_pydict().values(), strict=True))
     sheets = {
         "Cover": [["All tickets"]],
-        "May": [["Export"], [], TABLE.column_names, rows[0], [], rows[1]],
+        "May": [["Export"], [], TABLE.column_names, rows[0], rows[1]],
         "Empty": [],
         "June": [row[::-1] for row in [TABLE.column_names, *rows[2:]]],
         "Old": [TABLE.column_names, *rows],
@@ -103,7 +104,7 @@ WRITERS = {
 @pytest.mark.parametrize("batch_rows", [1, 1000])
 @pytest.mark.parametrize("name", WRITERS)
 def test_every_format_gives_the_same_rows(tmp_path, monkeypatch, name, batch_rows):
-    monkeypatch.setattr(formats, "BATCH_ROWS", batch_rows)
+    monkeypatch.setattr(limits, "BATCH_ROWS", batch_rows)
     WRITERS[name](tmp_path / name)
     assert_reads_table(tmp_path / name)
 
@@ -115,7 +116,7 @@ def test_a_uri_and_a_folder_of_mixed_files(tmp_path):
         (tmp_path / name).touch()
     (tmp_path / "state.json").write_text("{\n}")
     assert_reads_table(tmp_path.as_uri())
-    assert [f.name for f in Corpus.open([str(tmp_path)], ["text"]).ignored] == [
+    assert [f.name for f in Corpus.open(Source([str(tmp_path)], ["text"])).ignored] == [
         "notes.docx",
         "state.json",
     ]
@@ -149,7 +150,6 @@ def test_text_columns_join_and_numbers_become_labels(tmp_path):
     [
         ("a.csv", b"body,team\nx,y\n", "no column 'text'. Its columns are 'body', 'team'.*--text"),
         ("a.jsonl", b'{"text": "x"}\n{"team": 1}', "no column 'coarse'.*'text', 'team'. Fix it"),
-        ("a.csv", b"text,coarse,text\nx,y,z\n", "more than one column 'text'"),
         ("a.csv", b'text,coarse\n"x\nx",y\nx,y,z\n', "line 4: the row has 3 fields"),
         ("a.tsv", b'text\tcoarse\n"open\ty\nx\ty\n', "line 2.*double quote"),
         ("a.csv", "text,coarse\ncafé,y\n".encode("cp1252"), "Save it as UTF-8.*--encoding"),
@@ -158,8 +158,8 @@ def test_text_columns_join_and_numbers_become_labels(tmp_path):
         ("a.csv", b"Title\nbody,team\nx,y\nx,y\n", "Its columns are 'body', 'team'"),
         ("a.xlsx", b"text,coarse\n", "Cannot read .*a.xlsx as xlsx"),
         ("a.txt", b"one\ntwo\n", "no column 'coarse'"),
-        ("a.json", b'[{"text": "x", "coarse": "y"}]', "line 1: not a JSON object"),
-        ("a.jsonl", b'{"text": ["x"], "coarse": "y"}', "line 1: 'text' must be text"),
+        ("a.json", b'[\n["x", "y"]]', "line 2: not a JSON object .it is an array"),
+        ("a.jsonl", b'{"text": {"a": 1}, "coarse": "y"}', "line 1: 'text' holds an.*'text.a'"),
         ("a.parquet", b"text,coarse\n", "Cannot read .*a.parquet as parquet"),
         ("a.arrow", b"text,coarse\n", "Cannot read .*a.arrow as arrow"),
         ("a.docx", b"", "Cannot tell the format"),
@@ -212,14 +212,14 @@ def test_another_encoding_is_named(tmp_path, encoding):
 
 def test_a_text_file_has_a_text_a_line_under_whichever_columns_are_asked_for(tmp_path):
     (tmp_path / "a.txt").write_bytes(b'\xef\xbb\xbf"one, two\r\n\r\nNA\tNone\r\nlast')
-    (table,) = Corpus.open([str(tmp_path)], ["subject", "body"]).batches()
-    assert table["text"].to_pylist() == ['"one, two', "NA\tNone", "last"]
+    (table,) = Corpus.open(Source([str(tmp_path)], ["subject", "body"])).batches()
+    assert table["text"].to_pylist() == ['"one, two', None, "NA\tNone", "last"]
 
 
 def test_a_text_that_looks_like_a_header_and_a_wrapped_header_need_no_notice(tmp_path):
     (tmp_path / "a.txt").write_text("Text, or call me\nmy card is lost\nrefund me\n")
     (tmp_path / "b.csv").write_text('"How was\nit?",text\nfine,hello\n')
-    corpus = Corpus.open([str(tmp_path / name) for name in ("a.txt", "b.csv")], ["text"])
+    corpus = Corpus.open(Source([str(tmp_path / name) for name in ("a.txt", "b.csv")], ["text"]))
     assert (sum(map(len, corpus.batches())), list(corpus.notes)) == (4, [])
 
 

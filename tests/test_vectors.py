@@ -8,7 +8,8 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet as pq
 
-from star_dist.corpus.reader import Corpus, Embedding
+from star_dist.corpus.reader import Corpus
+from star_dist.corpus.source import Source
 from star_dist.corpus.vectors import vector_inputs
 from star_dist.errors import InputError
 
@@ -17,7 +18,7 @@ TEXTS = ["no vector", "one", "empty", None]
 
 
 def read(file, dimension=None, text=("text",)):
-    corpus = Corpus.open([str(file)], text, embedding=Embedding("vec", dimension))
+    corpus = Corpus.open(Source([str(file)], text, embedding="vec"), dimension=dimension)
     return pa.concat_tables(corpus.batches())
 
 

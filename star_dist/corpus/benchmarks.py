@@ -73,7 +73,7 @@ def _by_domain(content: str, extras: Texts) -> pa.Table:
 
 
 def _numbered(names: list[str]) -> Callable[[str, Texts], pa.Table]:
-    """For lines that hold a label's number, counted from 1, a tab and a text."""
+    """Return a converter for lines of a label's number, counted from 1, a tab and a text."""
 
     def convert(content: str, _: Texts) -> pa.Table:
         rows = [line.split("\t", 1) for line in content.split("\n") if line]

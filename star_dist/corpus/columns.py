@@ -1,17 +1,35 @@
 """What the reader asks of a file."""
 
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
+
+import pyarrow as pa
+
+Batch = tuple[list[str], pa.Table]
+"""Every column name met so far, and the wanted columns of the next rows."""
+
+SHOWN_NAMES = 30
+SHOWN_CHARACTERS = 60
 
 
 def column_key(name: str) -> str:
-    """Equal for names that differ in case, outer spaces, or how their accents are encoded."""
+    """Return a key that ignores a name's case, outer spaces and encoding of accents."""
     return unicodedata.normalize("NFC", name.strip().casefold())
 
 
+def listed(names: Sequence[str]) -> str:
+    """Return the first few names for a message. A wrong header may be megabytes long."""
+    shown = [
+        repr(name[:SHOWN_CHARACTERS] + "..." * (len(name) > SHOWN_CHARACTERS))
+        for name in names[:SHOWN_NAMES]
+    ]
+    more = f", and {len(names) - len(shown):,} more" if len(names) > len(shown) else ""
+    return ", ".join(shown) + more
+
+
 class ColumnRequest(NamedTuple):
-    """Which columns to read, by `column_key`."""
+    """The columns to read, each by its `column_key`."""
 
     keys: set[str]
     required: set[str]
@@ -24,3 +42,8 @@ class ColumnRequest(NamedTuple):
 
     def is_header(self, cells: Iterable[str]) -> bool:
         return self.required <= set(map(column_key, cells))
+
+    def is_parent(self, name: str) -> bool:
+        """Return whether a wanted column lies inside this one, as `team.name` does in `team`."""
+        prefix = f"{column_key(name)}."
+        return any(key.startswith(prefix) for key in self.keys)

@@ -9,24 +9,25 @@ from pyarrow import compute as pc
 
 from star_dist.corpus.labels import merged_counts, merged_labels, note_padded
 from star_dist.corpus.reader import Corpus
+from star_dist.corpus.streams import printable
 
 QUANTILES = {"min": 0, "median": 0.5, "p95": 0.95, "max": 1}
 
 
 def inspect_corpus(corpus: Corpus, notice: Callable[[str], None]) -> dict[str, Any]:
     files: list[dict[str, Any]] = []
-    padded = 0
+    padded, late_notice = 0, corpus.only_new(notice)
     labels: Counter[str] = Counter()
     lengths: Counter[int] = Counter()
     for number, file in enumerate(corpus.files):
         rows = skipped = 0
-        for table in corpus.only(number).batches():
+        for table in corpus.only(number).batches(late_notice):
             usable = table.filter(table["text"].is_valid())
             rows, skipped = rows + len(usable), skipped + len(table) - len(usable)
             labels.update(usable["label"].drop_null().to_pylist())
             lengths.update(pc.utf8_length(usable["text"]).to_pylist())
             padded += int(table["padded"].to_numpy().sum()) if corpus.label else 0
-        files.append({"path": str(file.location), "rows": rows, "skipped": skipped})
+        files.append({"path": str(file), "rows": rows, "skipped": skipped})
     note_padded(padded, notice)
     characters = {}
     if lengths:
@@ -40,5 +41,5 @@ def inspect_corpus(corpus: Corpus, notice: Callable[[str], None]) -> dict[str, A
         "coarse": merged_counts(labels, merged_labels(labels, corpus.label_names, notice)),
         "characters": characters,
         "files": files,
-        "ignored": list(map(str, corpus.ignored)),
+        "ignored": list(map(printable, corpus.ignored)),
     }

@@ -13,7 +13,7 @@ SHOWN = 3
 
 
 def class_names(schema: pa.Schema, column: str) -> dict[str, str]:
-    """Hugging Face stores a ClassLabel as numbers, and their names in the schema."""
+    """Return the names of a ClassLabel's numbers, which Hugging Face keeps in the schema."""
     with suppress(KeyError, TypeError, ValueError, AttributeError):
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
         feature = {column_key(name): value for name, value in features.items()}[column_key(column)]
@@ -27,7 +27,7 @@ def class_names(schema: pa.Schema, column: str) -> dict[str, str]:
 def merged_labels(
     counts: Mapping[str, int], names: Mapping[str, str], notice: Callable[[str], None]
 ) -> dict[str, str]:
-    """The label that each value stands for. Values that differ only in case take the commonest."""
+    """Map each value to its label. Values that differ only in case take the commonest spelling."""
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     named = {value: names.get(value) or value for value in counts}
     for value, name in sorted(named.items()):
@@ -43,7 +43,7 @@ def merged_labels(
 
 
 def merged_counts(counts: Mapping[str, int], labels: Mapping[str, str]) -> dict[str, int]:
-    """Sorted by label."""
+    """Return the number of rows that have each label, sorted by label."""
     merged: Counter[str] = Counter()
     for value, count in counts.items():
         merged[labels[value]] += count

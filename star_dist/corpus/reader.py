@@ -1,5 +1,6 @@
 """The one reader behind every command: files → tables of text, label, id and perhaps vector."""
 
+import difflib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -8,29 +9,28 @@ from typing import NamedTuple, Self
 import pyarrow as pa
 from pyarrow import compute as pc
 
-from star_dist.corpus.columns import ColumnRequest, column_key
+from star_dist.corpus.cells import TEXT, trimmed
+from star_dist.corpus.columns import SHOWN_NAMES, Batch, ColumnRequest, column_key, listed
+from star_dist.corpus.conversion import Column, FileBatch
 from star_dist.corpus.files import DataFile, find_files
 from star_dist.corpus.formats import MAX_TEXT_CHARACTERS, read_file
 from star_dist.corpus.labels import class_names
-from star_dist.corpus.source import DEFAULT_ENCODING
-from star_dist.corpus.vectors import NUMBER_BYTES, unit_vectors
+from star_dist.corpus.source import Source
+from star_dist.corpus.streams import explaining_damage
+from star_dist.corpus.vectors import NUMBER_BYTES
 from star_dist.errors import InputError
 from star_dist.storage import Location
 
-TEXT = pa.large_string()
+SHOWN_NOTES = 5
+COMPARED_NAMES = 5000
+COARSE_FIX = "Name the coarse label's column with --coarse, or train without one with --no-coarse."
+TEXT_FIX = "Name the text column with --text, repeated to join several."
+
+Notice = Callable[[str], None]
 
 
-class Column(NamedTuple):
-    name: str
-    fix: str  # What to tell a user whose file lacks it
-    is_required: bool = True
-
-
-class Embedding(NamedTuple):
-    """A column of the user's own vectors, which take the texts' place."""
-
-    name: str
-    dimension: int | None = None  # None takes that of the first vector
+def _ignore(_: str) -> None:
+    pass
 
 
 class _Opening(NamedTuple):
@@ -43,7 +43,7 @@ class _Opening(NamedTuple):
 
 @dataclass(frozen=True)
 class Corpus:
-    """Reads no columns but those it is opened with."""
+    """A fixed list of files, and the only columns that are read from them."""
 
     files: list[DataFile]
     ignored: list[Location]
@@ -53,33 +53,35 @@ class Corpus:
     id_type: pa.DataType = TEXT
     vector: Column | None = None
     dimension: int | None = None
-    notes: Sequence[str] = ()  # Of what is passed over inside the files
-    label_names: dict[str, str] = field(default_factory=dict)  # Of labels stored as numbers
+    notes: Sequence[str] = ()
+    """These say what is passed over, as far as the start of each file shows."""
+    label_names: dict[str, str] = field(default_factory=dict)
+    """These are the names of labels that are stored as numbers."""
 
     @classmethod
     def open(
-        cls,
-        paths: Sequence[str],
-        text: Sequence[str],
-        label: Column | None = None,
-        id: str | None = None,
-        embedding: Embedding | None = None,
-        encoding: str = DEFAULT_ENCODING,
+        cls, source: Source, label: Column | None = None, dimension: int | None = None
     ) -> Self:
-        """Fix the list of files, and check that each has the columns."""
+        """Fix the list of files, and check that each has the columns.
+
+        The rows' label is the source's coarse column, unless `label` names another. Vectors must
+        have `dimension` numbers, which by default is the length of the first.
+        """
         # Beside vectors, texts serve only as examples, so the default column may be missing.
-        needs_text = embedding is None or list(text) != ["text"]
-        text_fix = "Name the text column with --text, repeated to join several."
+        needs_text = source.embedding is None or list(source.text) != ["text"]
+        listing = find_files(source)
         corpus = cls(
-            *find_files(paths, encoding),
-            text=[Column(name, text_fix, needs_text) for name in text],
-            label=label,
-            id=None if id is None else Column(id, "Name the id column with --id."),
-            vector=embedding
-            and Column(embedding.name, "Name the vectors' column with --embedding."),
-            dimension=embedding and embedding.dimension,
+            listing.files,
+            listing.ignored,
+            text=[Column(name, TEXT_FIX, needs_text) for name in source.text],
+            label=label or _column(source.coarse, COARSE_FIX),
+            id=_column(source.id, "Name the id column with --id."),
+            vector=_column(source.embedding, "Name the vectors' column with --embedding."),
+            dimension=None if source.embedding is None else dimension,
         )
-        with ThreadPoolExecutor() as pool:
+        # A workbook is held whole, so only one is open at a time.
+        threads = 1 if any(file.format == "xlsx" for file in corpus.files) else None
+        with ThreadPoolExecutor(threads) as pool:
             openings = list(pool.map(corpus._check, corpus.files))
         id_types = {opening.id_type for opening in openings} - {None}
         names = [opening.label_names for opening in openings if opening.label_names]
@@ -87,12 +89,12 @@ class Corpus:
             raise InputError(
                 "These files number their labels in different ways. Store the labels as text."
             )
-        notes = [note for opening in openings for note in opening.notes]
+        notes = listing.notes + [note for opening in openings for note in opening.notes]
         corpus = replace(corpus, notes=notes, label_names=names[0] if names else {})
-        if embedding and not embedding.dimension:
+        if corpus.vector and not dimension:
             vectors = (v for table in corpus.batches() for v in table["vector"].drop_null())
             if (vector := next(vectors, None)) is None:
-                raise InputError(f"No row has a vector in {embedding.name!r}. Check --embedding.")
+                raise InputError(f"No row has a vector in {source.embedding!r}. Check --embedding.")
             corpus = replace(corpus, dimension=len(vector.as_py()) // NUMBER_BYTES)
         # Integer ids stay integers, so that the outputs join with the input.
         if len(id_types) == 1 and pa.types.is_integer(id_type := id_types.pop()):
@@ -100,37 +102,51 @@ class Corpus:
         return corpus
 
     def only(self, number: int) -> Self:
-        """The corpus of one of the files."""
+        """Return the corpus of one of the files."""
         return replace(self, files=[self.files[number]], ignored=[], notes=())
 
-    def batches(self) -> Iterator[pa.Table]:
-        """Every row in input order. `text` and `label` are trimmed, and null if empty.
+    def batches(self, notice: Notice = _ignore) -> Iterator[pa.Table]:
+        """Yield every row in input order. `text` and `label` are trimmed, and null if empty.
 
         Where labels are read, `padded` marks those that had outer spaces.
         Where vectors are read, `text` is null exactly if `vector` is, and may be empty.
+        `notice` is told of what is passed over further into the files than `notes` reach.
         """
+        notice = self.only_new(notice)
         for file in self.files:
             first = 0
-            for _, table in self._tables(file):
+            for _, table in self._tables(file, notice):
                 if len(table):
-                    yield self._convert(file, table, first)
+                    with explaining_damage(file, file.suffix[1:]):
+                        converted = self._convert(FileBatch(file, table, self._columns, first))
+                    yield converted
                     first += len(table)
 
-    def named_batches(self) -> Iterator[pa.Table]:
-        """As `batches`, with their names in place of labels that are stored as numbers."""
-        for table in self.batches():
+    def named_batches(self, notice: Notice = _ignore) -> Iterator[pa.Table]:
+        """Yield what `batches` does, with names in place of labels that are stored as numbers."""
+        for table in self.batches(notice):
             if self.label_names:
                 names = [self.label_names.get(value, value) for value in table["label"].to_pylist()]
                 table = table.drop("label").append_column("label", pa.array(names, TEXT))
             yield table
 
+    def only_new(self, notice: Notice) -> Notice:
+        """Return a function that passes on the first few notes that are not among `notes`."""
+        known = set(self.notes)
+        most = len(known) + SHOWN_NOTES
+
+        def tell(note: str) -> None:
+            if note not in known and len(known) <= most:
+                notice(note if len(known) < most else "More such notes are not shown.")
+                known.add(note)
+
+        return tell
+
     @property
     def _columns(self) -> list[Column]:
         return [column for column in (*self.text, self.label, self.id, self.vector) if column]
 
-    def _tables(
-        self, file: DataFile, note: Callable[[str], None] = lambda _: None
-    ) -> Iterator[tuple[list[str], pa.Table]]:
+    def _tables(self, file: DataFile, note: Notice) -> Iterator[Batch]:
         required = {column_key(column.name) for column in self._columns if column.is_required}
         wanted = ColumnRequest(
             keys={column_key(column.name) for column in self._columns},
@@ -148,87 +164,65 @@ class Corpus:
     def _check(self, file: DataFile) -> _Opening:
         """Read until every column has appeared.
 
-        Only JSON Lines, where a record may leave keys out, can take more than the first batch.
+        Only JSON, where a record may leave keys out, can take more than the first batch.
         """
         names: list[str] = []
         missing: list[Column] = []
         notes: list[str] = []
         for names, table in self._tables(file, notes.append):
-            missing = [c for c in self._columns if c.is_required and _find(file, table, c) is None]
+            batch = FileBatch(file, table, self._columns)
+            missing = [c for c in self._columns if c.is_required and not batch.find(c)]
             if file.format == "txt" and len(names) == 1:  # Its lines are the whole texts.
                 missing = [column for column in missing if column not in self.text]
             if not missing:
-                ids = _find(file, table, self.id)
+                batch.ids(self.id, TEXT)  # A repeated id column is refused before any work starts.
+                ids = batch.find(self.id)
                 labels = class_names(table.schema, self.label.name) if self.label else None
-                return _Opening(notes, None if ids is None else ids.type, labels)
+                return _Opening(notes + self._repeats(batch), ids[0].type if ids else None, labels)
+            if file.format != "jsonl":
+                break
         if missing:
-            raise InputError(
-                f"{file.location} has no column {missing[0].name!r}. Its columns are "
-                f"{', '.join(map(repr, names))}. {missing[0].fix}"
-            )
+            raise _no_column(file, missing[0], names)
         return _Opening(notes)
 
-    def _convert(self, file: DataFile, table: pa.Table, first: int) -> pa.Table:
-        def values(column: Column | None, kind: pa.DataType = TEXT) -> pa.ChunkedArray:
-            found = _find(file, table, column)
-            if column is None or found is None:
-                return pa.chunked_array([pa.nulls(len(table), kind)])
-            if pa.types.is_floating(found.type):
-                found = pc.if_else(pc.is_nan(found), None, found)
-            try:
-                return found.cast(kind)
-            except pa.ArrowException:
-                raise InputError(
-                    f"The column {column.name!r} of {file.location} holds {found.type}, which "
-                    f"cannot be read as text. {column.fix}"
-                ) from None
+    def _repeats(self, batch: FileBatch) -> list[str]:
+        """Return a note for each column that the file has more than once."""
+        uses = [(column, "They are joined") for column in self.text]
+        uses += [(self.label, "The first that is filled gives the label")] if self.label else []
+        return [
+            f"{batch.file} has {count} columns {column.name!r}. {use}."
+            for column, use in uses
+            if (count := len(batch.find(column))) > 1 and batch.file.format != "jsonl"
+        ]
 
-        columns: Sequence[Column | None] = self.text or [None]
-        parts = [pc.utf8_trim_whitespace(values(column)).fill_null("") for column in columns]
-        text = _trimmed(pc.binary_join_element_wise(*parts, pa.scalar(" ", TEXT)))
-        too_long = pc.index(pc.greater(pc.utf8_length(text), MAX_TEXT_CHARACTERS), True).as_py()
-        if too_long >= 0:
-            raise InputError(
-                f"{file.location}, row {first + too_long + 1}: the text is over the limit of "
-                f"{MAX_TEXT_CHARACTERS:,} characters. Shorten it or remove the row."
-            )
-        typed = values(self.label)
-        others = {"label": _trimmed(typed), "id": values(self.id, self.id_type)}
+    def _convert(self, batch: FileBatch) -> pa.Table:
+        text, typed = batch.texts(self.text), batch.labels(self.label)
+        others = {"label": trimmed(typed), "id": batch.ids(self.id, self.id_type)}
         if self.label:
             others["padded"] = pc.not_equal(typed, others["label"]).fill_null(False)
         if self.vector is None:
             return pa.table({"text": text, **others})
-        found = _find(file, table, self.vector)
-        where = f"The column {self.vector.name!r} of {file.location}"
-        vectors = unit_vectors(
-            values(None) if found is None else found, self.dimension, where, first
-        )
+        vectors = batch.vectors(self.vector, self.dimension)
         text = pc.if_else(vectors.is_valid(), text.fill_null(""), None)
         return pa.table({"text": text, **others, "vector": vectors})
 
 
 def as_read(texts: Sequence[str | None]) -> list[str | None]:
-    """Texts that come from no file, as the reader would give them."""
+    """Return texts that come from no file as the reader would give them."""
     for row, text in enumerate(texts, start=1):
         if text and len(text) > MAX_TEXT_CHARACTERS:
             raise InputError(f"Text {row} is over the limit of {MAX_TEXT_CHARACTERS:,} characters.")
     return [(text or "").encode(errors="replace").decode().strip() or None for text in texts]
 
 
-def _find(file: DataFile, table: pa.Table, column: Column | None) -> pa.ChunkedArray | None:
-    """The column of exactly that name, or else the one that differs in case or outer spaces."""
-    if column is None:
-        return None
-    names = list(enumerate(table.column_names))
-    matches = [i for i, name in names if name == column.name]
-    matches = matches or [i for i, name in names if column_key(name) == column_key(column.name)]
-    if len(matches) > 1:
-        raise InputError(
-            f"{file.location} has more than one column {column.name!r}. Rename all but one."
-        )
-    return table.column(matches[0]) if matches else None
+def _column(name: str | None, fix: str) -> Column | None:
+    return None if name is None else Column(name, fix)
 
 
-def _trimmed(values: pa.ChunkedArray) -> pa.ChunkedArray:
-    values = pc.utf8_trim_whitespace(values)
-    return pc.if_else(pc.equal(values, ""), None, values)
+def _no_column(file: DataFile, column: Column, names: list[str]) -> InputError:
+    if len(names) > SHOWN_NAMES:  # Not all are shown, so the likeliest come first.
+        close = difflib.get_close_matches(column.name, names[:COMPARED_NAMES])
+        names = list(dict.fromkeys([*close, *names]))
+    return InputError(
+        f"{file} has no column {column.name!r}. Its columns are {listed(names)}. {column.fix}"
+    )

@@ -1,66 +1,87 @@
-"""The rows of files that people make by hand or export from a spreadsheet: CSV, Excel and text.
+"""The rows of CSV, TSV and text files, and the search for a header that workbooks share.
 
-Each function gives a file's tables, and a table is its header and then its rows.
+Each `*_tables` function gives a file's tables, and a table is its header and then its rows.
 """
 
 import csv
-import io
 import itertools
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from typing import Any
 
+from star_dist.corpus import limits
 from star_dist.corpus.columns import ColumnRequest
 from star_dist.corpus.files import DataFile
+from star_dist.corpus.streams import Text, open_text
 from star_dist.errors import InputError
 
 Table = Iterator[list[str]]
 
 HEADER_LINES = 20  # How many lines with something on them are searched for the header
 WRAPPED_LINES = 100  # How many lines a header may take
-MAX_CSV_FIELD = 64_000_000  # Texts have their own limit. Another column may hold something larger.
 SNIFFED_CHARACTERS = 4096
+DELIMITERS = "\t,;|"
+NO_QUOTES = "If the file does not quote its values, add --no-quotes."
 
 
 def delimited_tables(file: DataFile, wanted: ColumnRequest) -> Iterator[Table]:
-    csv.field_size_limit(MAX_CSV_FIELD)
-    with file.open_text() as text:
-        lines = enumerate(text, start=1)
-        opening: list[tuple[int, str]] = []
+    with open_text(file) as text:
+        text.row_line = 1
+        lines = text.lines()
+        opening: list[str] = []
         filled: list[tuple[int, str, list[str]]] = []
-        for first, line in lines:
-            opening.append((first, line))
+        for line in lines:
+            opening.append(line)
+            if line.isspace():
+                continue
+            text.row_line = first = len(opening)
             row = line.rstrip("\n")
             # A column's name may hold line breaks.
             while (
-                _is_open(row)
+                file.quotes
+                and _is_open(row)
                 and len(opening) < first + WRAPPED_LINES
                 and (more := next(lines, None))
             ):
                 opening.append(more)
-                row += " " + more[1].rstrip("\n")
-            delimiter, cells = _split(row, "," if file.format == "csv" else "\t", wanted)
+                row += " " + more.rstrip("\n")
+            try:
+                delimiter, cells = _split(file, row, wanted)
+            except csv.Error:
+                raise limits.row_too_long(file, first) from None
             if any(map(str.strip, cells)):
                 filled.append((first, delimiter, cells))
                 if wanted.is_header(cells) or len(filled) == HEADER_LINES:
                     break
         if filled:
-            place = _find_header([cells for *_, cells in filled], str(file.location), wanted)
+            place = find_header([cells for *_, cells in filled], str(file), wanted)
             first, delimiter, _ = filled[place]
-            rest = (line for _, line in itertools.chain(opening[first - 1 :], lines))
-            yield _delimited_rows(file, rest, delimiter, first)
+            rest = itertools.chain(opening[first - 1 :], lines)
+            yield _delimited_rows(file, text, rest, delimiter, first, wanted)
+
+
+def _reader(file: DataFile, lines: Any, delimiter: str, strict: bool = False) -> Any:
+    # This limit is the whole process's, so a higher one that the caller has set is left alone.
+    csv.field_size_limit(max(csv.field_size_limit(), limits.ROW_BYTES))
+    return csv.reader(
+        lines,
+        delimiter=delimiter,
+        quoting=csv.QUOTE_MINIMAL if file.quotes else csv.QUOTE_NONE,
+        skipinitialspace=file.quotes and file.rules.tidies_tables,
+        strict=strict,
+    )
 
 
 def _is_open(row: str) -> bool:
-    """Whether it ends inside a quoted field."""
-    return bool(row.count('"') % 2 and re.search(r'(^|[,;\t|])"([^"]|"")*$', row))
+    """Return whether the row ends inside a quoted field."""
+    return bool(row.count('"') % 2 and re.search(r'(?:^|[,;\t|])"(?:[^"]++|"")*+$', row))
 
 
-def _split(line: str, usual: str, wanted: ColumnRequest) -> tuple[str, list[str]]:
-    """The delimiter and the cells. The format's own is taken if it alone gives the columns."""
-    found = [
-        (d, next(csv.reader([line], delimiter=d), [])) for d in (_delimiter(line, usual), usual)
-    ]
+def _split(file: DataFile, line: str, wanted: ColumnRequest) -> tuple[str, list[str]]:
+    """Return the delimiter and the cells. The format's own wins if it alone gives the columns."""
+    usual = "," if file.format == "csv" else "\t"
+    found = [(d, next(_reader(file, [line], d), [])) for d in (_delimiter(line, usual), usual)]
     return max(found, key=lambda split: wanted.is_header(split[1]))
 
 
@@ -68,12 +89,12 @@ def _delimiter(line: str, usual: str) -> str:
     sniffer = csv.Sniffer()
     sniffer.preferred = ["\t", ";", ",", "|"]  # A comma is the likeliest to be part of a name.
     with suppress(csv.Error):  # A line of one column has no delimiter to find.
-        return sniffer.sniff(line[:SNIFFED_CHARACTERS], ",;\t|").delimiter
+        return sniffer.sniff(line[:SNIFFED_CHARACTERS], DELIMITERS).delimiter
     return usual
 
 
-def _find_header(opening: Sequence[list[str]], source: str, wanted: ColumnRequest) -> int:
-    """The first row that names the columns. Without one, the error should show the likeliest."""
+def find_header(opening: Sequence[list[str]], source: str, wanted: ColumnRequest) -> int:
+    """Return the place of the first row that names the columns, or else of the likeliest header."""
     for place, cells in enumerate(opening):
         if wanted.is_header(cells):
             if place:
@@ -84,85 +105,132 @@ def _find_header(opening: Sequence[list[str]], source: str, wanted: ColumnReques
     return filled.index(filled[-1]) if is_title else 0
 
 
-def _delimited_rows(file: DataFile, lines: Iterator[str], delimiter: str, first: int) -> Table:
-    """Blank lines are not rows. A row of empty fields is one, if it has the header's width."""
-    reader = csv.reader(lines, delimiter=delimiter, strict=True)
-    width, number = None, first
+def _delimited_rows(
+    file: DataFile,
+    text: Text,
+    lines: Iterator[str],
+    delimiter: str,
+    first: int,
+    wanted: ColumnRequest,
+) -> Table:
+    """Yield the rows. A blank line is one only in a table of one column, and not at its end."""
+    reader = _reader(file, lines, delimiter, strict=True)
+    width, number, blanks = None, first, 0
+    may_be_unquoted, has_noted_blanks = delimiter == "\t", False
     try:
         for row in reader:
             width = width or len(row)
+            following = first + reader.line_num
             if len(row) == width:
+                if blanks:
+                    if width == 1 and file.rules.keeps_empty_rows:
+                        yield from itertools.repeat([""], blanks)
+                    elif not has_noted_blanks:
+                        wanted.note(f"Blank lines are not rows: {file}, line {number - blanks}.")
+                    blanks, has_noted_blanks = 0, True
+                if may_be_unquoted and following > number + 1 and _holds_rows(row):
+                    may_be_unquoted = False
+                    wanted.note(
+                        f"{file}, lines {number} to {following - 1}: these look like rows, but "
+                        f"quotation marks join them into one. {NO_QUOTES}"
+                    )
                 yield row
             elif any(map(str.strip, row)):
-                fix = f"Put a value that holds {delimiter!r} in double quotes."
-                if len(row) < width:
-                    fix = f"Add a {delimiter!r} for each empty field, and quote any line break."
-                raise InputError(
-                    f"{file.location}, line {number}: the row has {len(row)} fields and the "
-                    f"header has {width}. {fix}"
-                )
-            number = first + reader.line_num
+                raise _ragged(file, number, row, width, delimiter, following > number + 1)
+            else:
+                blanks += 1
+            text.row_line = number = following
     except csv.Error as error:
+        if "field limit" in str(error):
+            raise limits.row_too_long(file, number) from None
+        cause = str(error).replace("\t", "\\t")
         raise InputError(
-            f"{file.location}, line {number}: {error}. Put a value that holds a double quote in "
-            'double quotes, and write the inner one as "".'
+            f"{file}, line {number}: {cause}. Put a value that holds a double quote in double "
+            f'quotes, and write the inner one as "". {NO_QUOTES}'
         ) from None
 
 
+def _holds_rows(row: list[str]) -> bool:
+    """Return whether the first and last lines of a row have a whole row's tabs each."""
+    lines = "\t".join(row).split("\n")
+    return lines[0].count("\t") == lines[-1].count("\t") == len(row) - 1
+
+
+def _ragged(
+    file: DataFile, line: int, row: list[str], width: int, delimiter: str, spans_lines: bool
+) -> InputError:
+    if len(row) < width:
+        fix = f"Add a {delimiter!r} for each empty field, and quote any line break."
+    else:
+        fix = f"Put a value that holds {delimiter!r} in double quotes."
+    if not file.quotes:
+        fix = "If the file quotes its values, leave out --no-quotes."
+    elif spans_lines or any(delimiter in cell for cell in row):
+        fix += f" {NO_QUOTES}"
+    return InputError(
+        f"{file}, line {line}: the row has {len(row)} fields and the header has {width}. {fix}"
+    )
+
+
 def text_tables(file: DataFile, wanted: ColumnRequest) -> Iterator[Table]:
-    """A text on each line, unless it is a table: Excel gives those with tabs this suffix too."""
-    with file.open_text() as text:
-        lines = (line for line in text if line.strip())
-        opening = list(itertools.islice(lines, HEADER_LINES))
-        if _is_table(opening, wanted):
-            yield from delimited_tables(file, wanted)
-        else:
-            yield ([line] for line in itertools.chain([wanted.text], opening, lines))
+    """Read a text from each line, unless the file is a table, as Excel's .txt files are."""
+    with open_text(file) as text:
+        opening = list(itertools.islice(filter(str.strip, text.lines()), HEADER_LINES))
+    if _is_table(file, opening, wanted):
+        yield from delimited_tables(file, wanted)
+        return
+    with open_text(file) as text:
+        yield itertools.chain([[wanted.text]], _line_rows(file, text.lines()))
 
 
-def _is_table(opening: list[str], wanted: ColumnRequest) -> bool:
-    """It has a header with a wanted column, or as many tabs on every line."""
-    for delimiter in "\t,;|":
-        split = [line.split(delimiter) for line in opening if delimiter in line]
-        is_named = any(wanted(cell.strip('"\n')) for cells in split for cell in cells)
-        if is_named and (delimiter == "\t" or 2 * len(split) > len(opening)):
-            return True
+def _line_rows(file: DataFile, lines: Iterator[str]) -> Table:
+    blanks = 0
+    for line in lines:
+        if line.isspace():
+            blanks += file.rules.keeps_empty_rows
+            continue
+        if blanks:
+            yield from itertools.repeat([""], blanks)
+            blanks = 0
+        yield [line]
+
+
+def _is_table(file: DataFile, opening: list[str], wanted: ColumnRequest) -> bool:
+    """Return whether the lines have a header with a wanted column, or as many tabs each."""
+    has_header = _has_header if file.rules.tells_prose_from_tables else _mentions_column
+    if any(has_header(file, opening, delimiter, wanted) for delimiter in DELIMITERS):
+        return True
     tabs = {line.strip().count("\t") for line in opening}
     return len(opening) > 2 and len(tabs) == 1 and 0 not in tabs
 
 
-def excel_tables(file: DataFile, wanted: ColumnRequest) -> Iterator[Table]:
-    """Every visible sheet that has the columns, or else the first, for the error to describe."""
-    import python_calamine as calamine
+def _has_header(file: DataFile, opening: list[str], delimiter: str, wanted: ColumnRequest) -> bool:
+    """Tell a header from a sentence that happens to hold a column's name: "Call, text, or write".
 
-    try:
-        book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(file.location.read_bytes()))
-        sheets = {
-            sheet.name: book.get_sheet_by_name(sheet.name)
-            for sheet in book.sheets_metadata
-            if sheet.visible == calamine.SheetVisibleEnum.Visible
-        }
-    except calamine.CalamineError as error:
-        raise InputError(f"Cannot read {file.location} as xlsx: {error}") from None
-    tables = {}
-    for name, sheet in sheets.items():
-        cells = ([*map(_as_text, row)] for row in (sheet.iter_rows() if sheet.height else ()))
-        rows = (row for row in cells if any(map(str.strip, row)))
-        if opening := list(itertools.islice(rows, HEADER_LINES)):
-            place = _find_header(opening, f"{file.location}, sheet {name!r}", wanted)
-            tables[name] = opening[place], itertools.chain(opening[place:], rows)
-    chosen = [name for name in tables if wanted.is_header(tables[name][0])] or list(tables)[:1]
-    if len(book.sheet_names) > 1:
-        wanted.note(
-            f"Of the {len(book.sheet_names)} sheets of {file.location}, those that are visible and "
-            f"have the columns are read: {', '.join(map(repr, chosen))}."
-        )
-    for name in chosen:
-        yield tables[name][1]
+    Two names settle it. With one, the row must be the first of its width, most rows below must
+    have that width, and no space may follow its commas or semicolons.
+    """
+    lines = [line[:SNIFFED_CHARACTERS] for line in opening]
+    rows = list(_reader(file, lines, delimiter))
+    for place, cells in enumerate(rows):
+        named = {cell for cell in cells if wanted(cell)}
+        if len(cells) < 2 or not named:
+            continue
+        if len(named) > 1 and wanted.is_header(cells):
+            return True
+        fits = [len(row) == len(cells) for row in rows]
+        if any(fits[:place]) or 2 * sum(fits[place:]) <= len(fits[place:]):
+            continue
+        if delimiter in "\t|" or f"{delimiter} " not in lines[place]:
+            return True
+        wanted.note(f"Each line of {file} is read as a whole text. If it is a table, name it .csv.")
+    return False
 
 
-def _as_text(cell: object) -> str:
-    """About as Excel shows it with no format. It keeps whole numbers as floats."""
-    if isinstance(cell, bool):
-        return str(cell).upper()
-    return f"{cell:.15g}" if isinstance(cell, float) else str(cell).replace("\r\n", "\n")
+def _mentions_column(
+    _: DataFile, opening: list[str], delimiter: str, wanted: ColumnRequest
+) -> bool:
+    """Apply the first reader's looser test for a header."""
+    split = [line.split(delimiter) for line in opening if delimiter in line]
+    is_named = any(wanted(cell.strip('"\n')) for cells in split for cell in cells)
+    return is_named and (delimiter == "\t" or 2 * len(split) > len(opening))

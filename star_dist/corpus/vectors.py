@@ -17,9 +17,10 @@ FORMS = "--embedding takes a column of lists of numbers, or of texts such as [0.
 def unit_vectors(
     values: pa.ChunkedArray, dimension: int | None, where: str, first: int
 ) -> pa.Array:
-    """Null where a row has no numbers. With no `dimension`, the first vector sets it.
+    """Return each row's unit vector, or null if the row has no numbers.
 
-    Errors name the column by `where`, and count rows from `first`.
+    With no `dimension`, the first vector sets it. Errors name the column by `where`, and count
+    rows from `first`.
     """
     lists = _lists(values, where)
     lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
@@ -52,7 +53,7 @@ def unit_vectors(
 
 
 def vector_inputs(vectors: Sequence[bytes]) -> tuple[np.ndarray, np.ndarray]:
-    """What an adapter reads: the vectors as [rows, D], and their lengths."""
+    """Return what an adapter reads: the vectors as [rows, D], and their lengths."""
     dimension = len(vectors[0]) // NUMBER_BYTES if vectors else 0
     inputs = np.frombuffer(bytearray().join(vectors), np.float32).reshape(len(vectors), dimension)
     return inputs, np.full(len(vectors), dimension, np.int32)

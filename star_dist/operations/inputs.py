@@ -4,15 +4,14 @@ from dataclasses import replace
 
 from star_dist.categories.catalog import PREDICTION_SCHEMA
 from star_dist.config import Settings
-from star_dist.corpus.reader import Column, Corpus, Embedding
+from star_dist.corpus.reader import SHOWN_NOTES, Column, Corpus
 from star_dist.corpus.source import Source
+from star_dist.corpus.streams import printable
 from star_dist.errors import InputError
 from star_dist.model.description import read_description
 from star_dist.progress import Progress
 from star_dist.storage import Location
 
-SHOWN_NOTES = 5
-COARSE_FIX = "Name the coarse label's column with --coarse, or train without one with --no-coarse."
 KNOWN_COARSE_FIX = "Name the coarse label's column with --coarse, or leave that out."
 FINE_FIX = "Name the fine label's column with --fine."
 
@@ -27,18 +26,16 @@ def open_corpus(
     """
     if source.id in ("row", *PREDICTION_SCHEMA.names):
         raise InputError(f"The outputs have their own column {source.id!r}. Rename the id column.")
-    if label is None and source.coarse is not None:
-        label = Column(source.coarse, COARSE_FIX)
-    embedding = None if source.embedding is None else Embedding(source.embedding, dimension)
-    corpus = Corpus.open(source.paths, source.text, label, source.id, embedding, source.encoding)
+    corpus = Corpus.open(source, label, dimension)
     for note in corpus.notes[:SHOWN_NOTES]:
         progress.notice(note)
     if len(corpus.notes) > SHOWN_NOTES:
         progress.notice(f"More such notes: {len(corpus.notes) - SHOWN_NOTES:,}.")
     if corpus.ignored:
         progress.notice(
-            f"Files not read: {len(corpus.ignored):,}, such as {corpus.ignored[0]}. Beside other "
-            "data, a .json, .xlsx or .txt file is read only if you name it."
+            f"Files not read: {len(corpus.ignored):,}, such as {printable(corpus.ignored[0])}. "
+            "Beside other data, a workbook or a .json, .zip or .txt file is read only if you "
+            "name it."
         )
     return corpus
 

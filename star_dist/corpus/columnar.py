@@ -1,0 +1,156 @@
+"""The rows of Parquet and Arrow files, whose columns keep their types."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute as pc
+from pyarrow import parquet as pq
+
+from star_dist.corpus import limits
+from star_dist.corpus.cells import is_list
+from star_dist.corpus.columns import Batch, ColumnRequest
+from star_dist.corpus.files import DataFile
+from star_dist.corpus.streams import open_binary
+
+READ_BYTES = 2**23
+NUMBER_BYTES = 8
+INDEX_BYTES = 4  # The most that Parquet spends on a row's place in a dictionary
+TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+VIEW_TYPES = (pa.string_view(), pa.binary_view())
+
+
+def read_parquet(file: DataFile, wanted: ColumnRequest) -> Iterator[Batch]:
+    with open_binary(file) as source:
+        opened = pq.ParquetFile(source)
+        schema, metadata = opened.schema_arrow, opened.metadata
+        columns = [name for name in schema.names if _is_needed(name, wanted)]
+        rows, repetitive = _plan(metadata, schema, columns)
+        reader = pq.ParquetFile(
+            source,
+            metadata=metadata,
+            read_dictionary=repetitive,
+            buffer_size=READ_BYTES,
+            pre_buffer=False,
+        )
+        yield from _batches(schema, reader.iter_batches(rows, None, columns), wanted)
+
+
+def _plan(
+    metadata: pq.FileMetaData, schema: pa.Schema, columns: list[str]
+) -> tuple[int, list[str]]:
+    """Return how many rows to read at once, and which columns to leave as dictionaries.
+
+    Parquet stores a repeated text once, so the size of such a column says nothing of its batches.
+    """
+    groups = [metadata.row_group(n) for n in range(metadata.num_row_groups)]
+    texts = {field.name for field in schema if field.type in (*TEXT_TYPES, *VIEW_TYPES)}
+    row_bytes, repetitive = 0.0, []
+    for place in range(metadata.num_columns):
+        path = metadata.schema.column(place).path
+        if not any(path == name or path.startswith(f"{name}.") for name in columns):
+            continue
+        parts = [(group.column(place), group.num_rows) for group in groups if group.num_rows > 0]
+        row_bytes += max((part.total_uncompressed_size / rows for part, rows in parts), default=0)
+        total = sum(part.total_compressed_size for part, _ in parts)
+        dictionaries = sum(
+            part.data_page_offset - part.dictionary_page_offset
+            for part, _ in parts
+            if part.has_dictionary_page
+        )
+        is_indexed = total - dictionaries <= max(dictionaries, INDEX_BYTES * metadata.num_rows)
+        if path in texts and dictionaries and is_indexed:
+            repetitive.append(path)
+    return max(1, min(limits.BATCH_ROWS, int(limits.BATCH_BYTES / max(row_bytes, 1)))), repetitive
+
+
+def read_arrow(file: DataFile, wanted: ColumnRequest) -> Iterator[Batch]:
+    with open_binary(file) as source:
+        # The suffix .arrow is used for both of Arrow's layouts.
+        is_file_layout = source.read_at(6, 0) == b"ARROW1"
+        source.seek(0)
+        if is_file_layout:
+            reader = pa.ipc.open_file(source)
+            batches = map(reader.get_batch, range(reader.num_record_batches))
+        else:
+            batches = reader = pa.ipc.open_stream(source)
+        yield from _batches(reader.schema, batches, wanted, is_trusted=False)
+
+
+def _is_needed(name: str, wanted: ColumnRequest) -> bool:
+    return wanted(name) or wanted.is_parent(name)
+
+
+def _batches(
+    schema: pa.Schema,
+    batches: Iterable[pa.RecordBatch],
+    wanted: ColumnRequest,
+    is_trusted: bool = True,
+) -> Iterator[Batch]:
+    """Yield an empty batch, which shows the columns, and then the rows."""
+    empty = pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)
+    for batch in itertools.chain([empty], batches):
+        batch = batch.select([i for i, n in enumerate(batch.schema.names) if _is_needed(n, wanted)])
+        if not is_trusted:  # Arrow follows a damaged offset out of its buffer.
+            batch.validate(full=True)
+        names, table = list(schema.names), pa.table(batch)
+        for name, values in zip(batch.schema.names, batch.columns, strict=True):
+            for path, field in _fields(name, values, wanted):
+                if path not in schema.names:
+                    names.append(path)
+                    table = table.append_column(path, field) if wanted(path) else table
+        table = table.select([i for i, name in enumerate(table.column_names) if wanted(name)])
+        for part in _slices(table.replace_schema_metadata(schema.metadata)):
+            yield names, part
+
+
+def _fields(name: str, values: pa.Array, wanted: ColumnRequest) -> Iterator[tuple[str, pa.Array]]:
+    """Yield the fields on the way to the wanted ones, by their dotted names."""
+    if not wanted.is_parent(name):
+        return
+    kind = values.type
+    if pa.types.is_struct(kind):
+        found = dict(zip((field.name for field in kind), values.flatten(), strict=True))
+    elif is_list(kind) and pa.types.is_struct(kind.value_type):
+        lengths = pc.list_value_length(values).fill_null(0).to_numpy()
+        offsets = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+        inner = zip(kind.value_type, values.flatten().flatten(), strict=True)
+        found = {field.name: pa.LargeListArray.from_arrays(offsets, own) for field, own in inner}
+    else:
+        return
+    for key, field in found.items():
+        yield f"{name}.{key}", field
+        yield from _fields(f"{name}.{key}", field, wanted)
+
+
+def _slices(table: pa.Table) -> Iterator[pa.Table]:
+    """Cut the rows into batches that stay within the limits once their texts are spelled out."""
+    if not len(table):
+        yield table
+    for start in range(0, len(table), limits.BATCH_ROWS):
+        rows = table.slice(start, limits.BATCH_ROWS)
+        sizes = sum((_sizes(column.chunk(0)) for column in rows.columns), np.zeros(len(rows), int))
+        cuts = []
+        if sizes.sum() > limits.BATCH_BYTES:
+            cuts = (np.flatnonzero(np.diff(np.cumsum(sizes) // limits.BATCH_BYTES)) + 1).tolist()
+        for first, last in itertools.pairwise([0, *cuts, len(rows)]):
+            yield rows.slice(first, last - first)
+
+
+def _sizes(values: pa.Array) -> np.ndarray:
+    """Return the bytes of each value. Every list counts as one of average size."""
+    if values.null_count == len(values):
+        return np.zeros(len(values), int)
+    if pa.types.is_dictionary(values.type):
+        return _sizes(values.dictionary)[values.indices.fill_null(0).to_numpy()]
+    if values.type in TEXT_TYPES:
+        return pc.binary_length(values).fill_null(0).to_numpy()
+    if values.type in VIEW_TYPES:  # A view is four 32-bit numbers, of which the first is a length.
+        views = np.frombuffer(values.buffers()[1], np.int32, 4 * (values.offset + len(values)))
+        return views[4 * values.offset :: 4].clip(0)
+    if is_list(values.type):
+        return np.full(len(values), _sizes(values.flatten()).sum() // len(values))
+    if pa.types.is_struct(values.type):
+        return sum(map(_sizes, values.flatten()), np.zeros(len(values), int))
+    return np.full(len(values), NUMBER_BYTES)

@@ -1,0 +1,193 @@
+"""The rows of JSON files: an object on each line, or an array of objects."""
+
+import itertools
+import json
+import re
+from collections.abc import Iterator
+from operator import itemgetter
+from typing import Any
+
+import pyarrow as pa
+
+from star_dist.corpus import limits
+from star_dist.corpus.cells import TEXT, TEXTS
+from star_dist.corpus.columns import Batch, ColumnRequest, column_key, listed
+from star_dist.corpus.files import DataFile
+from star_dist.corpus.nested import fields_of, scalar_text, texts_of
+from star_dist.corpus.streams import BLOCK_CHARACTERS, Text, open_text
+from star_dist.errors import InputError
+
+Record = tuple[int, str, dict[str, Any]]
+"""The line on which an object starts, its JSON, and its value."""
+
+LAYOUTS = "star-dist reads an array of objects, or one whole object on each line."
+# Numbers stay as they were typed, so that the label 1.10 is not 1.1.
+_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=lambda _: None)
+_SPACE = re.compile(r"\s*")
+
+
+def read_json(file: DataFile, wanted: ColumnRequest) -> Iterator[Batch]:
+    names: dict[str, None] = {}
+    with open_text(file) as text:
+        start = text.read()
+        is_free = re.match(r"\s*(\[|\{\s*\n)", start)
+        records = _free_records(file, text, start) if is_free else _line_records(file, text, start)
+        opening = list(itertools.islice(records, 2))
+        if len(opening) == 1 and not start.lstrip().startswith("["):
+            _check_layout(file, opening[0][2], wanted)
+        records = itertools.chain(opening, records)
+        for chunk in limits.chunks(records, itemgetter(1), file.rules.has_byte_limits):
+            if not chunk:
+                return
+            values = [record for *_, record in chunk]
+            own = dict.fromkeys(itertools.chain.from_iterable(values))
+            if file.rules.merges_keys:
+                own.update(_lift_fields(values, list(own), wanted))
+            names.update(own)
+            columns = {name: _column(file, chunk, name, wanted) for name in names if wanted(name)}
+            table = pa.table(columns or {"": pa.nulls(len(chunk))})
+            yield [scalar_text(name) or "" for name in names], table
+
+
+def _line_records(file: DataFile, text: Text, start: str) -> Iterator[Record]:
+    for number, line in enumerate(text.lines(start), start=1):
+        if line.isspace():
+            continue
+        try:
+            record = _DECODER.decode(line.removeprefix("\ufeff"))  # Joined files keep their BOMs.
+        except json.JSONDecodeError as error:
+            raise _not_an_object(file, number, error.msg) from None
+        except RecursionError:
+            raise limits.too_deep(f"{file}, line {number}") from None
+        if not isinstance(record, dict):
+            raise _not_an_object(file, number, _kind(record))
+        yield number, line, record
+
+
+def _free_records(file: DataFile, text: Text, start: str) -> Iterator[Record]:
+    """Yield the objects of one or more arrays, or a series of indented objects."""
+    cursor = _Cursor(file, text, start)
+    while mark := cursor.peek():
+        if mark != "[":
+            yield cursor.record()
+            continue
+        cursor.place += 1
+        while cursor.peek() != "]":
+            yield cursor.record()
+            if cursor.peek() == ",":
+                cursor.place += 1
+            elif cursor.peek() != "]":
+                raise _not_an_object(file, cursor.line, "the array needs a ',' or its final ']'")
+        cursor.place += 1
+
+
+class _Cursor:
+    """A place in a JSON file, of which little more than one record is held."""
+
+    def __init__(self, file: DataFile, text: Text, start: str) -> None:
+        self._file, self._text, self._held = file, text, start
+        self.place, self.line = 0, 1
+
+    def peek(self) -> str:
+        """Skip white space, and return the next character, or nothing at the end."""
+        while True:
+            if space := _SPACE.match(self._held, self.place):
+                self._advance(space.end())
+            if self.place < len(self._held) or not self._read_more():
+                return self._held[self.place : self.place + 1]
+
+    def record(self) -> Record:
+        self.peek()
+        while True:
+            try:
+                value, end = _DECODER.raw_decode(self._held, self.place)
+                break
+            except RecursionError:
+                raise limits.too_deep(f"{self._file}, line {self.line}") from None
+            except json.JSONDecodeError as error:
+                is_cut = "Unterminated" in error.msg or error.pos > len(self._held) - 20
+                line = self.line + self._held.count("\n", self.place, error.pos)
+                if is_cut and len(self._held) - self.place > limits.ROW_BYTES:
+                    raise limits.row_too_long(self._file, self.line) from None
+                if not (is_cut and self._read_more()):
+                    raise _not_an_object(self._file, line, error.msg) from None
+        if not isinstance(value, dict):
+            raise _not_an_object(self._file, self.line, _kind(value))
+        return self.line, self._advance(end), value
+
+    def _advance(self, end: int) -> str:
+        passed, self.place = self._held[self.place : end], end
+        self.line += passed.count("\n")
+        return passed
+
+    def _read_more(self) -> bool:
+        """Double what is held, so that a long record is parsed only a few times."""
+        rest = self._held[self.place :]
+        size = max(BLOCK_CHARACTERS, min(len(rest), limits.ROW_BYTES + 1 - len(rest)))
+        more = self._text.read(size)
+        self._held, self.place = rest + more, 0
+        return bool(more)
+
+
+def _kind(value: object) -> str:
+    return "it is an array" if isinstance(value, list) else "it is a bare value"
+
+
+def _not_an_object(file: DataFile, line: int, cause: str) -> InputError:
+    return InputError(f"{file}, line {line}: not a JSON object ({cause}). {LAYOUTS}")
+
+
+def _check_layout(file: DataFile, record: dict[str, Any], wanted: ColumnRequest) -> None:
+    """Refuse a file whose only object is a whole table, and say how the table is laid out."""
+    values, layout = list(record.values()), None
+    are_objects = bool(values) and all(isinstance(value, dict) for value in values)
+    if any(wanted(name) and column_key(name) != wanted.vector for name in record):
+        are_lists = all(isinstance(value, list) and not fields_of(value) for value in values)
+        if are_objects and all(key.isdecimal() for key in values[0]):
+            layout = "an object for each column, as pandas writes by default"
+        elif are_lists and len(set(map(len, values))) == 1 and file.suffix == ".json":
+            layout = "a list for each column"
+    elif not any(wanted(name) or wanted.is_parent(name) for name in record):
+        lists = [name for name in record if isinstance(record[name], list)]
+        lists = [name for name in lists if any(map(wanted, fields_of(record[name])))]
+        if {"columns", "data"} <= record.keys():
+            layout = "the columns' names apart from the data, as pandas' orient='split' does"
+        elif lists:
+            layout = f"its records inside an object, under {listed(lists)}"
+        elif are_objects and all(any(map(wanted, value)) for value in values) and len(values) > 1:
+            layout = "its records inside an object, each under its own key"
+    if layout:
+        raise InputError(
+            f"{file} holds {layout}. {LAYOUTS} In pandas, use to_json(orient='records')."
+        )
+
+
+def _lift_fields(
+    records: list[dict[str, Any]], names: list[str], wanted: ColumnRequest
+) -> dict[str, None]:
+    """Give the records dotted keys on the way to the wanted fields, and return those keys."""
+    lifted: dict[str, None] = {}
+    for name in filter(wanted.is_parent, names):
+        for record in records:
+            for key, value in fields_of(record.get(name)).items():
+                record.setdefault(f"{name}.{key}", value)
+                lifted[f"{name}.{key}"] = None
+    return lifted | _lift_fields(records, list(lifted), wanted) if lifted else lifted
+
+
+def _column(file: DataFile, chunk: list[Record], name: str, wanted: ColumnRequest) -> pa.Array:
+    """Return a column of texts, or of lists of texts if any record has a list."""
+    values = [record.get(name) for *_, record in chunk]
+    if column_key(name) == wanted.vector:  # Make it the text that CSV would hold.
+        values = [
+            ",".join(str(x or "nan") for x in value) if isinstance(value, list) else value
+            for value in values
+        ]
+    kinds = set(map(type, values))
+    if kinds & {list, dict}:
+        places = (f"{file}, line {line}" for line, *_ in chunk)
+        return pa.array(list(map(texts_of, values, itertools.repeat(name), places)), TEXTS)
+    try:
+        return pa.array(values, TEXT)
+    except (UnicodeError, pa.ArrowTypeError):
+        return pa.array(list(map(scalar_text, values)), TEXT)
