@@ -1,7 +1,9 @@
 """The rows of Parquet and Arrow files, whose columns keep their types."""
 
 import itertools
+import re
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import pyarrow as pa
@@ -14,15 +16,30 @@ from star_dist.corpus.columns import Batch, ColumnRequest
 from star_dist.corpus.files import DataFile
 from star_dist.corpus.streams import open_binary
 
-READ_BYTES = 2**23
+READ_BYTES = 2**21
 NUMBER_BYTES = 8
+BEST_COMPRESSION = 2**16  # No codec shrinks data by more than this factor.
 INDEX_BYTES = 4  # The most that Parquet spends on a row's place in a dictionary
 TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 VIEW_TYPES = (pa.string_view(), pa.binary_view())
 
 
-def read_parquet(file: DataFile, wanted: ColumnRequest) -> Iterator[Batch]:
+@contextmanager
+def _opened(file: DataFile) -> Iterator[pa.NativeFile]:
+    """Open the file, and tell a damaged length in it from a real lack of memory."""
     with open_binary(file) as source:
+        most = max(BEST_COMPRESSION * source.size(), 2**31)
+        try:
+            yield source
+        except pa.ArrowMemoryError as error:
+            asked = re.search(r"size (\d+)", str(error))
+            if "overflow" in str(error) or (asked and int(asked[1]) > most):
+                raise pa.ArrowInvalid("it states a length that it cannot hold") from None
+            raise
+
+
+def read_parquet(file: DataFile, wanted: ColumnRequest) -> Iterator[Batch]:
+    with _opened(file) as source:
         opened = pq.ParquetFile(source)
         schema, metadata = opened.schema_arrow, opened.metadata
         columns = [name for name in schema.names if _is_needed(name, wanted)]
@@ -66,7 +83,7 @@ def _plan(
 
 
 def read_arrow(file: DataFile, wanted: ColumnRequest) -> Iterator[Batch]:
-    with open_binary(file) as source:
+    with _opened(file) as source:
         # The suffix .arrow is used for both of Arrow's layouts.
         is_file_layout = source.read_at(6, 0) == b"ARROW1"
         source.seek(0)

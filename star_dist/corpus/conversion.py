@@ -44,7 +44,8 @@ class FileBatch:
             taken = {other.name for other in self.asked}
             exact += [i for i in alike if names[i][1] not in taken]
         found = (self.table.column(i) for i in exact or alike)
-        return [own.chunk(0) if own.num_chunks == 1 else own.combine_chunks() for own in found]
+        # The formats give one chunk, except that an empty column may have none.
+        return [own.chunk(0) if len(own) else pa.nulls(0, own.type) for own in found]
 
     def texts(self, columns: list[Column]) -> pa.Array:
         """Return each row's trimmed text, which joins the columns and any repeats of them."""

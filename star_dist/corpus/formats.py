@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from operator import itemgetter
 
 import pyarrow as pa
 
@@ -47,9 +46,9 @@ def _read_sheets(
         # A file with a text on each line has no header to repeat.
         is_tidied = kept and file.rules.tidies_tables and (file.format != "txt" or len(header) > 1)
         repeated = RepeatedHeaders(header, file, wanted) if is_tidied else None
-        for chunk in limits.chunks(rows, ",".join, file.rules.has_byte_limits):
+        for chunk in limits.chunks(rows, ",".join, file.rules.has_byte_limits, flat=True):
             chunk = repeated.removed(chunk) if repeated else chunk
-            columns = [pa.array(list(map(itemgetter(i), chunk)), TEXT) for i in kept]
+            columns = [pa.array(chunk[i :: len(header)], TEXT) for i in kept]
             yield header, pa.table(columns, names=[header[i] for i in kept])
 
 

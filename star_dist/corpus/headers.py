@@ -1,7 +1,6 @@
 """Headers that come again inside a table, as they do in joined exports and printed reports."""
 
 import itertools
-from operator import itemgetter
 
 from star_dist.corpus.columns import ColumnRequest, column_key
 
@@ -24,22 +23,22 @@ class RepeatedHeaders:
         self._spellings = {form.format(name) for name, form in itertools.product(names, forms)}
         self._spellings.discard("")
 
-    def removed(self, rows: list[list[str]]) -> list[list[str]]:
-        """Return the table's next rows without its headers."""
-        cell = itemgetter(self._kept[0])
-        if self._order or not self._spellings.isdisjoint(map(cell, rows)):
-            found, rows = rows, []
-            for row in found:
-                if not (cell(row) in self._spellings and self._take_header(row)):
-                    rows.append([row[place] for place in self._order] if self._order else row)
+    def removed(self, cells: list[str]) -> list[str]:
+        """Take the cells of the table's next rows, and return those that are not of a header."""
+        width, place = len(self._header), self._kept[0]
+        if self._order or not self._spellings.isdisjoint(cells[place::width]):
+            found, cells = cells, []
+            for row in (found[start : start + width] for start in range(0, len(found), width)):
+                if not (row[place] in self._spellings and self._take_header(row)):
+                    cells += [row[own] for own in self._order] if self._order else row
                 elif not self._has_noted:
                     self._has_noted = True
                     self._wanted.note(
                         f"Repeated headers are skipped: {self._source} has one after row "
-                        f"{self._rows + len(rows):,}."
+                        f"{self._rows + len(cells) // width:,}."
                     )
-        self._rows += len(rows)
-        return rows
+        self._rows += len(cells) // width
+        return cells
 
     def _take_header(self, row: list[str]) -> bool:
         """Return whether the row is a header, and if so adopt its order of columns."""

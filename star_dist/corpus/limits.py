@@ -1,7 +1,8 @@
 """How much of a file the readers hold at once, and what they refuse. See docs/inputs.md."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from star_dist.errors import InputError
 
@@ -20,18 +21,23 @@ Item = TypeVar("Item")
 
 
 def chunks(
-    items: Iterable[Item], as_text: Callable[[Item], str], is_bounded: bool
-) -> Iterator[list[Item]]:
+    items: Iterable[Item], as_text: Callable[[Item], str], is_bounded: bool, flat: bool = False
+) -> Iterator[list[Any]]:
     """Yield lists of BATCH_ROWS items, or of fewer if their text reaches BATCH_BYTES characters.
 
-    The first list comes even if it is empty.
+    The first list comes even if it is empty. A `flat` list holds the cells of its rows in place of
+    the rows, which leaves the garbage collector nothing to go through.
     """
     most_rows, most_size = BATCH_ROWS, BATCH_BYTES if is_bounded else 2**63
     rest, is_first = iter(items), True
     while True:
-        chunk, size = [], 0
-        for _, item in zip(range(most_rows), rest, strict=False):
-            chunk.append(item)
+        chunk: list[Any] = []
+        size = 0
+        for item in itertools.islice(rest, most_rows):
+            if flat:
+                chunk += item  # type: ignore[arg-type]
+            else:
+                chunk.append(item)
             size += len(as_text(item))
             if size >= most_size:
                 break
@@ -41,11 +47,13 @@ def chunks(
         is_first = False
 
 
-def check_expansion(file: object, packed: int, unpacked: int) -> None:
+def check_expansion(
+    file: object, packed: int, unpacked: int, fix: str = "If you trust it, unpack it yourself."
+) -> None:
     if unpacked > max(ANY_EXPANSION_BYTES, EXPANSION * packed):
         raise InputError(
             f"{file} unpacks to over {ANY_EXPANSION_BYTES // MB} MB and over {EXPANSION} times "
-            "its size, which is the limit. If you trust it, unpack it yourself."
+            f"its size, which is the limit. {fix}"
         )
 
 

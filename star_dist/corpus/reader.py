@@ -80,9 +80,9 @@ class Corpus:
             dimension=None if source.embedding is None else dimension,
         )
         # A workbook is held whole, so only one is open at a time.
-        threads = 1 if any(file.format == "xlsx" for file in corpus.files) else None
-        with ThreadPoolExecutor(threads) as pool:
-            openings = list(pool.map(corpus._check, corpus.files))
+        in_turn = len(corpus.files) == 1 or any(file.format == "xlsx" for file in corpus.files)
+        with ThreadPoolExecutor() as pool:
+            openings = list((map if in_turn else pool.map)(corpus._check, corpus.files))
         id_types = {opening.id_type for opening in openings} - {None}
         names = [opening.label_names for opening in openings if opening.label_names]
         if any(own != names[0] for own in names):

@@ -14,7 +14,7 @@ from star_dist.corpus.cells import TEXT, TEXTS
 from star_dist.corpus.columns import Batch, ColumnRequest, column_key, listed
 from star_dist.corpus.files import DataFile
 from star_dist.corpus.nested import fields_of, scalar_text, texts_of
-from star_dist.corpus.streams import BLOCK_CHARACTERS, Text, open_text
+from star_dist.corpus.streams import Text, open_text
 from star_dist.errors import InputError
 
 Record = tuple[int, str, dict[str, Any]]
@@ -123,8 +123,7 @@ class _Cursor:
     def _read_more(self) -> bool:
         """Double what is held, so that a long record is parsed only a few times."""
         rest = self._held[self.place :]
-        size = max(BLOCK_CHARACTERS, min(len(rest), limits.ROW_BYTES + 1 - len(rest)))
-        more = self._text.read(size)
+        more = self._text.read(min(len(rest), limits.ROW_BYTES + 1 - len(rest)))
         self._held, self.place = rest + more, 0
         return bool(more)
 

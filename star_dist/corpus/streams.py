@@ -69,6 +69,9 @@ class _RemoteFile(io.RawIOBase):
         self._stream = stream
         self.failure: OSError | None = None
 
+    def readable(self) -> bool:
+        return True
+
     def read(self, size: int | None = -1) -> bytes:
         try:
             return self._stream.read(None if size == -1 else size)
@@ -156,8 +159,9 @@ class Text:
         self.row_line: int | None = None
         """A reader of rows that span lines keeps the first line of the current row here."""
 
-    def read(self, size: int = BLOCK_CHARACTERS) -> str:
-        return self._counted(self._stream.read(size))
+    def read(self, at_least: int = 0) -> str:
+        """Return the next block, which is longer if `at_least` asks for that."""
+        return self._counted(self._stream.read(max(at_least, BLOCK_CHARACTERS)))
 
     def lines(self, start: str = "") -> Iterator[str]:
         """Iterate over the lines. `start` is what the caller has already read."""

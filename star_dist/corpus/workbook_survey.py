@@ -63,12 +63,11 @@ def survey(file: DataFile, stream: pa.NativeFile) -> Survey:
             raise InputError(f"{file} is protected by a password. Save it without one.")
         unpacked = sum(part.file_size for part in book.infolist())
         _check_size(file, unpacked)
-        if unpacked > max(limits.ANY_EXPANSION_BYTES, limits.EXPANSION * len(content)):
-            raise _too_large(file, f"{limits.EXPANSION} times its size when unpacked")
+        _check_expansion(file, len(content), unpacked)
         try:
             if "content.xml" in book.namelist():
-                return Survey(content, spans=_survey_open_document(file, book))
-            return _survey_excel(file, book) or Survey(content)
+                return Survey(content, spans=_survey_open_document(file, book, len(content)))
+            return _survey_excel(file, book, len(content)) or Survey(content)
         except (ElementTree.ParseError, ValueError, LookupError) as error:
             raise InputError(f"Cannot read {file} as {file.suffix[1:]}: {error}") from None
 
@@ -78,7 +77,12 @@ def _check_size(file: DataFile, size: int) -> None:
         raise _too_large(file, f"{limits.WORKBOOK_UNPACKED_BYTES // limits.MB:,} MB when unpacked")
 
 
-def _check_cells(file: DataFile, cells: int, text_bytes: int) -> None:
+def _check_expansion(file: DataFile, packed: int, unpacked: int) -> None:
+    limits.check_expansion(file, packed, unpacked, "Save the sheet as CSV.")
+
+
+def _check_cells(file: DataFile, packed: int, cells: int, text_bytes: int) -> None:
+    _check_expansion(file, packed, text_bytes)
     if cells * CELL_BYTES + text_bytes > limits.WORKBOOK_CELL_BYTES:
         raise _too_large(
             file,
@@ -91,7 +95,7 @@ def _too_large(file: DataFile, limit: str) -> InputError:
     return InputError(f"{file} is over a workbook's limit of {limit}. Save the sheet as CSV.")
 
 
-def _survey_excel(file: DataFile, book: zipfile.ZipFile) -> Survey | None:
+def _survey_excel(file: DataFile, book: zipfile.ZipFile, packed: int) -> Survey | None:
     """Return a copy without the empty rows and columns, if that saves much."""
     lengths = [
         len(text)
@@ -110,7 +114,7 @@ def _survey_excel(file: DataFile, book: zipfile.ZipFile) -> Survey | None:
             columns.update(map(_column_number, {cell[1] for cell in cells}))
             uses = Counter(map(int, SHARED_TEXT.findall(block)))
             text_bytes += sum(lengths[n] * count for n, count in uses.items() if n < len(lengths))
-            _check_cells(file, 0, text_bytes)
+            _check_cells(file, packed, 0, text_bytes)
         if rows:
             used[name] = rows, columns
     all_rows = sorted({row for rows, _ in used.values() for row in rows})
@@ -118,7 +122,7 @@ def _survey_excel(file: DataFile, book: zipfile.ZipFile) -> Survey | None:
     spread = sum((max(r) - min(r) + 1) * (max(c) - min(c) + 1) for r, c in used.values())
     closed = sum(_extent(r, all_rows) * _extent(c, all_columns) for r, c in used.values())
     is_sparse = spread > max(SMALL_CELLS, 2 * closed)
-    _check_cells(file, closed if is_sparse else spread, text_bytes)
+    _check_cells(file, packed, closed if is_sparse else spread, text_bytes)
     if not is_sparse:
         return None
     return Survey(_closed_up(book, set(used), all_rows, all_columns), all_rows, all_columns)
@@ -170,7 +174,9 @@ def _column_name(number: int) -> bytes:
     return (_column_name(rest - 1) if rest else b"") + bytes([ord("A") + last])
 
 
-def _survey_open_document(file: DataFile, book: zipfile.ZipFile) -> dict[str, list[Range]]:
+def _survey_open_document(
+    file: DataFile, book: zipfile.ZipFile, packed: int
+) -> dict[str, list[Range]]:
     """Return each sheet's merged cells. This format stores a run of equal cells or rows once."""
     spans: dict[str, list[Range]] = defaultdict(list)
     name, row, width, earlier, cells, text_bytes = "", 0, 0, 0, 0, 0
@@ -189,7 +195,7 @@ def _survey_open_document(file: DataFile, book: zipfile.ZipFile) -> dict[str, li
                         width = max(width, column)
                         cells = earlier + (row + height) * width
                         text_bytes += len("".join(cell.itertext()).encode()) * count * height
-                _check_cells(file, cells, text_bytes)
+                _check_cells(file, packed, cells, text_bytes)
                 row += height
                 element.clear()
     return spans
