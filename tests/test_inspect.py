@@ -45,6 +45,15 @@ def test_it_counts_rows_labels_and_lengths_and_says_what_it_passed_over(tmp_path
     assert "3  billing" in inspect(tmp_path).out
 
 
+def test_a_notice_from_late_in_a_file_is_given_once(tmp_path, inspect):
+    (tmp_path / "early.csv").write_text("text,coarse\na,b\n" * 2)
+    (tmp_path / "late.csv").write_text("text,coarse\n" + "a,b\n" * 20_000 + "text,coarse\n" * 2)
+    stdout, stderr = inspect(tmp_path, "--json")
+    assert json.loads(stdout)["coarse"] == {"b": 20_002}
+    assert stderr.count("Repeated headers") == 2
+    assert "after row 20,000" in stderr
+
+
 def test_an_accent_is_one_label_however_it_is_encoded(tmp_path, inspect):
     (tmp_path / "a.csv").write_text("text,coarse\na,caf\xe9\nb,caf\xe9\nc,cafe\u0301\n")
     assert json.loads(inspect(tmp_path, "--json").out)["coarse"] == {"caf\xe9": 3}

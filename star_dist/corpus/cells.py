@@ -15,7 +15,7 @@ SPACE = pa.scalar(" ", TEXT)
 
 
 def is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+    return type(kind) in (pa.ListType, pa.LargeListType, pa.FixedSizeListType)  # A map is none.
 
 
 def as_text(values: pa.Array, rules: Rules) -> pa.Array:
