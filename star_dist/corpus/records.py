@@ -148,12 +148,12 @@ def _check_layout(file: DataFile, record: dict[str, Any], wanted: ColumnRequest)
             layout = "a list for each column"
     elif not any(wanted(name) or wanted.is_parent(name) for name in record):
         lists = [name for name in record if isinstance(record[name], list)]
-        lists = [name for name in lists if any(map(wanted, fields_of(record[name])))]
+        lists = [name for name in lists if any(wanted(key) for key in fields_of(record[name]))]
         if {"columns", "data"} <= record.keys():
             layout = "the columns' names apart from the data, as pandas' orient='split' does"
         elif lists:
             layout = f"its records inside an object, under {listed(lists)}"
-        elif are_objects and all(any(map(wanted, value)) for value in values) and len(values) > 1:
+        elif are_objects and len(values) > 1 and all(any(wanted(k) for k in v) for v in values):
             layout = "its records inside an object, each under its own key"
     if layout:
         raise InputError(

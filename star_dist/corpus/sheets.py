@@ -6,7 +6,7 @@ Each `*_tables` function gives a file's tables, and a table is its header and th
 import csv
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -61,7 +61,7 @@ def delimited_tables(file: DataFile, wanted: ColumnRequest) -> Iterator[Table]:
             yield _delimited_rows(file, text, rest, delimiter, first, wanted)
 
 
-def _reader(file: DataFile, lines: Any, delimiter: str, strict: bool = False) -> Any:
+def _reader(file: DataFile, lines: Iterable[str], delimiter: str, strict: bool = False) -> Any:
     # This limit is the whole process's, so a higher one that the caller has set is left alone.
     csv.field_size_limit(max(csv.field_size_limit(), limits.ROW_BYTES))
     return csv.reader(
@@ -81,7 +81,9 @@ def _is_open(row: str) -> bool:
 def _split(file: DataFile, line: str, wanted: ColumnRequest) -> tuple[str, list[str]]:
     """Return the delimiter and the cells. The format's own wins if it alone gives the columns."""
     usual = "," if file.format == "csv" else "\t"
-    found = [(d, next(_reader(file, [line], d), [])) for d in (_delimiter(line, usual), usual)]
+    found: list[tuple[str, list[str]]] = [
+        (d, next(_reader(file, [line], d), [])) for d in (_delimiter(line, usual), usual)
+    ]
     return max(found, key=lambda split: wanted.is_header(split[1]))
 
 
