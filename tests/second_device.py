@@ -41,6 +41,12 @@ class OnDevice(torch.Tensor):
         own.held = held
         return own
 
+    def storage(self):
+        return self.held.storage()
+
+    def data_ptr(self):
+        return self.held.data_ptr()
+
     def tolist(self):
         return self.held.tolist()
 
@@ -100,6 +106,7 @@ def install():
     """Register the device, have star-dist take it for a GPU, and return it."""
     _setup_privateuseone_for_python_backend(NAME)
     getattr(torch, NAME).get_amp_supported_dtype = lambda: [torch.bfloat16]
+    torch.__future__.set_swap_module_params_on_conversion(True)  # Tied weights then stay tied.
     library = torch.library.Library("aten", "IMPL")
     _libraries.append(library)  # Its kernels go when it does.
     for name in FACTORIES.split():

@@ -48,6 +48,8 @@ def datasets(
 ) -> None:
     """Download a public benchmark, and write it as Parquet."""
     from star_dist.corpus.benchmarks import write_benchmark
+    from star_dist.operations.outputs import output_folder
 
+    output_folder(out, [])
     for line in write_benchmark(name.lower(), out, copies):
         print(line)

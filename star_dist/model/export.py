@@ -1,7 +1,5 @@
 """A model's encoder as a folder that sentence-transformers loads, with no custom code."""
 
-import copy
-import json
 import posixpath
 from contextlib import suppress
 
@@ -9,7 +7,7 @@ import torch
 
 from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.bilstm import BiLstm
-from star_dist.encoders.pooling import Dense, Normalize, Pooling
+from star_dist.encoders.pooling import Dense, Normalize
 from star_dist.errors import InputError
 from star_dist.model.predictor import Predictor
 from star_dist.storage import Location, temporary_folder
@@ -24,15 +22,11 @@ def export_encoder(model: Predictor, folder: Location) -> None:
         raise InputError(f"This run {kind}, so it has no transformer to export.")
     if folder.is_file():
         raise _occupied(folder)
-    own = model.backbone.pooling
-    layers = [*copy.deepcopy(own.dense), Normalize()]
+    layers: list[torch.nn.Module] = [Normalize()]
     if model.adapter:
         layers += [*_as_dense_layers(model.adapter), Normalize()]
     with temporary_folder() as local:
-        model.backbone.save(local)
-        Pooling(own.mode, own.width, layers).cpu().save(local)
-        limit = {"max_seq_length": model.backbone.max_tokens, "do_lower_case": False}
-        (local / "sentence_bert_config.json").write_text(json.dumps(limit))
+        model.backbone.export(local, layers)
         _deliver(Location.parse(local), folder)
 
 
@@ -77,13 +71,8 @@ def _as_dense_layers(adapter: Adapter) -> list[Dense]:
     weights = torch.cat([hidden.weight, both]) * size**0.5
     biases = torch.cat([hidden.bias, both.new_zeros(2 * size)])
     return [
-        _dense(weights, biases, "activation.GELU"),
-        _dense(torch.cat([output.weight, both.T], dim=1), output.bias, "linear.Identity"),
+        Dense.from_weights(weights, biases, "activation.GELU"),
+        Dense.from_weights(
+            torch.cat([output.weight, both.T], dim=1), output.bias, "linear.Identity"
+        ),
     ]
-
-
-def _dense(weight: torch.Tensor, bias: torch.Tensor, activation: str) -> Dense:
-    sizes = {"out_features": weight.shape[0], "in_features": weight.shape[1], "bias": True}
-    layer = Dense({**sizes, "activation_function": f"torch.nn.modules.{activation}"})
-    layer.linear.load_state_dict({"weight": weight, "bias": bias})
-    return layer

@@ -125,7 +125,7 @@ class Pipeline:
             labels = merged_labels(summary.labels, corpus.label_names, notice)
         note_padded(summary.padded, notice)
         data = DataRecord(
-            files=[str(file.location) for file in corpus.files],
+            files=[str(file) for file in corpus.files],
             fingerprint=summary.fingerprint,
             rows=summary.rows.total(),
             skipped=summary.rows.total() - summary.texts.total(),

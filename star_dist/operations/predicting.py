@@ -23,7 +23,7 @@ ROW = pa.field("row", pa.int64())  # The position in the input, from 0
 def labelled_batches(corpus: Corpus, catalog: Catalog, progress: Progress) -> Iterator[pa.Table]:
     """Yield the rows, and then give a notice of labels that cannot restrict a prediction."""
     unknown: set[str] = set()
-    for table in corpus.named_batches():
+    for table in corpus.named_batches(progress.notice):
         unknown |= catalog.unknown(table["label"].unique().to_pylist())
         yield table
     note_unknown(unknown, progress)

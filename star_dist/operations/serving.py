@@ -19,7 +19,7 @@ def serve(
     from star_dist.serving.server import Server, listen
 
     folder = RunFolder(Location.parse(run))
-    require_servable(folder)
+    require_servable(folder, progress)
     progress.stage("Starting the server")
     with listen(host, port) as listener:
         server = Server(load_app(folder), verbose)

@@ -5,15 +5,16 @@ from fastapi import FastAPI
 from star_dist.errors import InputError
 from star_dist.model.description import read_description
 from star_dist.model.results import edited_id, read_edits
+from star_dist.progress import Progress
 from star_dist.run.folder import RunFolder
 from star_dist.serving.routes import build_app
 
 
-def require_servable(run: RunFolder) -> None:
+def require_servable(run: RunFolder, progress: Progress | None = None) -> None:
     """Refuse a run that cannot be served, without the cost of loading its model."""
     if read_description(run.finished_model()).embedding_column:
         raise InputError("serve takes texts, and this run was trained on vectors. Use predict.")
-    read_edits(run)
+    read_edits(run, progress)
 
 
 def load_app(run: RunFolder) -> FastAPI:

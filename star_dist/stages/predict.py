@@ -57,7 +57,7 @@ def _read_parts(corpus: Corpus, firsts: range, wanted: set[int]) -> Iterator[pa.
         size = min(firsts.step, firsts.stop - first)
         while len(held) < size:
             if (table := next(batches, None)) is None:
-                raise InputError(f"{corpus.files[0].location} changed while it was being read.")
+                raise InputError(f"{corpus.files[0]} changed while it was being read.")
             held = pa.concat_tables([held, table]) if len(held) else table
         part, held = held.slice(0, size), held.slice(size)
         if first in wanted:
