@@ -44,9 +44,6 @@ class OnDevice(torch.Tensor):
     def storage(self):
         return self.held.storage()
 
-    def data_ptr(self):
-        return self.held.data_ptr()
-
     def tolist(self):
         return self.held.tolist()
 

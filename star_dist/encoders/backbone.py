@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import safetensors
 import torch
 import transformers
 from torch import Tensor, nn
@@ -27,7 +26,6 @@ from star_dist.encoders.pretrained import (
     load_model,
     no_progress_bars,
     no_warnings,
-    os_error_number,
 )
 from star_dist.encoders.shape import EncoderShape
 from star_dist.encoders.tokenizing import TruncatingTokenizer, lower_the_case
@@ -198,14 +196,9 @@ class Backbone(Encoder):
         self._save(folder, self.pooling.followed_by(layers), declarations)
 
     def _save(self, folder: Path, pooling: Pooling, declarations: Declarations) -> None:
-        try:
-            with no_warnings, no_progress_bars:
-                self.model.save_pretrained(folder)
-            pooling.save(folder)
-        except safetensors.SafetensorError as error:
-            if number := os_error_number(error):
-                raise OSError(number, str(error)) from None
-            raise
+        with no_warnings, no_progress_bars:
+            self.model.save_pretrained(folder)
+        pooling.save(folder)
         self.tokenizer.save_pretrained(folder)
         declarations.save(folder)
 
