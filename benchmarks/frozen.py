@@ -13,6 +13,7 @@ from sklearn.preprocessing import normalize
 from threadpoolctl import threadpool_limits
 
 from benchmarks.synthetic import jittered
+from star_dist.allocator import tune_memory_management
 from star_dist.categories.scores import supervised_scores
 from star_dist.config import EncoderSettings, Settings
 from star_dist.corpus.shard import NO_LABEL, Shard
@@ -24,7 +25,6 @@ from star_dist.queue.approximate import ApproximateSearch
 from star_dist.queue.torch_search import TorchSearch
 from star_dist.run.folder import RunFolder
 from star_dist.storage import Location
-from star_dist.training.allocator import keep_freed_memory
 from star_dist.training.checkpoints import Checkpoints
 from star_dist.training.counting import with_estimate
 from star_dist.training.finish import find_catalog
@@ -51,7 +51,7 @@ class Split(NamedTuple):
 def use_one_thread() -> None:
     torch.set_num_threads(1)
     threadpool_limits(1)
-    keep_freed_memory()
+    tune_memory_management()
 
 
 def load_split(

@@ -1,5 +1,7 @@
 """The star-dist command."""
 
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -9,6 +11,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from star_dist.allocator import tune_memory_management
 from star_dist.cli.data import datasets, inspect
 from star_dist.cli.interrupts import interruptible
 from star_dist.cli.labelling import evaluate, groups, predict
@@ -46,6 +49,8 @@ def _options(
 def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name that cannot be printed is no failure.
         sys.stdout.reconfigure(errors="backslashreplace")
+    tune_memory_management()
+    atexit.register(gc.freeze)  # Or Python would spend a second on a last search for cycles.
     try:
         app(arguments, prog_name="star-dist")
     except (StarDistError, OSError) as error:

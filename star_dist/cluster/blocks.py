@@ -13,6 +13,7 @@ import pyarrow as pa
 import ray.data
 from ray.data.block import BlockMetadata
 
+from star_dist.allocator import tune_memory_management
 from star_dist.stages.engine import Read, Transform
 from star_dist.training.placement import Placement
 
@@ -94,14 +95,13 @@ class _Worker:
     def __init__(self, transform: Transform, placement: Placement) -> None:
         self._transform = transform
         self._placement = placement
+        tune_memory_management()
 
     def __call__(self, table: pa.Table) -> pa.Table:
         """Do all the work here, because Ray hides an error in a constructor."""
         from star_dist.cluster.worker import require_usable
-        from star_dist.training.allocator import keep_freed_memory
         from star_dist.training.threads import using_threads
 
         require_usable(self._placement.gpu)
-        keep_freed_memory()
         with using_threads(self._placement.threads):
             return self._transform(table)

@@ -12,6 +12,7 @@ from typing import Any
 import ray
 from ray import tune
 
+from star_dist.allocator import tune_memory_management
 from star_dist.corpus.shard import Spool
 from star_dist.errors import StarDistError
 from star_dist.training.task import Event, TrainingTask
@@ -71,6 +72,7 @@ class TrialRunner(tune.Trainable):
     def setup(self, config: Result, context: TrialContext, mailbox: Any, owner: str) -> None:
         self._context, self._mailbox, self._owner = context, mailbox, owner
         self._rows: dict[str, Spool] = {}
+        tune_memory_management()
         self._thread = ThreadPoolExecutor(1)
         self._start(config)
 
@@ -115,11 +117,9 @@ class TrialRunner(tune.Trainable):
             return train(task, self._mailbox, owner_of(self._owner, trial), reports.post)
         from star_dist.cluster.worker import require_usable
         from star_dist.local.worker import train_here
-        from star_dist.training.allocator import keep_freed_memory
         from star_dist.training.rank import load_rows
 
         require_usable(task.placement.gpu)
-        keep_freed_memory()
         if (encoding := task.prepared.folder.path) not in self._rows:
             self._rows[encoding] = load_rows(task)
         train_here(task, reports.post, self._rows[encoding])

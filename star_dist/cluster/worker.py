@@ -6,6 +6,7 @@ from typing import Any
 import ray
 
 from star_dist import devices
+from star_dist.allocator import tune_memory_management
 from star_dist.cluster.failures import describe
 from star_dist.cluster.rendezvous import join_ranks
 from star_dist.errors import StarDistError
@@ -22,6 +23,7 @@ def work(task: TrainingTask, mailbox: Any, name: str) -> None:
     def post(event: Event) -> None:
         posted[:] = [mailbox.post.remote(name, *event)]
 
+    tune_memory_management()
     try:
         _run(task, post)
     except StarDistError as error:
@@ -39,7 +41,6 @@ def _run(task: TrainingTask, post: Post) -> None:
     import torch
 
     from star_dist.cluster.faiss_service import start_shard
-    from star_dist.training.allocator import keep_freed_memory
     from star_dist.training.rank import run_rank
 
     gpu = task.placement.gpu
@@ -48,7 +49,6 @@ def _run(task: TrainingTask, post: Post) -> None:
     if gpu:
         torch.cuda.set_device(device)
     join_ranks(gpu)
-    keep_freed_memory()
     start = functools.partial(start_shard, threads=task.placement.threads, gpu=device.index)
     run_rank(task, post, device, start)
 
