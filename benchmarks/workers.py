@@ -7,14 +7,14 @@ processes, and each has a process beside it for its shard of the approximate ind
 Prints a JSON line for each case.
 
     fast       all the rows, in the second of two epochs
-    finetune   1,024 of the rows, in the second of two epochs
+    finetune   640 of the rows, in the second of two epochs
     large      `fast` on 200,000 noisy copies of the rows, for one epoch on two workers alone
 
-`seconds` is the epoch's time in metrics.jsonl: its queue, search, steps and score. `whole` adds its
-checkpoint. `ceiling` is the ratio for two lone workers that train side by side and exchange
-nothing. It is below 2 where the cores share their caches or arithmetic.
+The sides of a case take turns of under a second, and the others are stopped meanwhile, because a
+shared machine's speed drifts. A side's seconds are its epoch's queue, search, steps and score.
+`ceiling` is the ratio for two lone workers that train side by side and exchange nothing.
 
-`waiting` is the share of the whole epoch that the last rank spends in collectives outside the
+`waiting` is the share of the epoch and its checkpoint that rank 1 spends in collectives outside the
 steps. It includes the transfers, so it bounds from above the share in which only rank 0 works.
 """
 
@@ -24,6 +24,8 @@ import functools
 import importlib
 import json
 import multiprocessing
+import os
+import signal
 import tempfile
 import threading
 import time
@@ -37,7 +39,6 @@ from typing import Any
 import numpy as np
 from pyarrow import parquet as pq
 from torch import distributed as dist
-from torch.multiprocessing import start_processes
 
 from benchmarks.frozen import CPU, jittered_split, load_split, use_one_thread
 from star_dist import collectives
@@ -55,7 +56,8 @@ from star_dist.training.checkpoints import Checkpoints
 from star_dist.training.loop import Callbacks, seed_torch
 from star_dist.training.star import StarTraining
 
-FINETUNED_ROWS, LARGE_ROWS = 1024, 200_000
+FINETUNED_ROWS, LARGE_ROWS = 640, 200_000
+TURN_SECONDS = 0.5
 CASES = ["fast", "finetune", "large"]
 OUTSIDE_STEPS = ("all_gather_objects", "barrier", "broadcast", "gather_on_rank_0", "sum_arrays")
 
@@ -137,42 +139,88 @@ def search_of(settings: Settings, rows: int, actors: list[Any]) -> NeighborSearc
     return ApproximateSearch(call, settings.neighbor_count(rows) + 1, settings.scale.recall)
 
 
-def work(number: int, groups: list[list[Any]], inputs: tuple[Any, ...], root: Path) -> None:
-    """Train as one rank of one of the `groups`, each of which is given by its ranks' actors."""
-    (group, rank), (settings, encoder, columns) = divmod(number, len(groups[0])), inputs
-    actors, folder = groups[group], root / str(group)
-    folder.mkdir(exist_ok=True)
+def work(rank: int, actors: list[Any], inputs: tuple[Any, ...], folder: Path) -> None:
+    settings, encoder, columns = inputs
     workers, rows, labels = len(actors), len(columns[0]), columns[-1].max() + 1
     if workers > 1:
         dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=workers)
     slots = slot_range(rows, rank, workers)
     shard = Shard(slots, rows, *(np.array(column[slots.start : slots.stop]) for column in columns))
     settings = settings.updated({"runtime.workers": workers}).resolved(rows)
-    training = StarTraining(
-        settings, encoder, shard, labels, search_of(settings, rows, actors), CPU
-    )
-    clock = Clock()
+    search, clock = search_of(settings, rows, actors), Clock()
+    training = StarTraining(settings, encoder, shard, labels, search, CPU)
     clock.watch(training)
     training._run_epochs(Checkpoints(Location.parse(folder / "checkpoints")), Callbacks())
-    seconds = time.perf_counter() - clock.started
-    result = {"seconds": round(training.history[-1]["seconds"], 2), "whole": round(seconds, 2)}
-    if workers > 1:
-        waits = {name: round(wait, 3) for name, wait in clock.waits.items()}
-        result |= {"waiting": round(clock.waits.total() / seconds, 4), "waits": waits}
-    (folder / f"{rank}.json").write_text(json.dumps({**result, "bf16": training.learner.bf16}))
+    result = {
+        "epoch": (clock.started, clock.started + training.history[-1]["seconds"]),
+        "waits": {name: round(wait, 2) for name, wait in clock.waits.items()},
+        "waiting": round(clock.waits.total() / (time.perf_counter() - clock.started), 4),
+        "bf16": training.learner.bf16,
+    }
+    (folder / f"{rank}.json").write_text(json.dumps(result))
 
 
-def measure(inputs: tuple[Any, ...], workers: int, copies: int = 1) -> list[dict[str, Any]]:
-    """Run `copies` of a training at once, and return the timing of each one's last rank."""
-    with contextlib.ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+class Side:
+    """Some `copies` of a training on as many `workers`, which run only in their turns."""
+
+    def __init__(
+        self, stack: contextlib.ExitStack, inputs: tuple[Any, ...], workers: int, copies: int = 1
+    ) -> None:
         context = multiprocessing.get_context("fork")  # Each rank gets a copy of the encoder.
-        groups = [
-            [stack.enter_context(Host(ctx=context)).Actor() for _ in range(workers)]
-            for _ in range(copies)
-        ]
-        start_processes(work, (groups, inputs, folder), workers * copies, start_method="fork")
-        return [json.loads(file.read_text()) for file in folder.glob(f"*/{workers - 1}.json")]
+        before = set(multiprocessing.active_children())
+        self.ranks, self._files, self._turns = [], [], []
+        self._actors = []  # Dropping a proxy calls its host, which would hang while it is stopped.
+        self._turn_seconds = TURN_SECONDS / workers**0.5  # The sides then end at about one time.
+        for _ in range(copies):
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            actors = [stack.enter_context(Host(ctx=context)).Actor() for _ in range(workers)]
+            self._actors += actors
+            for rank in range(workers):
+                arguments = (rank, actors, inputs, folder)
+                self.ranks.append(context.Process(target=work, args=arguments, daemon=True))
+                self.ranks[-1].start()
+            self._files.append(folder / f"{workers - 1}.json")
+        self._processes = set(multiprocessing.active_children()) - before
+        self._signal(signal.SIGSTOP)
+        stack.callback(self._end)
+
+    def take_turn(self, is_alone: bool) -> None:
+        started = time.perf_counter()
+        self._signal(signal.SIGCONT)
+        time.sleep(self._turn_seconds)
+        if not is_alone:
+            self._signal(signal.SIGSTOP)
+        self._turns.append((started, time.perf_counter()))
+        if any(rank.exitcode for rank in self.ranks):
+            raise SystemExit("A worker has failed.")
+
+    def results(self) -> list[dict[str, Any]]:
+        """Return the last rank's result for each copy, with the epoch's seconds in these turns."""
+        results = [json.loads(file.read_text()) for file in self._files]
+        for result in results:
+            result["seconds"] = np.diff(np.clip(self._turns, *result.pop("epoch"))).sum().round(2)
+        return results
+
+    def _end(self) -> None:
+        for rank in self.ranks:
+            rank.kill()
+        self._signal(signal.SIGCONT)
+        self._actors.clear()
+
+    def _signal(self, number: int) -> None:
+        for process in self._processes:
+            if process.is_alive():
+                os.kill(process.pid, number)
+
+
+def measure(inputs: tuple[Any, ...], *shapes: tuple[int, int]) -> list[list[dict[str, Any]]]:
+    """Return the results of sides that are each given as their workers and copies."""
+    with contextlib.ExitStack() as stack:
+        sides = [Side(stack, inputs, *shape) for shape in shapes]
+        while running := [s for s in sides if any(rank.is_alive() for rank in s.ranks)]:
+            for side in running:
+                side.take_turn(is_alone=len(sides) == 1)
+        return [side.results() for side in sides]
 
 
 def main() -> None:
@@ -186,13 +234,17 @@ def main() -> None:
     importlib.import_module("torch._dynamo")  # Or every rank would, for its optimiser.
     for case in options.cases:
         inputs = corpus(case, options.data, options.out)
-        results: dict[str, Any] = {"two": measure(inputs, 2)[0]}
-        if case != "large":
-            results["one"] = one = measure(inputs, 1)[0]
-            results["ratio"] = round(one["seconds"] / results["two"]["seconds"], 2)
-            lone = measure(inputs, 1, copies=2)
-            results["ceiling"] = round(sum(one["seconds"] / own["seconds"] for own in lone), 2)
-        print(json.dumps({"case": case, **results}), flush=True)
+        if case == "large":
+            ((result,),) = measure(inputs, (2, 1))
+        else:
+            (one,), (two,), lone = measure(inputs, (1, 1), (2, 1), (1, 2))
+            result = {
+                "seconds": {"one": one["seconds"], "two": two["seconds"]},
+                "ratio": round(one["seconds"] / two["seconds"], 2),
+                "ceiling": round(sum(one["seconds"] / own["seconds"] for own in lone), 2),
+                "bf16": one["bf16"],
+            }
+        print(json.dumps({"case": case, **result}), flush=True)
 
 
 if __name__ == "__main__":
