@@ -77,7 +77,8 @@ class Host(BaseManager):
     """The process that holds an actor."""
 
 
-Host.register("Actor", Actor)
+own_actor = functools.cache(Actor)
+Host.register("actor", own_actor)
 
 
 class Clock:
@@ -139,8 +140,10 @@ def search_of(settings: Settings, rows: int, actors: list[Any]) -> NeighborSearc
     return ApproximateSearch(call, settings.neighbor_count(rows) + 1, settings.scale.recall)
 
 
-def work(rank: int, actors: list[Any], inputs: tuple[Any, ...], folder: Path) -> None:
+def work(rank: int, hosts: list[Host], inputs: tuple[Any, ...], folder: Path) -> None:
     settings, encoder, columns = inputs
+    # Only ranks hold proxies: a fork would inherit the parent's, and wait on their stopped hosts.
+    actors = [host.actor() for host in hosts]
     workers, rows, labels = len(actors), len(columns[0]), columns[-1].max() + 1
     if workers > 1:
         dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=workers)
@@ -169,14 +172,15 @@ class Side:
         context = multiprocessing.get_context("fork")  # Each rank gets a copy of the encoder.
         before = set(multiprocessing.active_children())
         self.ranks, self._files, self._turns = [], [], []
-        self._actors = []  # Dropping a proxy calls its host, which would hang while it is stopped.
         self._turn_seconds = TURN_SECONDS / workers**0.5  # The sides then end at about one time.
         for _ in range(copies):
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            actors = [stack.enter_context(Host(ctx=context)).Actor() for _ in range(workers)]
-            self._actors += actors
+            hosts = [Host(ctx=context) for _ in range(workers)]
+            for host in hosts:
+                host.start(initializer=own_actor)
+                stack.enter_context(host)
             for rank in range(workers):
-                arguments = (rank, actors, inputs, folder)
+                arguments = (rank, hosts, inputs, folder)
                 self.ranks.append(context.Process(target=work, args=arguments, daemon=True))
                 self.ranks[-1].start()
             self._files.append(folder / f"{workers - 1}.json")
@@ -205,7 +209,6 @@ class Side:
         for rank in self.ranks:
             rank.kill()
         self._signal(signal.SIGCONT)
-        self._actors.clear()
 
     def _signal(self, number: int) -> None:
         for process in self._processes:
