@@ -256,13 +256,6 @@ class Settings(Section):
     def clustered_rows(self) -> int:
         return max(self.categories.sample_rows, SAMPLE_ROWS_PER_CATEGORY * self.category_count)
 
-    def left_to_the_corpus(self) -> list[str]:
-        """Return the unset settings that a run must remember were unset, once it chooses them."""
-        keys = ["encoder.max_tokens", BATCH_SIZE]
-        keys += [BASE_BATCH_SIZE] if self.training.batch_size is None else []
-        keys += ["neighbors.k"] if self.estimates_count else []
-        return [key for key in keys if self.flat()[key] is None]
-
     def batch_rows(self, rows: int) -> int:
         """Return the global batch size for a corpus of `rows` texts.
 

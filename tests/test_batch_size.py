@@ -19,8 +19,7 @@ def command(workers, **changes):
 
 def record_of(settings):
     data = DataRecord(files=["a"], fingerprint="", rows=MILLION, skipped=0, unlabelled=0, coarse={})
-    automatic = settings.left_to_the_corpus()
-    return RunRecord(settings=settings.resolved(MILLION), data=data, automatic=automatic)
+    return RunRecord(settings=settings.resolved(MILLION), data=data, requested=settings)
 
 
 def batch_and_rate(settings):

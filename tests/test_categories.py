@@ -119,7 +119,9 @@ def test_the_scores_neighbors_share_a_label_however_rare():
 
 
 @pytest.mark.parametrize("kind", ["adapter", "backbone"])
-def test_a_reloaded_model_assigns_alike_in_any_batch(tiny_encoder, tmp_path, kind):
+def test_a_reloaded_model_assigns_alike_in_any_batch(
+    tiny_encoder, tmp_path, tmp_path_factory, kind
+):
     settings = configured(encoder__max_tokens=20)
     texts = [row["text"] for row in demo_rows()[:150]]
     encoder = backbone = Backbone.load(tiny_encoder, settings.encoder)
@@ -134,7 +136,9 @@ def test_a_reloaded_model_assigns_alike_in_any_batch(tiny_encoder, tmp_path, kin
     catalog = Catalog.numbered(*centroids[:2], ["1.10", "é"])
     expected = catalog.assign(embeddings)
 
-    save_model(Location.parse(tmp_path), encoder, catalog, settings, Location.parse(tiny_encoder))
+    untrained = tmp_path_factory.mktemp("untrained")
+    backbone.save(untrained)
+    save_model(Location.parse(tmp_path), encoder, catalog, settings, Location.parse(untrained))
     model = Predictor.load(Location.parse(tmp_path))
 
     assert {file.suffix for file in tmp_path.rglob("*.*")} == {".json", ".safetensors"}

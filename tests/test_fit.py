@@ -78,7 +78,7 @@ def run(runtime, data, tmp_path_factory):
         categories__count=13,
         columns__id="ticket",
         encoder__max_tokens=32,
-        training__batch_size=33,
+        training__batch_size=17,
         training__epochs=7,
     )
     operations.fit(Source(data), str(folder), settings.updated(runtime), Progress())
@@ -197,7 +197,7 @@ class Saboteur(Progress):
         self.notices.append(text)
 
     def strike(self):
-        for victim, sign in (("FaissShard", "epoch-0002*"), ("RayTrainWorker", "step-00000006*")):
+        for victim, sign in (("FaissShard", "epoch-0002*"), ("RayTrainWorker", "step-0000001*")):
             wait_until(lambda sign=sign: any(self.checkpoints.glob(sign)), 300)
             ray_actors(psutil.Process(), victim)[0].kill()
             self.killed.append(victim)

@@ -3,7 +3,6 @@ import re
 import pytest
 
 from star_dist.cluster.placement import Cluster, Nodes, Placement, worker_memory
-from star_dist.config import RuntimeSettings
 from star_dist.encoders.shape import EncoderShape
 from star_dist.errors import InputError
 from star_dist.training.footprint import GB, Footprint
@@ -44,9 +43,8 @@ def test_a_gpu_is_checked_for_what_lies_on_it():
 
 def test_workers_on_one_node_share_its_memory():
     head, node = Nodes(0, 0, 1, 500 * GB), Nodes(8, 0, 2, 21 * GB, 9 * GB)
-    cluster, four = Cluster([], [head, node]), Placement(4, 2, False)
-    assert worker_memory(four, RuntimeSettings(), cluster) == (15 * GB, 30 * GB)
-    assert worker_memory(four, RuntimeSettings(memory_gb=2), cluster) == (2 * GB, 2 * GB)
+    cluster, four = Cluster([head, node], None, free=node), Placement(4, 2, False)
+    assert worker_memory(four, cluster) == (15 * GB, 30 * GB)
 
 
 def test_a_gpu_without_bf16_needs_room_for_fp32():

@@ -31,7 +31,8 @@ def test_imports_point_down_the_table_of_layers():
     page = (Path(__file__).parents[1] / "docs/architecture.md").read_text()
     rows = re.findall(r"^\| (\d+) \| (`.*?`) \|", page, re.MULTILINE)
     layers = {name: int(layer) for layer, names in rows for name in re.findall(r"\w+", names)}
-    assert layers.keys() == {package_of(file) for file, _ in imports() if file.parts[0][0] != "_"}
+    packages = {package_of(file.relative_to(PACKAGE)) for file in PACKAGE.rglob("*.py")}
+    assert layers.keys() == packages - {"__init__", "__main__"}
     upward = {
         f"{file} imports {name}"
         for file, name in imports()

@@ -240,7 +240,7 @@ def test_the_estimator_in_a_thread_and_then_a_refresh_in_one_process(own_run, tm
     rows += [{"text": f"is it going to rain on day {n}?", "coarse": "sky"} for n in range(30)]
     with session(verbose=False) if engine == "ray" else nullcontext():
         data = ray.data.from_arrow(pa.Table.from_pylist(rows)) if engine == "ray" else rows
-        model = star_dist.fit(data, new, start_from=own_run, settings={"training.epochs": 1})
+        model = star_dist.fit(data, new, start_from=own_run, settings={"training.epochs": 6})
 
     assert json.loads((new / "run.json").read_bytes())["engine"] == engine
     changes = json.loads((new / "changes.json").read_bytes())

@@ -98,7 +98,7 @@ def test_an_old_run_is_opened_with_its_key_which_is_never_stored(bucket, tmp_pat
         require_suitable(old, stored, Location.parse(tmp_path), None)
     assert requests
     assert all("Credential=own-key/" in r["headers"]["Authorization"] for r in requests)
-    assert stored.start_from == str(old) == "s3://bucket/old"
+    assert stored.start_from == str(old.root) == "s3://bucket/old"
     assert "own-secret" not in stored.to_yaml() + repr(old)
 
     with pytest.raises(InputError, match="star-dist keeps in s3://bucket/old"):

@@ -9,7 +9,7 @@ from star_dist.categories.catalog import Catalog
 from star_dist.errors import InputError
 from star_dist.model.names_file import Edits
 from star_dist.model.succession import Succession
-from star_dist.operations.previous import base_settings, require_suitable
+from star_dist.operations.previous import base_settings, old_run, require_suitable
 from star_dist.run.folder import RunFolder
 from star_dist.storage import Location
 from tests.helpers import unit
@@ -63,7 +63,7 @@ def test_an_old_run_hands_on_its_settings_and_refuses_what_does_not_suit_it(demo
     settings = base_settings(None, old)
     assert (settings.category_count, settings.start_from) == (12, old)
     assert base_settings("finetune", old).category_count == 12
-    require_suitable(old, settings, out, None)
+    require_suitable(old_run(settings), settings, out, None)
     for arguments, message in [
         ((base_settings("finetune", old), out, None), "has an adapter"),
         ((base_settings("best", old), out, None), "the old run's encoder"),
@@ -71,4 +71,4 @@ def test_an_old_run_hands_on_its_settings_and_refuses_what_does_not_suit_it(demo
         ((settings, Location.parse(demo_run / "new"), None), "outside it"),
     ]:
         with pytest.raises(InputError, match=message):
-            require_suitable(old, *arguments)
+            require_suitable(old_run(settings), *arguments)
