@@ -24,7 +24,7 @@ from star_dist.training.loop import Callbacks
 from star_dist.training.star import StarTraining
 from star_dist.tuning.folder import SearchFolder
 from star_dist.tuning.options import SearchOptions
-from star_dist.tuning.record import Plan, check_search
+from star_dist.tuning.record import Plan, check_search, read_search
 from star_dist.tuning.space import Space
 from tests.helpers import CPU, RELEASED, Steps, blobs, categories_of, on_vectors, shard_of
 
@@ -102,7 +102,7 @@ def test_a_small_run_that_began_with_the_fixed_default_batch_goes_on_with_it(nam
     assert folder.check_settings(same_command).continued(same_command).batch_rows(48) == 256
 
 
-@released("run", "names.csv")
+@released("run", "changes.json")
 def test_the_edits_and_changes_give_the_results_that_they_did(run, tmp_path):
     copy = shutil.copytree(run, tmp_path / "run")
     page = operations.report(str(copy), Progress()).read_bytes().decode()
@@ -152,7 +152,9 @@ def test_the_midpoint_resumes_inside_its_epoch(folder, tmp_path):
 def test_the_search_can_be_extended(search, tmp_path):
     run = RunFolder(Location.parse(shutil.copytree(search, tmp_path / "search")))
     space = {"loss.temperature": {"low": 0.02, "high": 0.3, "log": True}, "neighbors.k": [4, 8, 12]}
-    settings = load_recipe(str(search / "config.yaml"))
+    record = read_search(run)  # Its config.yaml is the winner's, which may be another trial.
+    is_default = record.ranked()[0].number == 0
+    settings = load_recipe(str(search / "config.yaml")) if is_default else record.requested
     search_folder = SearchFolder(run, check_search(run, settings, Plan(space=Space(space))))
     assert search_folder.is_finished(SearchOptions(3, seeds=2))
     assert search_folder.has_trials_left(SearchOptions(4))
