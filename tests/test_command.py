@@ -94,7 +94,7 @@ def test_ctrl_c_leaves_no_process_and_the_same_command_resumes(tmp_path, tiny_en
     assert environment["HOME"] != os.environ["HOME"]
     assert environment["RAY_USAGE_STATS_ENABLED"] == "0"
     assert driver.returncode == 130
-    assert "Stopped the workers" in last_words
+    assert "Stopping the workers" in last_words
     assert "Repeat the command" in last_words
     assert "Traceback" not in last_words
     assert [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE] == []

@@ -1,7 +1,9 @@
 """What only Ray does, and that it does the rest as the local engine does. One Ray is shared."""
 
 import csv
+import os
 import shutil
+import signal
 
 import numpy as np
 import pytest
@@ -114,6 +116,26 @@ def test_asha_stops_running_trials_and_one_actor_trains_them_all(tmp_path):
 def test_asha_stops_a_trial_of_two_workers_and_the_next_gets_their_cpus(tmp_path):
     found = search(tmp_path, trials=2, training__epochs=20, runtime__workers=2)
     assert found == [("complete", 20), ("pruned", 6)]  # The winner's run came next, and finished.
+
+
+def test_an_interrupted_search_frees_what_its_trials_held(tmp_path):
+    class Impatient(Progress):
+        is_pressed = False
+
+        def advance(self, done, total):
+            if self.is_searching and not self.is_pressed:
+                self.is_pressed = True
+                os.kill(os.getpid(), signal.SIGINT)
+
+        def stage(self, name):
+            self.is_searching = name.startswith("Searching")
+
+    source, folder = Source([write_vectors(tmp_path / "data.parquet")]), tmp_path / "search"
+    settings, options = configured(**VECTORS, training__epochs=100), SearchOptions(3, concurrency=1)
+    with pytest.raises(KeyboardInterrupt):
+        operations.tune(source, str(folder), settings, options, Impatient())
+    wait_until(nothing_is_reserved, 10)
+    assert [status for status, _ in trials_of(folder)] == ["stopped"]
 
 
 def test_a_search_that_the_last_release_left_unfinished_goes_on(tmp_path):

@@ -6,7 +6,6 @@
 import functools
 import os
 import tempfile
-import threading
 import time
 from concurrent import futures
 from dataclasses import dataclass, field
@@ -16,6 +15,7 @@ import ray.train
 from ray.train.torch import TorchTrainer
 
 from star_dist.cluster import guest
+from star_dist.cluster.background import in_background
 from star_dist.cluster.demand import SECONDS_BETWEEN_LOOKS, unique
 from star_dist.cluster.failures import describe
 from star_dist.cluster.rendezvous import torch_config
@@ -47,7 +47,7 @@ def attempt(task: TrainingTask, mailbox: Any, owner: str, post: Post) -> Failure
     ray.get(mailbox.open.remote(name))
     # The checkpoints are ours, so Ray's own storage holds nothing and need not be shared.
     with tempfile.TemporaryDirectory(prefix="star-dist-") as scratch, guest.variables(chosen):
-        running = _in_background(_trainer(task, mailbox, name, scratch))
+        running = in_background(_trainer(task, mailbox, name, scratch).fit)
         try:
             is_over = False
             while not is_over:
@@ -61,6 +61,9 @@ def attempt(task: TrainingTask, mailbox: Any, owner: str, post: Post) -> Failure
                         failure.nodes.add(value)
                     else:
                         post(Event(kind, value))
+        except KeyboardInterrupt:
+            post(Event("notice", "Stopping the workers..."))
+            raise
         finally:
             ray.get(mailbox.dismiss.remote(name))
             futures.wait([running], SECONDS_TO_STOP)
@@ -92,17 +95,3 @@ def _trainer(task: TrainingTask, mailbox: Any, name: str, storage: str) -> Torch
             ),
         ),
     )
-
-
-def _in_background(trainer: TorchTrainer) -> futures.Future[object]:
-    """Call `fit` on a daemon thread, which unlike an executor's cannot keep the program alive."""
-    outcome: futures.Future[object] = futures.Future()
-
-    def fit() -> None:
-        try:
-            outcome.set_result(trainer.fit())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=fit, daemon=True).start()
-    return outcome

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
-SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)  # Ray and Tune take these over.
+SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 @contextmanager

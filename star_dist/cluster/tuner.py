@@ -6,11 +6,14 @@ a new experiment, and tells Optuna and ASHA what the earlier trials scored.
 
 import tempfile
 from collections.abc import Sequence
+from concurrent import futures
 from typing import Any
 
 from ray import tune
 
 from star_dist.cluster import guest
+from star_dist.cluster.attempt import SECONDS_TO_STOP
+from star_dist.cluster.background import in_background
 from star_dist.cluster.demand import Wait, is_any_pending
 from star_dist.cluster.engine import RayEngine
 from star_dist.cluster.failures import describe
@@ -26,7 +29,6 @@ from star_dist.tuning.supervisor import Supervisor
 
 TUNE_ENVIRONMENT = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
-    "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
     "RAY_AIR_NEW_OUTPUT": "0",  # The new one prints even when told to be quiet.
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
@@ -58,7 +60,6 @@ def run_trials(
     with (
         tempfile.TemporaryDirectory() as scratch,
         guest.variables(environment),
-        guest.restoring_signals(),
     ):
         tuner = tune.Tuner(
             tune.with_resources(runner, tune.PlacementGroupFactory([resources])),
@@ -80,10 +81,14 @@ def run_trials(
                 verbose=0,
             ),
         )
+        running = in_background(tuner.fit)
         try:
-            tuner.fit()
+            running.result()
         except KeyboardInterrupt:
+            # Tune frees its actors and their placement groups only if it ends by itself.
+            supervisor.is_interrupted = True
             supervisor.progress.notice("Stopping the workers...")
+            futures.wait([running], SECONDS_TO_STOP)
             raise
         finally:
             follower.end_open_trials()

@@ -94,12 +94,7 @@ class Pipeline:
     def finish(self, task: TrainingTask, record: RunRecord, tracker: Tracker) -> RunRecord:
         """Train what is left, write the model and the assignments, and mark the run finished."""
         tracker.start(TRACKED_NAME, task.settings, record.provenance())
-        try:
-            self.engine.train(task, _Display(task.settings.training.epochs, tracker, self.progress))
-        except KeyboardInterrupt:
-            if self.engine.name == "ray":
-                self.progress.notice("Stopped the workers.")
-            raise
+        self.engine.train(task, _Display(task.settings.training.epochs, tracker, self.progress))
         self.progress.stage("Writing the assignments")
         id = task.settings.columns.id
         write_assignments(self.engine, task.prepared, self.run, record.data.rows, id)

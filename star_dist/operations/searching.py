@@ -17,7 +17,7 @@ from star_dist.environment import package_versions
 from star_dist.errors import InputError, StarDistError
 from star_dist.operations.engines import open_engine
 from star_dist.operations.loading import load_backbone
-from star_dist.operations.pipeline import Pipeline, Survey, require_same_encoder
+from star_dist.operations.pipeline import Pipeline, Survey, describe_workers, require_same_encoder
 from star_dist.operations.reporting import publish
 from star_dist.progress import Progress
 from star_dist.run.prepared import stratified_quotas
@@ -41,6 +41,8 @@ from star_dist.tuning.supervisor import Supervisor
 if TYPE_CHECKING:
     from star_dist.cluster.engine import RayEngine
     from star_dist.encoders.backbone import Backbone
+
+TRIALS_RUN = "Running each trial"
 
 
 class Encoders(NamedTuple):
@@ -115,9 +117,7 @@ class Search:
             require_same_encoder(name, record.encoder_revisions[name], revision, pipeline.run)
         most, is_asked_for = options.concurrency or options.trials, bool(options.concurrency)
         each, at_once = pipeline.engine.place_copies(runtime, most, is_asked_for)
-        pipeline.acquire(
-            each, "Running each trial" if pipeline.engine.name == "ray" else "Encoding"
-        )
+        pipeline.acquire(each, TRIALS_RUN if pipeline.engine.name == "ray" else "Encoding")
 
         survey = self._survey(record, encoders.first)
         record = record or self._new_record(survey, encoders.revisions)
@@ -222,6 +222,8 @@ class Search:
 
         most = min(count, concurrency or count)
         placement, at_once = engine.place_copies(context.runtime, most, bool(concurrency))
+        if engine is not self.pipeline.engine and new:  # The first lines spoke only of encoding.
+            self.pipeline.progress.notice(f"{TRIALS_RUN} on {describe_workers(placement, engine)}.")
         self.pipeline.progress.stage(f"{stage}, {at_once} at a time")
         context = replace(context, placement=placement)
         run_trials(engine, context, supervisor, waiting, new, at_once, prune)

@@ -26,6 +26,7 @@ class Supervisor:
         self.search_folder = search_folder
         self.progress = progress
         self.fatal: Exception | None = None
+        self.is_interrupted = False
         self._record = search_folder.record
         self._tracker = tracker
         self._deadline = time.monotonic() + (seconds or math.inf)
@@ -38,7 +39,7 @@ class Supervisor:
     def must_stop(self) -> bool:
         """A search that is out of time still goes on until it has a trial to make a model of."""
         is_late = time.monotonic() > self._deadline and bool(self._record.ranked())
-        return is_late or self.fatal is not None
+        return is_late or self.is_interrupted or self.fatal is not None
 
     def start(self, trial: Trial) -> None:
         trial.status = "running"

@@ -1,0 +1,19 @@
+"""Running one of Ray's blocking calls off the main thread, where it leaves signals alone."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+
+
+def in_background(call: Callable[[], object]) -> Future[object]:
+    """Call on a daemon thread, which unlike an executor's cannot keep the program alive."""
+    outcome: Future[object] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return outcome
