@@ -1,6 +1,6 @@
 """The same whole fit on each engine, for corpora of several sizes.
 
-    python -m benchmarks.engines OUT [--rows 10000 65000 260000]
+    python -m benchmarks.engines OUT [--rows 10000 130000]
 
 The rows are random vectors of 384 numbers around 50 centres, in four files, and train for one
 epoch. So nearly all the work is in the stages that the engines run differently. Prints a JSON
@@ -36,7 +36,7 @@ def write_corpus(folder: Path, rows: int) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--rows", type=int, nargs="+", default=[10_000, 65_000, 260_000])
+    parser.add_argument("--rows", type=int, nargs="+", default=[10_000, 130_000])
     options = parser.parse_args()
     for rows in options.rows:
         corpus = options.out / f"rows-{rows}"

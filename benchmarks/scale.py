@@ -1,6 +1,6 @@
 """Whole `fast` commands on a real corpus, and on synthetic ones that are made from it.
 
-    python -m benchmarks.scale DATA OUT [--runs 1000000 100000 real replies workers] [--vectors]
+    python -m benchmarks.scale DATA OUT [--runs 1000000 100000 real replies] [--vectors]
 
 DATA holds train.parquet and test.parquet. Other flags go to `fit`. Prints a JSON line for each
 command.
@@ -8,7 +8,6 @@ command.
     a number   that many varied rows, for two epochs
     real       the real rows, with the defaults
     replies    the real rows, and as many auto-replies
-    workers    one worker of one thread, and then two, for `fast` and for `finetune`
 
 With --vectors, `fast` gets embeddings instead of texts. Those of varied rows are their real row's
 in noise, which saves the encoder's hour on a million.
@@ -26,7 +25,6 @@ from benchmarks.commands import category_count, evaluate, fit
 from benchmarks.synthetic import varied, with_auto_replies, with_vectors
 from star_dist.config import EncoderSettings
 
-FINETUNED_ROWS = 2048
 ROWS_PER_GROUP = 16_384
 
 
@@ -43,7 +41,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
-    runs = ["1000000", "100000", "real", "replies", "workers"]
+    runs = ["1000000", "100000", "real", "replies"]
     parser.add_argument("--runs", nargs="+", default=runs)
     parser.add_argument("--vectors", action="store_true")
     options, others = parser.parse_known_args()
@@ -57,14 +55,13 @@ def main() -> None:
         rows, test = pq.read_table(test), out / "test.parquet"
         pq.write_table(with_vectors(rows, embedded(rows, out / "test.npy")), test)
 
-    def run(name: str, rows: pa.Table, *flags: str, scored: bool = True) -> None:
-        if options.vectors and "finetune" not in flags:
+    def run(name: str, rows: pa.Table, *flags: str) -> None:
+        if options.vectors:
             rows = with_vectors(rows, embedded(real, out / "train.npy"))
             flags = (*flags, "--embedding", "vector")
         pq.write_table(rows, out / f"{name}.parquet", ROWS_PER_GROUP)
         result = fit(out / f"{name}.parquet", out / name, count, *flags, *others)
-        scores = evaluate(out / name, test) if scored else {}
-        print(json.dumps({**result, **scores}), flush=True)
+        print(json.dumps({**result, **evaluate(out / name, test)}), flush=True)
 
     short = ["--set", "training.epochs=2"]
     for name in options.runs:
@@ -72,13 +69,6 @@ def main() -> None:
             run(name, real)
         elif name == "replies":
             run(name, with_auto_replies(real))
-        elif name == "workers":
-            few = real.take(list(range(0, len(real), len(real) // FINETUNED_ROWS)))
-            for recipe, rows in (("fast", real), ("finetune", few)):
-                for workers in "12":
-                    flags = ["--recipe", recipe, "--workers", workers]
-                    flags += ["--set", "runtime.cpus_per_worker=1"]
-                    run(f"{recipe}-{workers}", rows, *flags, *short, scored=False)
         else:
             run(name, varied(real, int(name)), *short)
 
