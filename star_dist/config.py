@@ -248,7 +248,7 @@ class Settings(Section):
 
     @property
     def masks_tokens(self) -> bool:
-        """Whether pre-training includes masked language modelling."""
+        """Return whether pre-training includes masked language modelling."""
         has_tokens = self.encoder.train == "backbone"
         return has_tokens and self.pretraining.epochs > 0 and self.pretraining.masked_share > 0
 

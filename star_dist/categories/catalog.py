@@ -71,14 +71,14 @@ class Catalog:
         return self.predictions(pa.array(positions), pa.array(similarities))
 
     def predictions(self, positions: pa.Array, similarities: pa.Array) -> pa.Table:
-        """Of rows whose centroids are at `positions`, which may be null."""
+        """Return the predictions of rows whose centroids are at `positions`, which may be null."""
         entries = zip((self.ids, self.names, self.coarse), PREDICTION_SCHEMA.types, strict=False)
         columns = [pa.array(values, kind).take(positions) for values, kind in entries]
         outliers = pc.less(similarities, pa.scalar(self.threshold, pa.float32()))
         return pa.table([*columns, similarities, outliers], schema=PREDICTION_SCHEMA)
 
     def unknown(self, labels: Sequence[str | None]) -> set[str]:
-        """Those that no category has as its coarse label."""
+        """Return the labels that no category has as its coarse label."""
         own = set(_keys(self.coarse))
         return {label for label in labels if label and _keys([label])[0] not in own}
 
@@ -90,7 +90,7 @@ def _keys(labels: Sequence[str | None]) -> np.ndarray:
 def nearest_centroids(
     embeddings: np.ndarray, centroids: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's centroid, and its cosine."""
+    """Return each row's centroid, and its cosine."""
     ids = np.empty(len(embeddings), np.int64)
     similarities = np.empty(len(embeddings), np.float32)
     for first in range(0, len(embeddings), ROWS_PER_PRODUCT):
@@ -102,13 +102,13 @@ def nearest_centroids(
 
 
 def outlier_threshold(embeddings: np.ndarray, centroids: np.ndarray) -> float:
-    """Just below a row's own similarity, so that rounding does not decide for that row."""
+    """Return a threshold just below a row's own similarity, so that rounding does not decide."""
     similarities = nearest_centroids(embeddings, centroids)[1]
     return float(np.quantile(similarities, OUTLIER_SHARE, method="lower")) - 5 * TIE
 
 
 def unassigned(rows: int) -> pa.Table:
-    """The predictions of rows that have no text."""
+    """Return the predictions of rows that have no text."""
     return pa.table([pa.nulls(rows, f.type) for f in PREDICTION_SCHEMA], schema=PREDICTION_SCHEMA)
 
 

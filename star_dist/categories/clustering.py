@@ -136,7 +136,7 @@ def _greedily(
         return k_means(embeddings[members[group]], size, restarts, seed)
 
     def offer(group: int) -> tuple[float, int]:
-        """The inertia that the label would lose for each added cluster, and how many to add."""
+        """Return the label's loss of inertia for each added cluster, and how many to add."""
         added = min(max(1, sizes[group] // GROWTH_DIVISOR), count - sum(sizes))
         inertia = partition(group, sizes[group]).inertia
         if inertia < MIN_INERTIA:

@@ -13,7 +13,10 @@ REFINEMENTS = 4
 
 
 def score_counts(embeddings: np.ndarray, labels: np.ndarray) -> dict[int, float]:
-    """The silhouette of each candidate for K, in rising order. The rows must be in random order."""
+    """Return the silhouette of each candidate for K, in rising order.
+
+    The rows must be in random order.
+    """
     labels = fill_labels(embeddings, labels)
     forest = Forest(embeddings, [np.flatnonzero(labels == label) for label in np.unique(labels)])
     trees = forest.trees
@@ -32,13 +35,16 @@ def score_counts(embeddings: np.ndarray, labels: np.ndarray) -> dict[int, float]
 
 
 def choose_count(scores: dict[int, float], tolerance: float) -> int:
-    """The largest K whose score is within the share `tolerance` of the best."""
+    """Return the largest K whose score is within the share `tolerance` of the best."""
     best = max(scores.values())
     return max(count for count, score in scores.items() if best - score <= tolerance * abs(best))
 
 
 def cosine_silhouette(embeddings: np.ndarray, clusters: np.ndarray) -> float:
-    """Of unit vectors. A mean cosine is a product with a sum, so it costs rows × K, not rows²."""
+    """Return the silhouette of unit vectors.
+
+    A mean cosine is a product with a sum, so it costs rows × K, not rows².
+    """
     _, clusters, sizes = np.unique(clusters, return_inverse=True, return_counts=True)
     if len(sizes) == 1:
         return 0.0
@@ -53,7 +59,7 @@ def cosine_silhouette(embeddings: np.ndarray, clusters: np.ndarray) -> float:
 
 
 def _cut(embeddings: np.ndarray, tree: Tree, size: int) -> np.ndarray:
-    """The tree's rows in `size` clusters, after a few steps of k-means."""
+    """Return the tree's rows in `size` clusters, after a few steps of k-means."""
     own, clusters = embeddings[tree.rows], tree.cut(size)
     for _ in range(REFINEMENTS):
         clusters = (own @ normalize(cluster_sums(own, clusters)).T).argmax(axis=1)

@@ -9,20 +9,20 @@ from star_dist.categories.ward import MIN_INERTIA, cluster_sums
 
 
 def nearest_sums(embeddings: np.ndarray, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The sum and the number of the rows that are nearest to each direction."""
+    """Return the sum and the number of the rows that are nearest to each direction."""
     clusters, count = nearest_centroids(embeddings, directions)[0], len(directions)
     return cluster_sums(embeddings, clusters, count), np.bincount(clusters, minlength=count)
 
 
 def cluster_means(embeddings: np.ndarray, directions: np.ndarray) -> np.ndarray:
-    """A cluster with no rows keeps its direction."""
+    """Return each cluster's mean. A cluster with no rows keeps its direction."""
     sums, sizes = nearest_sums(embeddings, directions)
     means = np.where(sizes[:, None] > 0, sums / np.maximum(sizes, 1)[:, None], directions)
     return means.astype(embeddings.dtype)
 
 
 def fill_empty(embeddings: np.ndarray, directions: np.ndarray) -> np.ndarray:
-    """Each cluster with no rows takes a half of the one with the most inertia.
+    """Give each cluster with no rows a half of the one with the most inertia.
 
     Some stay empty if too few rows are distinct.
     """

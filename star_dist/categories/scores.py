@@ -47,7 +47,7 @@ def nearest_rows(embeddings: np.ndarray, labels: np.ndarray, each: Map = in_turn
 
 
 def neighbor_information(categories: np.ndarray, neighbors: np.ndarray, count: int) -> float:
-    """The mutual information of a row's category and a neighbour's, over its maximum, ln `count`.
+    """Return the mutual information of a row's category and a neighbour's, over ln `count`.
 
     A plain share of agreeing neighbours would favour merging true categories. This falls both
     when categories cut through neighbourhoods and when they merge.

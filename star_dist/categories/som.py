@@ -12,14 +12,17 @@ LAST_WIDTH = 0.2  # In grid steps. The nearest unit then has a weight of 4e-6.
 
 
 def grid_places(count: int) -> np.ndarray:
-    """The row and column of each unit. The grid is about square, and its last row may be short."""
+    """Return the row and column of each unit.
+
+    The grid is about square, and its last row may be short.
+    """
     return np.stack(np.divmod(np.arange(count), math.ceil(math.sqrt(count))), axis=1)
 
 
 def batch_update(
     embeddings: np.ndarray, units: np.ndarray, places: np.ndarray, width: float
 ) -> np.ndarray:
-    """Each unit moves to the mean of the rows, weighted by the grid distance to their winner.
+    """Move each unit to the mean of the rows, weighted by the grid distance to their winner.
 
     That is where the online rule would settle, so there is no learning rate.
     """
@@ -30,7 +33,7 @@ def batch_update(
 
 
 def fit_som(embeddings: np.ndarray, count: int, restarts: int, seed: int) -> np.ndarray:
-    """The units, in the order of `grid_places`, of the restart that lies closest to the rows."""
+    """Return the units, in the order of `grid_places`, of the restart closest to the rows."""
     random, places = np.random.default_rng(seed), grid_places(count)
     widths = np.geomspace((places.max() + 1) / 2, LAST_WIDTH, PASSES)
 

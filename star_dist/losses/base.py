@@ -27,7 +27,7 @@ class QueueLoss(nn.Module, ABC):
 
     @abstractmethod
     def prepare(self, queries: Tensor) -> Any:
-        """What every part of the queue needs from unit queries, [queries, D]."""
+        """Return what every part of the queue needs from unit queries, [queries, D]."""
 
     @abstractmethod
     def score(self, queries: Any, keys: Tensor, positives: Tensor, weights: Tensor) -> Tensor:
@@ -44,13 +44,13 @@ class QueueLoss(nn.Module, ABC):
 
     @staticmethod
     def merge(scores: Tensor) -> Tensor:
-        """The score of the union of several parts, from their scores stacked on axis 0."""
+        """Return the score of the union of several parts, from their scores stacked on axis 0."""
         return torch.stack([scores[:, 0].logsumexp(dim=0), scores[:, 1].sum(dim=0)])
 
     @abstractmethod
     def terms(self, score: Tensor) -> Terms:
-        """The loss, from the score of the whole queue."""
+        """Return the loss, from the score of the whole queue."""
 
     def metrics(self) -> dict[str, float]:
-        """What an epoch's metrics record of the loss's own parameters."""
+        """Return what an epoch's metrics record of the loss's own parameters."""
         return {}

@@ -33,7 +33,7 @@ class ClusteringHead(nn.Module):
             self.projection[numbers] = self.radius * means
 
     def directions(self) -> Tensor:
-        """A unit vector for each cluster, from the part that labels the texts: [K, D]."""
+        """Return a unit vector for each cluster, from the part that labels the texts: [K, D]."""
         return F.normalize(self.centres if self.projection is None else self.projection, dim=1)
 
     def assignments(self, embeddings: Tensor) -> Tensor:

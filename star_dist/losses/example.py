@@ -21,5 +21,5 @@ class MarginLoss(nn.Module):
         return (cosines * self.log_scale.exp())[None]
 
     def forward(self, log_sums: Tensor, positive_sums: Tensor) -> Tensor:
-        """Each [1, queries], over the whole queue → a loss for each query."""
+        """Turn the sums over the whole queue, each [1, queries], into a loss for each query."""
         return log_sums[0] - positive_sums[0]

@@ -5,7 +5,7 @@ from torch import Tensor
 
 
 def instance_loss(views: Tensor, is_real: Tensor, own: slice, temperature: float) -> Tensor:
-    """How poorly each of the rows `own` picks its other view from all the views of the batch.
+    """Return how poorly each of the rows `own` picks its other view from all the batch's views.
 
     `views` holds two unit vectors for each row, [2, rows, P]. Only the rows that `is_real` marks
     serve as negatives. Returns the mean of both directions, [own rows].

@@ -53,7 +53,7 @@ class PluginLoss(QueueLoss):
 
 
 def with_options(settings: Settings) -> Settings:
-    """A copy with every option of the plugin, each of the type that its constructor states."""
+    """Return a copy with every option of the plugin, typed as its constructor states."""
     path, given = settings.loss.plugin, settings.loss.options
     if path is None:
         raise InputError(f"{OPTIONS} are a plugin's, and loss.plugin names none. {GUIDE}")

@@ -88,7 +88,7 @@ class StarLoss(QueueLoss):
         return torch.stack([torch.stack(denominators), torch.stack(numerators)])
 
     def score_sample(self, queries: Queries, sample: KeySample) -> Tensor:
-        """An estimate of `score`, at a cost that does not depend on the size of the part."""
+        """Return an estimate of `score`, at a cost that does not depend on the size of the part."""
         own_s = (queries.scaled[:, None] @ sample.own.mT)[:, 0].to(self.excess.dtype)
         s = torch.cat([(queries.scaled @ sample.shared.T).to(own_s.dtype), own_s], dim=1)
         s = s + sample.log_counts

@@ -11,7 +11,7 @@ GPU_SCRATCH_BYTES = 256 * 2**20  # FAISS would reserve 1.5 GiB of a GPU that is 
 
 
 def start_faiss(threads: int, gpu: bool) -> Any:
-    """The first visible GPU's resources, if `gpu` is set and this FAISS build can use it."""
+    """Return the first visible GPU's resources, if `gpu` is set and this FAISS build can use it."""
     import faiss
 
     faiss.omp_set_num_threads(threads)

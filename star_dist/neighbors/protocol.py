@@ -16,7 +16,7 @@ class NeighborSearch(Protocol):
         """Replace this rank's keys: unit vectors [rows, D], in the slots from `start`."""
 
     def nearest(self, queries: np.ndarray, k: int) -> np.ndarray:
-        """The slots of the k keys of highest cosine over all ranks, best first: [queries, k]."""
+        """Return the slots of the k nearest keys over all ranks, best first: [queries, k]."""
 
     def release(self) -> None:
         """Free this rank's index, whose memory training may need."""
@@ -30,7 +30,7 @@ class Matches(NamedTuple):
 
 
 def merge_matches(shards: Sequence[Matches], k: int) -> np.ndarray:
-    """The slots of the k best matches over all shards, best first."""
+    """Return the slots of the k best matches over all shards, best first."""
     similarities = np.concatenate([shard.similarities for shard in shards], axis=1)
     slots = np.concatenate([shard.slots for shard in shards], axis=1)
     best = np.argsort(-similarities, axis=1, kind="stable")[:, :k]

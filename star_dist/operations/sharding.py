@@ -29,7 +29,7 @@ def predict_sharded(
     progress: Progress,
     verbose: bool = False,
 ) -> tuple[int, int]:
-    """As `predict`, but on Ray and into a folder of Parquet files. Repeating it fills the gaps.
+    """Predict into a folder of Parquet files. Repeating the call fills the gaps.
 
     `runtime.workers` is the most predictors to run at once.
     """

@@ -91,7 +91,7 @@ def _collapse_lines(sizes: list[int], has_copies: bool) -> Iterator[str]:
 
 
 def _estimate_lines(estimate: dict[str, Any], out: str) -> Iterator[str]:
-    """The chosen K, among evenly spaced ones of those that were tried."""
+    """Yield the chosen K, among evenly spaced ones of those that were tried."""
     scores = {entry["count"]: entry["score"] for entry in estimate["considered"]}
     shown = {estimate["chosen"], *list(scores)[:: math.ceil(len(scores) / ALTERNATIVES)]}
     yield "That number is an estimate. Some that were considered, each with its score:"
@@ -100,7 +100,7 @@ def _estimate_lines(estimate: dict[str, Any], out: str) -> Iterator[str]:
 
 
 def search_lines(search: "SearchRecord") -> Iterator[str]:
-    """The winner's lead, beside how much the seed alone moves its score."""
+    """Yield the winner's lead, beside how much the seed alone moves its score."""
     (winner, *others), defaults = search.ranked(), search.trials[0]
     name, digits = ("ACC", 2) if search.plan.labelled else ("label-free score", 4)
     best = winner.score or 0
@@ -130,7 +130,7 @@ def search_lines(search: "SearchRecord") -> Iterator[str]:
 
 
 def tree_lines(result: FitResult) -> Iterator[str]:
-    """Each coarse label's categories, with their most typical texts."""
+    """Yield each coarse label's categories, with their most typical texts."""
     for coarse, categories in itertools.groupby(result.categories, lambda c: c["coarse"]):
         yield coarse
         for category in categories:

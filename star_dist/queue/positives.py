@@ -14,7 +14,7 @@ QUERIES_PER_SEARCH = 4096
 
 
 def find_positives(queue: QueueShard, search: NeighborSearch, k: int) -> np.ndarray:
-    """The slots of each local row's positives, [rows, k + 1]: itself, then its neighbours.
+    """Return the slots of each local row's positives, [rows, k + 1]: itself, then its neighbours.
 
     Every rank must call this. The whole queue must hold more than k keys.
     """

@@ -38,10 +38,13 @@ class Variant(Protocol):
     """If so, a step renews its rows' keys, and a large queue may be sampled."""
 
     def fill(self, rows: Rows) -> tuple[Tensor, np.ndarray]:
-        """This rank's keys, and the slots of each row's positives. Every rank must call this."""
+        """Return this rank's keys, and the slots of each row's positives.
+
+        Every rank must call this.
+        """
 
     def weights(self, alpha: float, positives: int) -> Tensor:
-        """Of each place in a row's list of positives."""
+        """Return the weight of each place in a row's list of positives."""
 
 
 def make_variant(settings: Settings, corpus_rows: int, search: NeighborSearch) -> Variant:
@@ -126,7 +129,7 @@ class Ppnet:
 
 
 def is_reciprocal(positives: np.ndarray) -> np.ndarray:
-    """Whether each positive lists the row too. A row's first positive is its own slot.
+    """Return whether each positive lists the row too. A row's first positive is its own slot.
 
     Each pair is sent once, to the rank that owns its second row. No rank sees another's lists.
     """
@@ -144,17 +147,17 @@ def _neighbors(rows: Rows, search: NeighborSearch, k: int) -> np.ndarray:
 
 
 def _share_label(labels: np.ndarray, positives: np.ndarray) -> np.ndarray:
-    """A row with no label may have any."""
+    """Return whether each positive has its row's label. A row with no label may have any."""
     own, theirs = labels[:, None], _of_all_ranks(labels)[positives]
     return (own == theirs) | (own == NO_LABEL) | (theirs == NO_LABEL)
 
 
 def _largest_dimensions(embeddings: Tensor) -> np.ndarray:
-    """A number for each row that stands for the set of its largest dimensions."""
+    """Return a number for each row that stands for the set of its largest dimensions."""
     largest = embeddings.topk(min(SHARED_DIMENSIONS, embeddings.shape[1])).indices.sort().values
     return largest.cpu().numpy() @ embeddings.shape[1] ** np.arange(largest.shape[1])
 
 
 def _of_all_ranks(values: np.ndarray) -> np.ndarray:
-    """A value for each slot of the round."""
+    """Return a value for each slot of the round."""
     return np.concatenate(collectives.all_gather_objects(values))

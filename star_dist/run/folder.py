@@ -32,7 +32,7 @@ class RunFolder:
 
     @property
     def previous_model(self) -> Location:
-        """A copy of the model, for as long as a new one is being written over it."""
+        """Return a copy of the model, for as long as a new one is being written over it."""
         return self.root / "model-previous"
 
     @property
@@ -49,7 +49,7 @@ class RunFolder:
 
     @property
     def trials(self) -> Location:
-        """A folder of checkpoints for each trial that still needs one."""
+        """Return a folder of checkpoints for each trial that still needs one."""
         return self.root / "trials"
 
     @property
@@ -74,7 +74,7 @@ class RunFolder:
 
     @property
     def unedited(self) -> "RunFolder":
-        """The assignments and categories.json as training left them, once names.csv has edits."""
+        """Return the assignments and categories.json from before any edit of names.csv."""
         return RunFolder(self.root / "unedited")
 
     @property
@@ -83,7 +83,7 @@ class RunFolder:
 
     @property
     def changes(self) -> Location:
-        """How the categories differ from those of the run that this one started from."""
+        """Return how the categories differ from those of the run that this one started from."""
         return self.root / "changes.json"
 
     @property
@@ -96,7 +96,7 @@ class RunFolder:
 
     @property
     def estimates(self) -> Location:
-        """The numbers of categories that `auto` considered."""
+        """Return the numbers of categories that `auto` considered."""
         return self.root / "estimates.json"
 
     @property
@@ -114,7 +114,7 @@ class RunFolder:
 
     @property
     def assigned(self) -> Location:
-        """Each rank's assignments, before they are merged."""
+        """Return each rank's assignments, before they are merged."""
         return self.prepared / "assigned"
 
     def own_parts(self) -> list[Location]:

@@ -28,28 +28,31 @@ class Prepared:
         return self.folder / "started.json"
 
     def shape(self) -> EncoderShape | None:
-        """Of the encoder that made the rows, if one did. Format 1 did not record it."""
+        """Return the shape of the encoder that made the rows, if any.
+
+        Format 1 did not record it.
+        """
         fields = json.loads(self.marker.read_bytes()) if self.marker.is_file() else []
         return EncoderShape(*fields) if fields else None
 
     @property
     def backbone(self) -> Location:
-        """The untrained model, so that no worker goes to the hub or sees another revision."""
+        """Return the untrained model, which keeps workers from the hub and its other revisions."""
         return self.folder / "backbone"
 
     @property
     def masked_model(self) -> Location:
-        """The same with its head for masked language modelling, if pre-training needs that."""
+        """Return the same with its head for masked language modelling, if pre-training needs it."""
         return self.folder / "masked-model"
 
     @property
     def skipped(self) -> Location:
-        """The assignments of the rows that have no text."""
+        """Return the assignments of the rows that have no text."""
         return self.folder / "skipped"
 
     @property
     def labelled(self) -> Location:
-        """The encoded rows of a search's labelled file."""
+        """Return the encoded rows of a search's labelled file."""
         return self.folder / "labelled.npz"
 
     @property
@@ -74,7 +77,7 @@ class Prepared:
         write_parquet(self.folder / "copies" / f"{first}-{last}.parquet", [table])
 
     def copies(self, slots: range) -> Iterator[pa.RecordBatch]:
-        """The rows that repeat those of `slots`."""
+        """Yield the rows that repeat those of `slots`."""
         is_own = (pc.field("slot") >= slots.start) & (pc.field("slot") < slots.stop)
         for file in (self.folder / "copies").files():
             ends = re.fullmatch(r"(\d+)-(\d+)\.parquet", file.name)
@@ -123,7 +126,7 @@ def row_groups(file: Location, columns: list[str] | None = None) -> Iterator[pa.
 
 
 def stratified_quotas(counts: Sequence[int], size: int) -> list[int]:
-    """`size` rows shared in proportion to `counts`, with at least one for each that has any."""
+    """Return shares of `size` in proportion to `counts`, at least one for each that has any."""
     available = np.array(counts)
     quotas = np.minimum(available, 1)
     rest = available - quotas

@@ -95,7 +95,7 @@ class RunRecord(Record):
     engine: str | None = None  # It was finished on this engine, if it trained at all.
 
     def provenance(self) -> Provenance:
-        """What a tracker records beside the settings."""
+        """Return what a tracker records beside the settings."""
         return {
             "data.fingerprint": self.data.fingerprint,
             "encoder.revision": self.encoder_revision,

@@ -42,7 +42,7 @@ class Shards:
         return self.folder / f"rows-{first_row:012d}.parquet"
 
     def check_model(self, model_id: str) -> Manifest | None:
-        """The manifest of the predictions that this model would go on with, if there are any."""
+        """Return the manifest of the predictions that this model would go on with, if any."""
         if not self.manifest.is_file():
             if self.folder.is_file() or any(f.name[0] != "." for f in self.folder.files()):
                 raise InputError(

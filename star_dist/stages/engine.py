@@ -36,7 +36,7 @@ class Blocks(Protocol):
     def map_on_workers(
         self, transform: Transform, placement: Placement, batch_rows: int | None = None
     ) -> Self:
-        """As `map`, for a transform that loads a model once and needs a worker's resources.
+        """Map with a transform that loads a model once, and needs a worker's resources.
 
         It is given whole blocks, unless the engine regroups them into `batch_rows`.
         """

@@ -31,7 +31,7 @@ def epoch_batches(
     seed: int,
     epoch: int,
 ) -> Iterator[Batch]:
-    """Each of the rank's rows once, in batches of similar length.
+    """Yield each of the rank's rows once, in batches of similar length.
 
     Picture the epoch's places dealt to the ranks in turn, and cut every `batch_size` places.
     A step then has exactly `batch_size` real rows, bar one short step, whatever the number of

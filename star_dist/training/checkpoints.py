@@ -22,7 +22,7 @@ class Checkpoints:
         self.name = name
 
     def epochs(self) -> list[int]:
-        """The epochs, counted from 1, that have a whole checkpoint."""
+        """Return the epochs, counted from 1, that have a whole checkpoint."""
         pattern = rf"{self.name}-(\d+)\.safetensors"
         names = (re.fullmatch(pattern, file.name) for file in self.folder.files())
         return sorted(int(name[1]) for name in names if name)

@@ -22,7 +22,9 @@ def with_estimate(
     run: RunFolder,
     stage: Literal["untrained", "trained"],
 ) -> Settings:
-    """A copy with K as a number. The run keeps each estimate, so that it resumes with the same.
+    """Return a copy with K as a number.
+
+    The run keeps each estimate, so that it resumes with the same.
 
     Every rank must call this.
     """

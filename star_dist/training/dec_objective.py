@@ -60,7 +60,7 @@ class DecObjective(nn.Module):
         return torch.stack([total, contrast, clustering])[:, :real].sum(dim=1)
 
     def _versions(self, step: Step) -> tuple[Tensor, Tensor]:
-        """The batch several times over: first as it is, and last as its two views.
+        """Return the batch several times over: first as it is, and last as its two views.
 
         Views that differ only by dropout are the texts as they are, so two versions serve.
         """

@@ -49,7 +49,7 @@ def find_catalog(
 def predict_shard(
     catalog: Catalog, embeddings: Embeddings, shard: Shard, keep: Embedded | None = None
 ) -> pa.Table:
-    """A prediction for each of this rank's slots. Their embeddings go to `keep`."""
+    """Return a prediction for each of this rank's slots. Their embeddings go to `keep`."""
     rows, tables = np.arange(len(shard.slots)), []
     for block in np.split(rows, rows[ROWS_PER_BLOCK::ROWS_PER_BLOCK]):
         vectors = embeddings[block].cpu().numpy()
@@ -62,7 +62,7 @@ def predict_shard(
 def assignment_tables(
     spool: Spool, copies: Iterable[pa.RecordBatch], predictions: pa.Table
 ) -> Iterator[pa.Table]:
-    """This rank's assignments, from its `predictions` in slot order."""
+    """Yield this rank's assignments, from its `predictions` in slot order."""
     for sources in itertools.chain(spool.sources(), copies):
         rows = sources["slot"].to_numpy() - spool.shard.slots.start
         yield with_sources(predictions.take(rows), sources)
@@ -75,7 +75,10 @@ def describe_categories(
     predictions: pa.Table,
     first_slot: int,
 ) -> list[dict[str, Any]]:
-    """The content of categories.json on rank 0, named by keywords. Every rank must call this."""
+    """Return the content of categories.json on rank 0, named by keywords.
+
+    Every rank must call this.
+    """
     ids, similarities = predictions["category"].to_numpy(), predictions["similarity"].to_numpy()
     sizes = np.bincount(ids, minlength=len(catalog.names))
     is_candidate = _places_in_category(ids, -similarities) < EXAMPLE_CANDIDATES
@@ -125,7 +128,7 @@ def as_described(catalog: Catalog, categories: Sequence[dict[str, Any]]) -> Cata
 
 
 def _places_in_category(ids: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """Each row's place from 0, when the rows of its category are sorted by their `keys`."""
+    """Return each row's place from 0, when the rows of its category are sorted by their `keys`."""
     order, places = np.lexsort((keys, ids)), np.empty(len(ids), np.int64)
     places[order] = np.arange(len(ids)) - np.searchsorted(ids[order], ids[order])
     return places

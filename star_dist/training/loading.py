@@ -15,7 +15,7 @@ from star_dist.training.objective import Step
 def load_step(
     shard: Shard, batch: Batch, queued: np.ndarray, positives: np.ndarray, device: torch.device
 ) -> Step:
-    """`queued` lists the shard's rows that are in the queue, rising. `positives` follows it."""
+    """Load a batch. `queued` lists the shard's queued rows, rising, and `positives` follows it."""
     places = np.searchsorted(queued, batch.rows)
     return Step(
         *take_inputs(shard.inputs, shard.lengths, batch.rows, device),

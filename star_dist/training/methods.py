@@ -34,12 +34,12 @@ class Method(ABC):
 
     @property
     def uses_som(self) -> bool:
-        """Whether a self-organising map finds the centroids, in place of k-means."""
+        """Return whether a self-organising map finds the centroids, in place of k-means."""
         return False
 
     @property
     def score_settings(self) -> Settings:
-        """The settings with which the score of each epoch clusters its sample."""
+        """Return the settings with which the score of each epoch clusters its sample."""
         return self.settings
 
     @abstractmethod

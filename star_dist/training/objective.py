@@ -41,7 +41,7 @@ class Objective(nn.Module):
         self._encode: Callable[[Tensor, Tensor], Tensor] = encoder.forward
 
     def compile_encoder(self) -> None:
-        """For steps alone, so that categories are assigned as a reloaded model assigns them."""
+        """Compile it for steps alone, so that categories are assigned as after a reload."""
         self._encode = torch.compile(self.encoder.forward, dynamic=True)
 
     def forward(self, step: Step, queue: QueueShard, weights: Tensor) -> Tensor:

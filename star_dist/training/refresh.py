@@ -34,7 +34,7 @@ class Previous:
     def succeeded_by(
         self, catalog: Catalog, embeddings: Embeddings, shard: Shard
     ) -> Succession | None:
-        """None on the other ranks."""
+        """Match the old categories with those of `catalog` on rank 0, and return None elsewhere."""
         sample = gather_sample(embeddings, shard, self.size)
         if sample is None or self.sample is None:
             return None

@@ -20,7 +20,10 @@ class Round(NamedTuple):
 
 
 def epoch_rounds(batches: Sequence[Batch], count: int) -> Iterator[Round]:
-    """`count` runs of consecutive steps. The steps are in random order, so each is a sample."""
+    """Yield `count` runs of consecutive steps.
+
+    The steps are in random order, so each is a sample.
+    """
     for first, stop in itertools.pairwise(n * len(batches) // count for n in range(count + 1)):
         rows = np.unique(np.concatenate([batch.rows for batch in batches[first:stop]]))
         yield Round(range(first, stop), rows)

@@ -24,7 +24,7 @@ class SearchFolder:
         return self.record.trials[-1]
 
     def reopened(self) -> list[Trial]:
-        """The trials that a command starts with: those left open, or else the defaults.
+        """Return the trials that a command starts with: those left open, or else the defaults.
 
         If none has completed, the fault was probably not in the trials, so they get another try.
         """
@@ -37,7 +37,7 @@ class SearchFolder:
         return [trial for trial in record.trials if trial.is_open]
 
     def repeats(self, winner: Trial, seeds: int) -> list[Trial]:
-        """The runs that the winner still lacks, to have been trained with so many seeds."""
+        """Return the runs that the winner still lacks, to have been trained with so many seeds."""
         record = self.record
         record.repeats = [r for r in record.repeats if r.number == winner.number or not r.is_open]
         wanted = [(record.settings.seed + step) % MAX_SEED for step in range(1, seeds)]
@@ -74,7 +74,7 @@ class SearchFolder:
         return record
 
     def _run_of(self, trial: Trial) -> RunRecord | None:
-        """The folder's run, if it is this trial's."""
+        """Return the folder's run, if it is this trial's."""
         current = self.run.record()
         if current and not current.settings.differences(self.record.run_of(trial).settings):
             return current
@@ -110,7 +110,7 @@ class SearchFolder:
 
 
 def trials_table(record: SearchRecord) -> pa.Table:
-    """Only a complete trial has a `score`, so that sorting by it finds the winner."""
+    """Return trials.csv. Only a complete trial has a `score`, so sorting finds the winner."""
     trials = record.trials
     return pa.table(
         {

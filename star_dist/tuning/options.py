@@ -49,7 +49,7 @@ class LabelledTexts(NamedTuple):
 
     @classmethod
     def read(cls, corpus: Corpus) -> Self:
-        """The rows that have both a text and a label."""
+        """Return the rows that have both a text and a label."""
         rows = cls([], [])
         for table in corpus.batches():
             usable = table.filter(pc.field("text").is_valid() & pc.field("label").is_valid())
@@ -83,7 +83,7 @@ def require_searchable(settings: Settings) -> None:
 
 
 def parse_duration(text: str) -> float:
-    """In seconds."""
+    """Return the seconds of a time such as 90s, 45m or 2.5h."""
     match = re.fullmatch(r"(\d+\.?\d*)([smh]?)", text.strip())
     if not match or not float(match[1]):
         raise InputError(f"--time-budget takes a time such as 90s, 45m or 2.5h, not {text!r}.")

@@ -30,7 +30,7 @@ class Trial(BaseModel):
 
     @property
     def is_open(self) -> bool:
-        """Whether the next command takes it up again."""
+        """Return whether the next command takes it up again."""
         return self.status in ("running", "stopped")
 
     def listed_values(self) -> str:
@@ -52,7 +52,7 @@ class Plan(BaseModel):
         return "acc" if self.labelled else "score"
 
     def rows_of(self, data: DataRecord) -> int:
-        """How many texts each trial trains on."""
+        """Return how many texts each trial trains on."""
         return min(self.sample or data.trained, data.trained)
 
 
@@ -79,7 +79,7 @@ class SearchRecord(Record):
         return settings.rescaled(self.data.trained, self.rows)
 
     def ranked(self) -> list[Trial]:
-        """The complete trials from best to worst. Of equals, the earlier is better."""
+        """Return the complete trials from best to worst. Of equals, the earlier is better."""
         complete = [trial for trial in self.trials if trial.status == "complete"]
         return sorted(complete, key=lambda trial: -(trial.score or 0))
 
@@ -116,7 +116,7 @@ def read_search(run: RunFolder) -> SearchRecord | None:
 
 
 def check_search(run: RunFolder, settings: Settings, plan: Plan) -> SearchRecord | None:
-    """The record of the search that these would continue, or None if the folder is unused."""
+    """Return the record of the search that these would continue, or None for a new folder."""
     if (record := read_search(run)) is None:
         if run.record_file.is_file():
             raise InputError(f"{run.root} holds a run of fit, not a search. {ELSEWHERE}")

@@ -92,12 +92,15 @@ class Space(RootModel[dict[str, Range | list[Any]]]):
         )
 
     def extremes(self, key: str) -> list[Any]:
-        """A setting's choices, or the ends of its range. It has none if it is not searched."""
+        """Return a setting's choices, or the ends of its range.
+
+        It has none if it is not searched.
+        """
         entry = self.root.get(key, [])
         return entry if isinstance(entry, list) else [entry.low, entry.high]
 
     def encodings(self, settings: Settings) -> list[Settings]:
-        """`settings` with each combination of the values that decide the prepared corpus."""
+        """Return `settings` with each combination of the values that decide the prepared corpus."""
         return [
             settings.updated(dict(zip(ENCODING_SETTINGS, values, strict=True)))
             for values in itertools.product(*self._encoding_choices(settings))
@@ -122,7 +125,7 @@ class Space(RootModel[dict[str, Range | list[Any]]]):
 
 
 def encoding_of(settings: Settings) -> tuple[Any, ...]:
-    """Equal for settings that can share a prepared corpus."""
+    """Return a value that is equal for settings that can share a prepared corpus."""
     return tuple(settings.flat()[key] for key in ENCODING_SETTINGS)
 
 
@@ -153,7 +156,7 @@ def _ungrouped(content: Mapping[Any, Any], settings: Settings) -> dict[str, Any]
 
 
 def _checked(key: str, entry: object, settings: Settings) -> Range | list[Any]:
-    """The entry, with its values converted to the setting's own type."""
+    """Return the entry, with its values converted to the setting's own type."""
 
     def typed(value: object) -> Any:
         changed = settings.updated({key: value})

@@ -17,7 +17,10 @@ STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
 
 
 def frozen(trial: Trial, space: Space) -> FrozenTrial:
-    """`space` must hold the trial's values. Optuna has one state for all that did not finish."""
+    """Return Optuna's form of a trial, whose values `space` must hold.
+
+    Optuna has one state for all that did not finish.
+    """
     state = STATES.get(trial.status, TrialState.FAIL)
     return optuna.trial.create_trial(
         state=state,
@@ -42,7 +45,7 @@ def export_study(record: SearchRecord, file: Location) -> None:
 
 
 def untried(record: SearchRecord) -> dict[str, Any] | None:
-    """Random values that no trial has had, or None if the space seems to hold no more."""
+    """Return random values that no trial has had, or None if the space seems to hold no more."""
     sampler = optuna.samplers.RandomSampler(seed=len(record.trials))
     study, tried = optuna.create_study(sampler=sampler), [t.values for t in record.trials]
     for _ in range(RANDOM_DRAWS):

@@ -37,7 +37,10 @@ class Supervisor:
         self._expected = trials
 
     def must_stop(self) -> bool:
-        """A search that is out of time still goes on until it has a trial to make a model of."""
+        """Return whether to stop.
+
+        A search that is out of time goes on until it has a trial to make a model of.
+        """
         is_late = time.monotonic() > self._deadline and bool(self._record.ranked())
         return is_late or self.is_interrupted or self.fatal is not None
 
@@ -48,7 +51,7 @@ class Supervisor:
         self._save()
 
     def epoch(self, trial: Trial, metrics: Mapping[str, Any]) -> None:
-        """A resumed trial reports its earlier epochs again."""
+        """Record an epoch. A resumed trial reports its earlier ones again."""
         trial.curve[metrics["epoch"] - 1 :] = [metrics[self._record.plan.metric]]
         self._tracker.log(trial.name, metrics["epoch"], metrics)
         epochs = self._record.settings_of(trial).training.epochs
