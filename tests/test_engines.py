@@ -127,6 +127,32 @@ def test_a_local_fit_leaves_its_caller_as_it_found_it(tmp_path):
     assert state() == before
 
 
+def test_a_local_fit_ignores_the_callers_torch_modes(tmp_path):
+    source, settings = Source([write_vectors(tmp_path / "data.parquet")]), configured(**VECTORS)
+    operations.fit(source, str(tmp_path / "plain"), settings, Progress())
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.inference_mode():
+            operations.fit(source, str(tmp_path / "inside"), settings, Progress())
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+    plain, inside = (tmp_path / name / "model/head.safetensors" for name in ("plain", "inside"))
+    assert inside.read_bytes() == plain.read_bytes()
+
+
+def test_a_caller_in_a_process_group_gets_workers_of_their_own(choose):
+    torch.distributed.init_process_group(
+        "gloo", store=torch.distributed.HashStore(), world_size=1, rank=0
+    )
+    try:
+        assert choose()
+        with pytest.raises(InputError, match="inside a process group"):
+            LocalEngine(RuntimeSettings(), Progress()).place(RuntimeSettings())
+    finally:
+        torch.distributed.destroy_process_group()
+
+
 def test_the_run_stores_what_was_requested_beside_what_was_resolved(tmp_path):
     source = Source([write_vectors(tmp_path / "data.parquet")])
     operations.fit(source, str(tmp_path / "run"), configured(**VECTORS), Progress())

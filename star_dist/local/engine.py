@@ -1,6 +1,7 @@
 """The `Engine` of one worker in this process."""
 
 import itertools
+import sys
 from collections.abc import Sequence
 from typing import Literal
 
@@ -17,6 +18,12 @@ from star_dist.training.placement import MAX_CPUS, Placement, choose_device
 from star_dist.training.task import Post, TrainingTask
 
 
+def in_process_group() -> bool:
+    """Return whether the calling program has ranks, which the local worker would take for ours."""
+    distributed = sys.modules.get("torch.distributed")
+    return bool(distributed and distributed.is_available() and distributed.is_initialized())
+
+
 class LocalEngine:
     name: Literal["local", "ray"] = "local"
 
@@ -29,6 +36,11 @@ class LocalEngine:
             raise InputError(
                 f"runtime.engine=local runs one worker, not {runtime.workers}. Leave out "
                 "--workers, or set the engine to auto or ray."
+            )
+        if in_process_group():
+            raise InputError(
+                "runtime.engine=local cannot run inside a process group of torch.distributed. "
+                "Set the engine to auto or ray."
             )
         gpu, reason = choose_device(runtime, devices.gpu_count() > 0, "this machine")
         most = MAX_CPUS["cuda" if gpu else "cpu"]

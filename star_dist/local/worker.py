@@ -1,7 +1,8 @@
 """One worker in this process, with its neighbour search. A search's trials use it too."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -22,14 +23,29 @@ def train_here(task: TrainingTask, post: Post, rows: Spool | None = None) -> Non
     device = devices.device(task.placement.gpu)
     start_shard = functools.partial(_start_shard, threads=task.placement.threads)
     try:
-        # Training seeds torch at every step, and the caller's random numbers are not ours.
-        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        with _apart_from_caller(device):
             run_rank(task, post, device, start_shard if device.type == "cpu" else None, rows)
     except (MemoryError, torch.OutOfMemoryError) as error:
         raise WorkerError(
             f"Training ran out of memory: {(str(error) or repr(error)).splitlines()[0]}\n"
             "Repeat the command to resume. docs/scaling.md lists the settings that lower the need."
         ) from None
+
+
+@contextmanager
+def _apart_from_caller(device: torch.device) -> Iterator[None]:
+    """Give torch the state that it has in a new process, and the caller's back afterwards."""
+    dtype = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        with (
+            torch.random.fork_rng(devices=[device] if device.type == "cuda" else []),
+            torch.inference_mode(False),
+            torch.enable_grad(),
+        ):
+            yield
+    finally:
+        torch.set_default_dtype(dtype)
 
 
 def _start_shard(kind: type, threads: int) -> Callable[[], Call]:

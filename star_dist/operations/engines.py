@@ -9,19 +9,19 @@ from star_dist.cluster.address import cluster_address, is_connected
 from star_dist.config import RuntimeSettings
 from star_dist.corpus.reader import Corpus
 from star_dist.environment import JOB_VARIABLE
-from star_dist.local.engine import LocalEngine
+from star_dist.local.engine import LocalEngine, in_process_group
 from star_dist.progress import Progress
 from star_dist.stages.engine import Engine
 
-# Past this size of input, starting Ray is a small share of a run. docs/speed.md has the figures.
-MOST_LOCAL_BYTES = 100 * 10**6
+# Past this size a run is long enough to want Ray's restarts. docs/speed.md has what Ray costs.
+MOST_LOCAL_BYTES = 10**9
 
 
 def needs_ray(runtime: RuntimeSettings, corpus: Corpus) -> bool:
     """Return whether the stages run on Ray, deciding it if `runtime.engine` is auto."""
     if runtime.engine != "auto":
         return runtime.engine == "ray"
-    if JOB_VARIABLE in os.environ or is_connected() or cluster_address():
+    if JOB_VARIABLE in os.environ or is_connected() or cluster_address() or in_process_group():
         return True
     if (runtime.workers or 1) > 1:
         return True
