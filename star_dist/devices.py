@@ -1,5 +1,6 @@
 """The GPUs that torch can use in this process. Importing this module does not import torch."""
 
+import gc
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -30,3 +31,12 @@ def describe_gpu() -> Gpu:
 
     memory = torch.cuda.get_device_properties(device(gpu=True)).total_memory
     return Gpu(memory, torch.cuda.is_bf16_supported(including_emulation=False))
+
+
+def free_gpu_memory() -> None:
+    """Give the GPU's memory that nothing uses any more back, for the next trial or process."""
+    import torch
+
+    if torch.cuda.is_initialized():
+        gc.collect()
+        torch.cuda.empty_cache()

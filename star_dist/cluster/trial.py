@@ -12,6 +12,7 @@ from typing import Any
 import ray
 from ray import tune
 
+from star_dist import devices
 from star_dist.allocator import tune_memory_management
 from star_dist.corpus.shard import Spool
 from star_dist.errors import StarDistError
@@ -78,6 +79,8 @@ class TrialRunner(tune.Trainable):
 
     def reset_config(self, config: Result) -> bool:
         self.cleanup()
+        del self._running
+        devices.free_gpu_memory()
         self._start(config)
         return True
 
@@ -94,7 +97,8 @@ class TrialRunner(tune.Trainable):
                 self._running.result()  # Any other error has Tune retry in a new process.
                 result["score"] = self._reports.score
             except StarDistError as error:
-                result["failure"] = error
+                # The traceback would keep the tensors of this trial alive during the next.
+                result["failure"] = type(error)(*error.args)
         return {**result, "node": ray.get_runtime_context().get_node_id()}
 
     def cleanup(self) -> None:

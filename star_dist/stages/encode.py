@@ -62,6 +62,9 @@ def encode(
             done += part["rows"]
             progress.advance(done, shuffled.slots)
     prepared.manifest.write_json(sorted(parts))
+    if backbone and placement.gpu:  # A search's trials may need the GPU that this process used.
+        backbone.cpu()
+        devices.free_gpu_memory()
 
 
 def slot_runs(table: pa.Table) -> Iterator[pa.Table]:
