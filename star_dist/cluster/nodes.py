@@ -65,6 +65,7 @@ class Inventory:
             node: Nodes.of(resources if node in usable else {**resources, "GPU": 0})
             for node, resources in listed.items()
         }
+        refused = [node for node in listed if node in self._gpus and node not in usable]
         possible = None
         if self._groups is not None:
             heads = [running[node] for node in listed if HEAD_RESOURCE in listed[node]]
@@ -74,7 +75,7 @@ class Inventory:
             possible=possible,
             free=self._free(listed.values()),
             driver_memory=running[ray.get_runtime_context().get_node_id()].memory,
-            unusable_gpus=sum(listed[node].get("GPU", 0) for node in listed.keys() - usable),
+            unusable_gpus=sum(listed[node].get("GPU", 0) for node in refused),
         )
 
     def _free(self, nodes: Collection[dict[str, float]]) -> Nodes:

@@ -221,7 +221,8 @@ class Search:
         from star_dist.cluster.tuner import run_trials
 
         most = min(count, concurrency or count)
-        placement, at_once = engine.place_copies(context.runtime, most, bool(concurrency))
+        placement, at_once = engine.place_copies(context.on_same_device(), most, bool(concurrency))
+        placement = placement._replace(reason=context.placement.reason)
         if engine is not self.pipeline.engine and new:  # The first lines spoke only of encoding.
             self.pipeline.progress.notice(f"{TRIALS_RUN} on {describe_workers(placement, engine)}.")
         self.pipeline.progress.stage(f"{stage}, {at_once} at a time")
@@ -248,10 +249,10 @@ class Search:
         engine, placement = self.pipeline.engine, context.placement
         is_refit = folder.record.rows < folder.record.data.trained
         if engine.name == "local":
-            placement = engine.place(context.runtime)
+            placement = engine.place(context.on_same_device())
         elif is_refit:  # One run now has the room of all the trials.
             workers = None if placement.gpu else placement.workers
-            wide = engine.place(context.runtime.model_copy(update={"workers": workers}))
+            wide = engine.place(context.on_same_device().model_copy(update={"workers": workers}))
             placement = wide if wide.workers >= placement.workers else placement
         runtime = context.runtime.model_copy(update={"workers": placement.workers})
         record = folder.adopt(winner, runtime)

@@ -18,6 +18,10 @@ class TrialContext:
     runtime: RuntimeSettings
     placement: Placement
 
+    def on_same_device(self) -> RuntimeSettings:
+        """Return the runtime with the announced device, so that no later stage falls back."""
+        return self.runtime.model_copy(update={"device": "cuda" if self.placement.gpu else "cpu"})
+
     def prepared(self, settings: Settings) -> Prepared:
         """Return the corpus as it is encoded for `settings`."""
         encodings = [encoding_of(s) for s in self.record.space.encodings(self.record.settings)]
