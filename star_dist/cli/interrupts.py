@@ -22,7 +22,7 @@ def interruptible() -> Iterator[None]:
     Either signal unwinds the command, which removes its partial files and its lock. `ray.init`
     installs a SIGTERM handler of its own, so whatever calls it must put this one back.
     """
-    received: int = signal.SIGINT
+    received: int | None = None
 
     def interrupt(number: int, _: object) -> None:
         nonlocal received
@@ -34,10 +34,16 @@ def interruptible() -> Iterator[None]:
             if threading.current_thread() is threading.main_thread():  # Only it gets signals.
                 earlier = signal.signal(signal.SIGTERM, interrupt) or signal.SIG_DFL
                 stack.callback(signal.signal, signal.SIGTERM, earlier)
+                if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+                    signal.signal(signal.SIGINT, interrupt)
+                    stack.callback(signal.signal, signal.SIGINT, signal.default_int_handler)
             yield
-    except KeyboardInterrupt as interruption:
+    except (KeyboardInterrupt, Exception) as interruption:
+        # An extension that is being imported may turn the interruption into another error.
+        if not (received or isinstance(interruption, KeyboardInterrupt)):
+            raise
         print("Interrupted.", *getattr(interruption, "__notes__", []), file=sys.stderr)
-        raise typer.Exit(SIGNAL_STATUS + received) from None
+        raise typer.Exit(SIGNAL_STATUS + (received or signal.SIGINT)) from None
 
 
 @contextmanager
