@@ -6,6 +6,7 @@ import shutil
 import signal
 
 import numpy as np
+import psutil
 import pytest
 import ray
 from pyarrow import parquet as pq
@@ -22,7 +23,7 @@ from star_dist.stages import shuffle
 from star_dist.training.placement import Placement
 from star_dist.tuning.options import SearchOptions
 from tests.helpers import DEMO, RELEASED, Recorded, blobs, configured, write_vectors
-from tests.servers import wait_until
+from tests.servers import ray_actors, wait_until
 
 pytestmark = [pytest.mark.ray, pytest.mark.slow]
 VECTORS = {"categories__count": 6, "columns__embedding": "vec"}
@@ -116,6 +117,22 @@ def test_asha_stops_running_trials_and_one_actor_trains_them_all(tmp_path):
 def test_asha_stops_a_trial_of_two_workers_and_the_next_gets_their_cpus(tmp_path):
     found = search(tmp_path, trials=2, training__epochs=20, runtime__workers=2)
     assert found == [("complete", 20), ("pruned", 6)]  # The winner's run came next, and finished.
+
+
+def test_a_trial_outlives_more_crashes_than_the_limit_if_it_makes_progress(tmp_path):
+    folder, killed = tmp_path / "search", []
+
+    class Saboteur(Recorded):
+        def advance(self, done, total):
+            if done >= 10 * (len(killed) + 1) and len(killed) < 2 and total == 100:
+                killed.extend(ray_actors(psutil.Process(), "_Inner"))
+                killed[-1].kill()
+
+    source, progress = Source([write_vectors(tmp_path / "data.parquet")]), Saboteur()
+    settings = configured(**VECTORS, training__epochs=20, runtime__max_failures=1)
+    operations.tune(source, str(folder), settings, SearchOptions(1, seeds=1), progress)
+    assert sum(line.endswith("Resuming it.") for line in progress.lines) == 2
+    assert trials_of(folder) == [("complete", 20)]
 
 
 def test_an_interrupted_search_frees_what_its_trials_held(tmp_path):

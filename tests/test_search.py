@@ -180,9 +180,13 @@ def test_a_full_disk_ends_the_search_and_is_not_blamed_on_the_trial(search_folde
 
 
 def test_the_defaults_come_first_and_no_values_come_twice(search_folder, supervisor):
-    searcher, tried = Searcher(supervisor, search_folder.reopened()), []
+    searcher, tried = Searcher(supervisor, search_folder.reopened(), 9), []
     while (config := searcher.suggest(str(len(tried)))) != searcher.FINISHED:
-        tried.append(config["trial"]["values"]["neighbors.k"])
+        if config is None:  # It has no more, and waits for those that run.
+            for trial in search_folder.record.trials:
+                trial.status = "pruned"
+        else:
+            tried.append(config["trial"]["values"]["neighbors.k"])
     assert (tried[0], sorted(tried[1:])) == (100, [10, 20, 30, 40])
 
 

@@ -5,6 +5,7 @@ rest. Ray removes a job's groups when the job ends, however it ends. A request m
 `request_resources` would outlive a killed job, and replace that of every other job.
 """
 
+import math
 import time
 import uuid
 from collections.abc import Collection, Iterator
@@ -35,7 +36,10 @@ def unique(owner: str) -> str:
 
 
 class Wait:
-    """One wait for workers, which tells the user what is missing, and which has a time limit."""
+    """One wait for workers, which tells the user what is missing, and which has a time limit.
+
+    A wait with no limit is silent, because it is part of a search's own wait.
+    """
 
     def __init__(self, placement: Placement, minutes: float, post: Post) -> None:
         self._placement = placement
@@ -46,7 +50,7 @@ class Wait:
 
     def tick(self) -> None:
         """Call this often. It raises once the time is up."""
-        self._post(Event("tick"))
+        self._post(Event("waiting"))
         left = self._minutes * 60 - (time.monotonic() - self._started)
         if left < 0:
             raise StarDistError(
@@ -55,7 +59,7 @@ class Wait:
                 "runtime.wait_minutes. Then repeat the command to go on. To have such a request "
                 f"refused at once, state the cluster's limits in {GROUPS_VARIABLE}."
             )
-        if time.monotonic() > self._next_notice:
+        if time.monotonic() > self._next_notice and math.isfinite(left):
             self._next_notice = time.monotonic() + SECONDS_BETWEEN_NOTICES
             limit = f"Giving up in {left / 60:.3g} minutes (runtime.wait_minutes)."
             self._post(Event("notice", f"Waiting for {self._missing()} {limit}"))

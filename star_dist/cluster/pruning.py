@@ -44,7 +44,8 @@ class Pruning(ASHAScheduler):
 
     def resume(self, trial: Trial, epochs: int) -> None:
         """A resumed trial reports its earlier epochs again, and is not judged on them twice."""
-        self._passed.setdefault(trial.number, 100 * len(trial.curve) / epochs)
+        passed = max(self._passed.get(trial.number, 0), 100 * len(trial.curve) / epochs)
+        self._passed[trial.number] = passed
 
     def replay(self, trial: Trial, epochs: int) -> int:
         """Take in an earlier trial's epochs. Returns how many it would have let it train."""

@@ -23,7 +23,7 @@ class NotSaved:
 class Searcher(NotSaved, OptunaSearch):
     """Gives the waiting trials first, and never the same values twice."""
 
-    def __init__(self, supervisor: Supervisor, waiting: Sequence[Trial]) -> None:
+    def __init__(self, supervisor: Supervisor, waiting: Sequence[Trial], new: int) -> None:
         record = self._record = supervisor.search_folder.record
         seed = (record.settings.seed + len(record.trials)) % 2**32
         sampler = optuna.samplers.TPESampler(seed=seed, constant_liar=True)
@@ -32,18 +32,20 @@ class Searcher(NotSaved, OptunaSearch):
         self._study = optuna.load_study(**study)  # type: ignore[arg-type]
         self._supervisor = supervisor
         self._waiting = deque(waiting)
+        self._new_left = new
         self._suggested: set[str] = set()
         self.trials: dict[str, Trial] = {}
         for trial in record.trials:
             if not trial.is_open:
                 self._recall(trial)
 
-    def suggest(self, trial_id: str) -> dict[str, Any] | str:
+    def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
         if self._supervisor.must_stop():
             return self.FINISHED
         trial = self._waiting.popleft() if self._waiting else self._new(trial_id)
-        if trial is None:
-            return self.FINISHED
+        if trial is None:  # A trial that is still running may yet come back to be retried.
+            is_busy = any(own.status == "running" for own in self.trials.values())
+            return None if is_busy else self.FINISHED
         self.trials[trial_id] = trial
         self._supervisor.start(trial)
         return {"trial": trial.model_dump(include={"number", "values", "seed"})}
@@ -53,6 +55,12 @@ class Searcher(NotSaved, OptunaSearch):
 
     def on_trial_complete(self, trial_id: str, *_: Any, **__: Any) -> None:
         pass  # Tune calls this before the trial's status is known.
+
+    def retry(self, trial_id: str) -> None:
+        """Have a trial that failed start again, from its checkpoint, before any new one."""
+        if trial_id in self._suggested:  # Optuna hears of it as it does of an earlier command's.
+            super().on_trial_complete(trial_id, error=True)
+        self._waiting.appendleft(self.trials[trial_id])
 
     def learn(self, trial_id: str) -> None:
         trial = self.trials[trial_id]
@@ -66,6 +74,9 @@ class Searcher(NotSaved, OptunaSearch):
         pass
 
     def _new(self, trial_id: str) -> Trial | None:
+        if not self._new_left:
+            return None
+        self._new_left -= 1
         values = self._record.space.from_optuna(super().suggest(trial_id))
         if all(values != trial.values for trial in self._record.trials):
             self._suggested.add(trial_id)

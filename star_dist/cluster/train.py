@@ -1,7 +1,7 @@
 """Training that outlives its workers and their nodes, by starting Ray Train again."""
 
+import math
 import time
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,10 +11,9 @@ import ray
 
 from star_dist.cluster import demand
 from star_dist.cluster.attempt import attempt
-from star_dist.cluster.failures import worker_error
 from star_dist.cluster.nodes import Inventory, lost_nodes
 from star_dist.cluster.placement import shrink
-from star_dist.errors import StarDistError
+from star_dist.cluster.setbacks import Setbacks
 from star_dist.training.placement import Placement
 from star_dist.training.task import Event, Post, TrainingTask
 
@@ -27,11 +26,12 @@ class _RoomForAll(Exception):
 
 def train(task: TrainingTask, mailbox: Any, owner: str, post: Post) -> None:
     """Train from the run's last checkpoint to the end, or until `post` raises."""
-    runtime, wanted = task.settings.runtime, task.placement
-    placement, saved, setbacks = wanted, _checkpoint_files(task), Counter[str]()
+    wanted = placement = task.placement
+    minutes = math.inf if task.is_trial else task.settings.runtime.wait_minutes
+    setbacks = Setbacks(task)
     while True:
         # Ray Train's own wait is short, and drops its demand for nodes when it is over.
-        with demand.reserved(placement, owner, runtime.wait_minutes, post) as nodes:
+        with demand.reserved(placement, owner, minutes, post) as nodes:
             post(Event("stage", f"Starting {placement}"))
         current = replace(task, placement=placement)
         try:
@@ -43,29 +43,14 @@ def train(task: TrainingTask, mailbox: Any, owner: str, post: Post) -> None:
             continue
         if failure is None:
             return
-        if saved != (saved := _checkpoint_files(task)):
-            setbacks.clear()
         if lost_nodes(failure.nodes or nodes):
-            setbacks["node"] += 1
-            if setbacks["node"] > runtime.max_failures:
-                raise nodes_keep_dying(setbacks["node"])
+            setbacks.lost_node()
             time.sleep(SECONDS_TO_SETTLE)
             placement = shrink(wanted, Inventory().cluster())
             post(Event("notice", f"A node was lost. Going on with {placement}."))
         elif not failure.found_no_room:
-            setbacks["worker"] += 1
-            if setbacks["worker"] > runtime.max_failures:
-                raise worker_error(failure.description)
+            setbacks.crashed(failure.description)
             post(Event("notice", f"Restarting from the last checkpoint. {failure.description}"))
-
-
-def nodes_keep_dying(losses: int) -> StarDistError:
-    return StarDistError(
-        f"Stopped, because a node was lost {losses} time{'s' * (losses > 1)} with no new "
-        "checkpoint in between. The run may be what takes its nodes down, for example by using up "
-        "their memory or disk. If they were only reclaimed, lower runtime.checkpoint_minutes or "
-        "raise runtime.max_failures. Repeat the command to resume."
-    )
 
 
 @contextmanager
@@ -92,7 +77,3 @@ def _asking_for_missing(
     finally:
         if room:
             ray.util.remove_placement_group(room)
-
-
-def _checkpoint_files(task: TrainingTask) -> list[str]:
-    return [f.path for f in task.run.checkpoints.files() if not f.is_partial]

@@ -46,11 +46,13 @@ class _Reports:
         self.results: queue.SimpleQueue[Result] = queue.SimpleQueue()
         self.verdicts = threading.Semaphore(0)
         self.is_stopped = False
+        self.is_waiting = False
         self.score: float | None = None
         self._number, self._epochs, self._metric = number, epochs, metric
         self._seen = 0
 
     def post(self, event: Event) -> None:
+        self.is_waiting = event.kind == "waiting"
         if event.kind == "scores":
             self.score = event.value[self._metric]
         elif event.kind == "notice":
@@ -94,12 +96,13 @@ class TrialRunner(tune.Trainable):
         self._awaits_verdict = "metrics" in result
         if result.get("done"):
             try:
-                self._running.result()  # Any other error has Tune retry in a new process.
+                self._running.result()  # Any other error ends this process, for a retry.
                 result["score"] = self._reports.score
             except StarDistError as error:
                 # The traceback would keep the tensors of this trial alive during the next.
                 result["failure"] = type(error)(*error.args)
-        return {**result, "node": ray.get_runtime_context().get_node_id()}
+        node = ray.get_runtime_context().get_node_id()
+        return {**result, "node": node, "is_waiting": self._reports.is_waiting}
 
     def cleanup(self) -> None:
         self._reports.is_stopped = True

@@ -20,9 +20,9 @@ from star_dist.cluster.failures import describe
 from star_dist.cluster.nodes import HEAD_RESOURCE, lost_nodes
 from star_dist.cluster.pruning import Pruning
 from star_dist.cluster.searcher import NotSaved, Searcher
-from star_dist.cluster.train import nodes_keep_dying
+from star_dist.cluster.setbacks import Setbacks
 from star_dist.cluster.trial import Result, TrialRunner, owner_of
-from star_dist.errors import StarDistError, WorkerError
+from star_dist.errors import StarDistError
 from star_dist.tuning.context import TrialContext
 from star_dist.tuning.record import Trial
 from star_dist.tuning.supervisor import Supervisor
@@ -52,8 +52,9 @@ def run_trials(
     resources = FOLLOWER_RESOURCES if is_distributed else context.placement.resources
     mailbox = engine.mailbox if is_distributed else None
     runner = tune.with_parameters(TrialRunner, context=context, mailbox=mailbox, owner=engine.owner)
-    searcher = Searcher(supervisor, waiting)
-    follower = _Follower(engine, context, supervisor, searcher, at_once)
+    searcher = Searcher(supervisor, waiting, new)
+    pruning = Pruning.after(context.record) if prune else None
+    follower = _Follower(engine, context, supervisor, searcher, pruning)
     supervisor.expect(len(waiting) + new)
     # Tune would otherwise ask for one trial's node at a time.
     environment = {**TUNE_ENVIRONMENT, "TUNE_MAX_PENDING_TRIALS_PG": str(at_once)}
@@ -65,8 +66,8 @@ def run_trials(
             tune.with_resources(runner, tune.PlacementGroupFactory([resources])),
             tune_config=tune.TuneConfig(
                 search_alg=searcher,
-                scheduler=Pruning.after(context.record) if prune else None,
-                num_samples=len(waiting) + new,
+                scheduler=pruning,
+                num_samples=-1,  # The searcher knows when it is done.
                 max_concurrent_trials=at_once,
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,
@@ -77,7 +78,6 @@ def run_trials(
                 stop=_Stopper(supervisor, follower),
                 callbacks=[follower],
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
-                failure_config=tune.FailureConfig(max_failures=context.runtime.max_failures),
                 verbose=0,
             ),
         )
@@ -105,20 +105,20 @@ class _Follower(NotSaved, tune.Callback):
         context: TrialContext,
         supervisor: Supervisor,
         searcher: Searcher,
-        at_once: int,
+        pruning: Pruning | None,
     ) -> None:
         self._engine = engine
         self._context = context
         self._supervisor = supervisor
         self._searcher = searcher
-        self._at_once = at_once
-        self._nodes: dict[str, str] = {}  # This has the node of each trial that has reported.
-        self._lost: set[str] = set()  # These nodes were lost since any trial finished an epoch.
+        self._pruning = pruning
+        self._setbacks: dict[str, Setbacks] = {}  # These are kept by the trial's name.
         self._wait: Wait | None = None
         self.is_idle = True
 
     def on_step_end(self, trials: list[Any], **_: Any) -> None:
-        self.is_idle = all(trial.status != "RUNNING" for trial in trials)
+        running = (trial for trial in trials if trial.status == "RUNNING")
+        self.is_idle = all(trial.last_result.get("is_waiting") for trial in running)
         runtime, placement = self._context.runtime, self._context.placement
         wait = self._wait or Wait(placement, runtime.wait_minutes, self._engine.show)
         # A trial that has its room is idle too, until its process has started.
@@ -130,10 +130,7 @@ class _Follower(NotSaved, tune.Callback):
 
     def on_trial_result(self, trial: Any, result: Result, **_: Any) -> None:
         own = self._searcher.trials[trial.trial_id]
-        self._nodes[trial.trial_id] = result["node"]
         if "metrics" in result:
-            if result["metrics"]["epoch"] > len(own.curve):
-                self._lost.clear()
             self._supervisor.epoch(own, result["metrics"])
         if "notice" in result:
             self._supervisor.progress.notice(f"Trial {own.number}: {result['notice']}")
@@ -142,30 +139,30 @@ class _Follower(NotSaved, tune.Callback):
         self._end(trial, trial.last_result.get("score"), trial.last_result.get("failure"))
 
     def on_trial_error(self, trial: Any, **_: Any) -> None:
-        if self._lost_its_node(trial) and self._supervisor.fatal:
-            return self._end(trial, None, self._supervisor.fatal)
+        """Retry the trial. Tune's own count of failures would never be reset by a checkpoint."""
+        own, node = self._searcher.trials[trial.trial_id], trial.last_result.get("node")
         error = trial.get_pickled_error() or trial.get_error()
-        self._end(trial, None, WorkerError(describe(error) if error else "Its process kept dying"))
-
-    def on_trial_recover(self, trial: Any, **_: Any) -> None:
-        own = self._searcher.trials[trial.trial_id]
+        cause = describe(error) if error else "Its process died"
+        if own.name not in self._setbacks:
+            self._setbacks[own.name] = Setbacks(self._context.task(own))
+        try:
+            if lost_nodes([node] if node else []):
+                cause = "Its node was lost"
+                self._setbacks[own.name].lost_node()
+            else:
+                self._setbacks[own.name].crashed(cause)
+        except StarDistError as failure:
+            return self._end(trial, None, failure)
         self._dismiss(own)
-        cause = "its node was lost" if self._lost_its_node(trial) else "its process failed"
-        self._supervisor.progress.notice(f"Trial {own.number}: {cause}. Resuming it.")
+        if self._pruning:
+            self._pruning.resume(own, self._context.record.settings_of(own).training.epochs)
+        self._searcher.retry(trial.trial_id)
+        self._supervisor.suspend(own, cause.rstrip("."))
 
     def end_open_trials(self) -> None:
         for trial in self._searcher.trials.values():
             if trial.is_open:
                 self._dismiss(trial)
-
-    def _lost_its_node(self, trial: Any) -> bool:
-        node = self._nodes.pop(trial.trial_id, None)
-        lost = lost_nodes([node] if node else [])
-        self._lost |= lost
-        # All of a search's spot nodes may be reclaimed together, which is one loss for each trial.
-        if len(self._lost) > self._context.runtime.max_failures * self._at_once:
-            self._supervisor.fatal = self._supervisor.fatal or nodes_keep_dying(len(self._lost))
-        return bool(lost)
 
     def _end(self, trial: Any, score: float | None, failure: Exception | None) -> None:
         own = self._searcher.trials[trial.trial_id]

@@ -37,9 +37,10 @@ class Event(NamedTuple):
     epoch: the value is every epoch's metrics so far.
     scores: the value is a trial's final scores.
     tick: nothing has happened for a moment.
+    waiting: the same, while there is no room for the workers.
     """
 
-    kind: Literal["stage", "notice", "step", "pretraining", "epoch", "scores", "tick"]
+    kind: Literal["stage", "notice", "step", "pretraining", "epoch", "scores", "tick", "waiting"]
     value: Any = None
 
 

@@ -57,6 +57,12 @@ class Supervisor:
         epochs = self._record.settings_of(trial).training.epochs
         self._advance(trial, 100 * metrics["epoch"] // epochs)
 
+    def suspend(self, trial: Trial, cause: str) -> None:
+        """Record that a trial has lost its process, and will start again."""
+        trial.status = "stopped"
+        self._tracker.end(trial.name, failed=True)
+        self.progress.notice(f"Trial {trial.number}: {cause}. Resuming it.")
+
     def end(self, trial: Trial, score: float | None, failure: Exception | None) -> None:
         if score is not None:
             trial.status, trial.score = "complete", score
