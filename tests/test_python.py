@@ -31,6 +31,7 @@ from star_dist.encoders.backbone import Backbone
 from star_dist.model.predictor import save_model
 from star_dist.storage import Location
 from tests.helpers import DEMO, RELEASED, blobs, categories_of, configured, demo_rows, edit_names
+from tests.saving import opened, rows_of
 
 TEXTS = [" my card was declined ", None, "forgot my password", "", "NA"]
 LABELS = ["delivery", None, None, "app", "app"]
@@ -111,10 +112,47 @@ def test_every_kind_of_missing_value_is_empty(tmp_path):
     assert as_texts(converted(pd.Series(["a", None, "a"]).unique())) == ["a", None]
 
 
-def test_a_nested_column_is_kept_for_its_fields(tmp_path):
-    records = [{"fields": {"summary": "a"}, "other": 1}]
-    with as_files(records, ["fields.summary"], Location.parse(tmp_path)) as (file,):
-        assert pq.ParquetFile(file).read().to_pylist() == [{**records[0], "other": None}]
+def read_back(data, folder, text):
+    with as_files(data, text, Location.parse(folder)) as (file,):
+        return [own for (own,) in rows_of(opened(file, text=text, coarse=None), "text")]
+
+
+@pytest.mark.parametrize("make", [list, pd.DataFrame, pd.json_normalize])
+def test_records_may_hold_what_json_does(make, tmp_path):
+    parts = [{"type": "text", "text": "d"}, {"type": "image", "source": {}}]
+    records = [
+        {"fields": {"summary": "a", "level": 1}, "chat": [{"role": "user", "content": "b"}]},
+        {"fields": {"summary": "c", "level": "low"}, "chat": [{"role": "user", "content": parts}]},
+        {"fields": {"summary": pd.NA, "links": {}}, "chat": np.array(["e", np.nan], object)},
+        {"fields": {"summary": "f"}, "chat": "g\ud83d"},
+        {"fields": np.nan},
+    ]
+    texts = read_back(make(records), tmp_path, ["fields.summary", "chat"])
+    assert texts == ["a b", "c d", "e", "f g?", None]
+    with pytest.raises(InputError, match=r"has no column 'fields\.title'.*'fields\.summary'"):
+        read_back(make(records), tmp_path, ["fields.title"])
+
+
+def test_polars_views_and_categories_are_read_at_any_depth(tmp_path):
+    kinds = {"fields": pl.Struct({"team": pl.Categorical}), "chat": pl.List(pl.String)}
+    columns = {"fields": [{"team": "a"}, None, {"team": "d"}], "chat": [["b"], ["c", None], None]}
+    frame = pl.DataFrame(columns, kinds)
+    assert read_back(frame, tmp_path, ["fields.team", "chat"]) == ["a b", "c", "d"]
+    assert read_back(frame[1:], tmp_path, ["fields.team", "chat"]) == ["c", "d"]
+
+
+def test_records_may_spell_a_key_in_several_ways(tmp_path):
+    assert read_back([{"Text": "a"}, {}, {"text ": "b"}], tmp_path, ["text"]) == ["a", None, "b"]
+    assert read_back([{"Text": "a", "text": "b"}], tmp_path, ["text"]) == ["b"]
+
+
+def test_repeated_text_columns_are_joined(model, capsys):
+    columns, names = [["my", "forgot my"], ["card", "password"]], ["text", "text"]
+    for table in (pa.table(columns, names), pd.DataFrame(columns, names).T):
+        np.testing.assert_array_equal(
+            model.embed(table), model.embed(["my card", "forgot my password"])
+        )
+        assert capsys.readouterr().err.startswith("The data has 2 columns 'text'.")
 
 
 @pytest.fixture

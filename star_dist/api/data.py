@@ -10,7 +10,10 @@ from unittest.mock import patch
 import numpy as np
 import pyarrow as pa
 
+from star_dist.corpus import limits
+from star_dist.corpus.cells import TEXTS, is_list, lists_like
 from star_dist.corpus.columns import column_key
+from star_dist.corpus.nested import fields_of, texts_of
 from star_dist.corpus.writer import write_parquet
 from star_dist.errors import InputError
 from star_dist.storage import Location
@@ -18,6 +21,7 @@ from star_dist.storage import Location
 Data = Any
 PathLike = str | os.PathLike[str]
 PREFIX = ".input-"
+SHOWN_AS = "the data"  # Messages say this in place of the hidden file's name.
 BATCH_ROWS = 8192
 KINDS = "a path, a list, or a pandas, Polars, Arrow, Hugging Face or Ray table"
 NESTED = (list, tuple, np.ndarray, Mapping)
@@ -80,7 +84,7 @@ def as_files(data: Data, columns: Iterable[str | None], folder: Location) -> Ite
         write_parquet(file, _tables(converted(data), {column_key(n) for n in columns if n}))
         yield [str(file)]
     except InputError as error:
-        raise InputError(str(error).replace(str(file), "the data")) from None
+        raise InputError(str(error).replace(str(file), SHOWN_AS)) from None
     finally:
         file.delete()
 
@@ -114,34 +118,77 @@ def _values(data: Data) -> pa.ChunkedArray | list[Any]:
 
 
 def _columns_of_records(records: list[Any]) -> dict[Any, list[Any]]:
+    """Return a column for each key. As in JSON, each record may spell a key its own way."""
     records = [{} if _scalar(record) is None else record for record in records]
     if not all(isinstance(record, Mapping) for record in records):
         raise InputError("The list mixes dicts with other values. Give a dict for every row.")
-    keys = dict.fromkeys(key for record in records for key in record)
-    return {key: [record.get(key) for record in records] for key in keys}
+    columns, spellings = {}, {}
+    for key in dict.fromkeys(key for record in records for key in record):
+        first = spellings.setdefault(column_key(str(key)), key)
+        if first is key or any(first in record and key in record for record in records):
+            columns[key] = [record.get(key) for record in records]
+        else:
+            pairs = zip(records, columns[first], strict=True)
+            columns[first] = [record.get(key, held) for record, held in pairs]
+    return columns
 
 
-def _column(values: pa.ChunkedArray | list[Any]) -> pa.ChunkedArray:
-    """Return `values` in one of Arrow's plain types. Values of mixed types become text."""
+def _column(values: pa.ChunkedArray | list[Any], name: str | None = None) -> pa.ChunkedArray:
+    """Return `values` in one of Arrow's plain types. Values of mixed types become text.
+
+    If they are a table's column `name`, they may hold whatever a JSON file's key does.
+    """
     if not isinstance(values, list):
-        return _plain(values)
+        return pa.chunked_array(map(_plain, values.chunks or [values.combine_chunks()]))
     values = [_scalar(value) for value in values]
     with suppress(*UNCONVERTIBLE):
-        return pa.table({"values": values})["values"]
+        return _without_objects(values)
     if not any(isinstance(value, NESTED) for value in values):
         return pa.chunked_array([pa.array([_text(value) for value in values], pa.large_string())])
-    with suppress(*UNCONVERTIBLE):  # Arrow does not join arrays of different types.
-        lists = [value.tolist() if isinstance(value, np.ndarray) else value for value in values]
-        return pa.table({"values": lists})["values"]
-    raise InputError("A column mixes lists with other values. Give one kind of value in each.")
+    values = [_builtin(value) for value in values]  # Arrow does not join arrays of different types.
+    with suppress(*UNCONVERTIBLE):
+        return _without_objects(values)
+    if name is None:
+        raise InputError(
+            "The column mixes lists with other values, or holds messages. Give a text or a vector "
+            "for each row, or give a table."
+        )
+    return pa.chunked_array([pa.array([texts_of(own, name, SHOWN_AS) for own in values], TEXTS)])
 
 
-def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def _without_objects(values: list[Any]) -> pa.ChunkedArray:
+    """Convert plain values or lists of them. Arrow would force one type on every object."""
+    column = pa.table({"values": values})["values"]
+    kind = column.type
+    while is_list(kind):
+        kind = kind.value_type
+    if pa.types.is_struct(kind):
+        raise TypeError(kind)
+    return column
+
+
+def _plain(values: pa.Array) -> pa.Array:
     """Decode categories and views, which Polars gives and few of Arrow's functions take."""
-    if pa.types.is_dictionary(column.type):
-        chunks = column.chunks or [column.combine_chunks()]
-        return pa.chunked_array([_plain(chunk.dictionary).take(chunk.indices) for chunk in chunks])
-    return column.cast(pa.large_string()) if pa.types.is_string_view(column.type) else column
+    kind = values.type
+    if pa.types.is_dictionary(kind):
+        return _plain(values.dictionary).take(values.indices)
+    if pa.types.is_struct(kind) and kind.num_fields:
+        names, fields = [field.name for field in kind], list(map(_plain, values.flatten()))
+        return pa.StructArray.from_arrays(fields, names, mask=values.is_null())
+    if is_list(kind) and not pa.types.is_primitive(kind.value_type):
+        return lists_like(values, _plain(values.flatten()))
+    return values.cast(pa.large_string()) if pa.types.is_string_view(kind) else values
+
+
+def _builtin(value: Any, depth: int = 0) -> Any:
+    """Return `value` in lists and dicts, with None for every missing value inside it."""
+    if depth > limits.NESTING:
+        raise limits.too_deep(SHOWN_AS)
+    if isinstance(value := _scalar(value), np.ndarray | np.generic):
+        value = _scalar(value.tolist())
+    if isinstance(value, Mapping):
+        return {str(key): _builtin(own, depth + 1) for key, own in value.items()}
+    return [_builtin(own, depth + 1) for own in value] if isinstance(value, NESTED) else value
 
 
 def _scalar(value: Any) -> Any:
@@ -177,23 +224,52 @@ def _tables(data: Data, wanted: set[str]) -> Iterator[pa.Table]:
     """Yield the `wanted` columns. The others stay as empty ones, for an error to list."""
     is_empty = True
     for part in _parts(data):
-        is_table = isinstance(part, pa.Table)
-        names = part.column_names if is_table else list(part)
-        kept = {name: _named_column(part, name) for name in names if _is_wanted(name, wanted)}
-        sizes = {len(column) for column in kept.values()} or {0}
+        columns = list(_wanted_columns(part, wanted))
+        kept = [(name, column) for name, column in columns if column is not None]
+        sizes = {len(column) for _, column in kept} or {0}
         if len(sizes) > 1:
-            counts = ", ".join(f"{name} has {len(column):,}" for name, column in kept.items())
+            counts = ", ".join(f"{name} has {len(column):,}" for name, column in kept)
             raise InputError(f"Every column needs a value for each row, but {counts}.")
-        table = pa.table({str(name): kept.get(name, pa.nulls(max(sizes))) for name in names})
-        yield table.replace_schema_metadata(part.schema.metadata if is_table else None)
+        arrays = [pa.nulls(max(sizes)) if column is None else column for _, column in columns]
+        metadata = part.schema.metadata if isinstance(part, pa.Table) else None
+        yield pa.table(arrays, [name for name, _ in columns]).replace_schema_metadata(metadata)
         is_empty = False
     if is_empty:
         raise InputError("The corpus is empty: it has no rows.")
 
 
-def _is_wanted(name: object, wanted: set[str]) -> bool:
-    """Return whether the column is wanted itself, or for a field such as `name.field`."""
-    return any(f"{key}.".startswith(f"{column_key(str(name))}.") for key in wanted)
+def _wanted_columns(part: Any, wanted: set[str]) -> Iterator[tuple[str, pa.ChunkedArray | None]]:
+    """Yield each column's name, and its values if they or their fields are `wanted`.
+
+    The fields of Python's dicts become columns with dotted names, so the others need not convert.
+    """
+    names = set(map(str, part.column_names if isinstance(part, pa.Table) else part))
+    for name, given in _named_columns(part):
+        is_wanted = column_key(name) in wanted
+        if not (is_wanted or any(key.startswith(f"{column_key(name)}.") for key in wanted)):
+            yield name, None
+            continue
+        if isinstance(given, str | Mapping) or hasattr(given, "columns"):
+            raise InputError(f"{name} must be one column, with a value for each row.")
+        values = _values(given)
+        if is_wanted or not isinstance(values, list):
+            yield name, _column(values, name)
+            continue
+        yield name, pa.chunked_array([pa.nulls(len(values))])
+        fields = _columns_of_records([fields_of(_builtin(value)) for value in values])
+        dotted = {f"{name}.{key}": own for key, own in fields.items()}
+        yield from _wanted_columns({n: own for n, own in dotted.items() if n not in names}, wanted)
+
+
+def _named_columns(part: Any) -> Iterator[tuple[str, Any]]:
+    """Yield the columns in order. In Arrow and pandas, several may share a name."""
+    if isinstance(part, pa.Table):
+        yield from zip(part.column_names, part.columns, strict=True)
+        return
+    for name, values in part.items():
+        is_repeated = _library(values) == "pandas" and set(getattr(values, "columns", ())) == {name}
+        for _, own in values.items() if is_repeated else [(name, values)]:
+            yield str(name), own
 
 
 def _parts(data: Data) -> Iterator[Any]:
@@ -209,11 +285,3 @@ def _parts(data: Data) -> Iterator[Any]:
         yield from data.with_format("arrow").iter(BATCH_ROWS)
     else:
         yield data
-
-
-def _named_column(part: Any, name: Any) -> pa.ChunkedArray:
-    with suppress(KeyError):  # Arrow has several columns of that name.
-        values = part[name]
-        if not (isinstance(values, str | Mapping) or hasattr(values, "columns")):
-            return _column(_values(values))
-    raise InputError(f"{name} must be one column, with a value for each row.")

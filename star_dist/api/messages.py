@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from star_dist.api.data import PREFIX, SHOWN_AS
 from star_dist.errors import StarDistError
 from star_dist.progress import Progress
 from star_dist.storage import without_secrets
@@ -18,6 +19,8 @@ KEYWORDS = {
 }
 """The flags that have no keyword of the same name."""
 FLAG = re.compile(rf"(?<!\S)({'|'.join(KEYWORDS)})(?![\w-])")
+HIDDEN_FILE = re.compile(rf"^.*/{re.escape(PREFIX)}\w+\.parquet")
+"""A notice about rows from memory starts with the file that they were written to."""
 
 
 def reworded(message: str) -> str:
@@ -38,4 +41,4 @@ class PythonProgress(Progress):
     """Progress whose notices are reworded."""
 
     def notice(self, text: str) -> None:
-        super().notice(reworded(text))
+        super().notice(reworded(HIDDEN_FILE.sub(SHOWN_AS.capitalize(), text)))

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 
+import numpy as np
 import pyarrow as pa
 from pyarrow import compute as pc
 
@@ -16,6 +17,13 @@ SPACE = pa.scalar(" ", TEXT)
 
 def is_list(kind: pa.DataType) -> bool:
     return type(kind) in (pa.ListType, pa.LargeListType, pa.FixedSizeListType)  # A map is none.
+
+
+def lists_like(lists: pa.Array, items: pa.Array) -> pa.Array:
+    """Return `items` in lists of the lengths that `lists` have. A null list becomes empty."""
+    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+    offsets = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+    return pa.LargeListArray.from_arrays(offsets, items)
 
 
 def as_text(values: pa.Array, rules: Rules) -> pa.Array:

@@ -11,7 +11,7 @@ from pyarrow import compute as pc
 from pyarrow import parquet as pq
 
 from star_dist.corpus import limits
-from star_dist.corpus.cells import is_list
+from star_dist.corpus.cells import is_list, lists_like
 from star_dist.corpus.columns import Batch, ColumnRequest
 from star_dist.corpus.files import DataFile
 from star_dist.corpus.streams import open_binary
@@ -130,10 +130,8 @@ def _fields(name: str, values: pa.Array, wanted: ColumnRequest) -> Iterator[tupl
     if pa.types.is_struct(kind):
         found = dict(zip((field.name for field in kind), values.flatten(), strict=True))
     elif is_list(kind) and pa.types.is_struct(kind.value_type):
-        lengths = pc.list_value_length(values).fill_null(0).to_numpy()
-        offsets = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
         inner = zip(kind.value_type, values.flatten().flatten(), strict=True)
-        found = {field.name: pa.LargeListArray.from_arrays(offsets, own) for field, own in inner}
+        found = {field.name: lists_like(values, own) for field, own in inner}
     else:
         return
     for key, field in found.items():
