@@ -88,10 +88,18 @@ class Location:
     def _arrow_path(self) -> str:
         return _require_utf8(self.path)
 
+    def require_writable_name(self) -> None:
+        """Refuse a path that is not UTF-8. The readers take one, but nothing is written there."""
+        _require_utf8(self.path)
+
     def is_file(self) -> bool:
+        if self.is_local:  # Python takes a name that is not UTF-8, and pyarrow does not.
+            return Path(self.path).is_file()
         return self.filesystem.get_file_info(self._arrow_path).type == fs.FileType.File
 
     def is_dir(self) -> bool:
+        if self.is_local:
+            return Path(self.path).is_dir()
         return self.filesystem.get_file_info(self._arrow_path).type == fs.FileType.Directory
 
     def files(self) -> list[Self]:
@@ -136,6 +144,7 @@ class Location:
     @contextmanager
     def writing(self) -> Iterator[pa.NativeFile]:
         """Open a stream whose content replaces this file only once it is whole."""
+        self.require_writable_name()
         with (
             self._spooling() if self.is_object_store else self._renaming() as draft,
             draft.filesystem.open_output_stream(draft.path, compression=None) as stream,

@@ -236,6 +236,15 @@ def test_a_name_need_not_be_utf_8(tmp_path, saved):
     assert str(opened(file).files[0]).endswith("caf\\xe9.csv")
 
 
+def test_a_files_size_is_its_own(tmp_path, saved):
+    saved(os.fsdecode(b"caf\xe9.csv"), CSV)
+    with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a.csv", CSV * 50)
+        archive.writestr("b.csv", CSV)
+    files = opened(*sorted(tmp_path.iterdir())).files
+    assert [file.size() for file in files] == [50 * len(CSV), len(CSV), len(CSV)]
+
+
 def test_the_list_of_columns_is_short_and_has_the_likeliest(saved):
     header = ",".join([*(f"field {n} " + "x" * 500 for n in range(1000)), "texts"])
     with pytest.raises(InputError, match=r"are 'texts', 'field 0.*and 971 more") as error:

@@ -17,6 +17,7 @@ from star_dist.corpus.source import Source
 from star_dist.errors import InputError, StorageError
 from star_dist.operations.outputs import output_file, output_folder
 from star_dist.progress import Progress
+from star_dist.run.sharing import require_visible
 from star_dist.storage import Location, needing_room
 from tests.helpers import RELEASED
 
@@ -163,6 +164,17 @@ def test_a_latin_1_name_in_a_folder_is_named():
     with pytest.raises(InputError, match=r"data2/caf\\xe9.csv is not valid UTF-8"):
         Location.parse("data2").files()
     assert str(Location.parse(next(Path("data2").iterdir()))).endswith(r"data2/caf\xe9.csv")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_latin_1_name_is_read_and_never_written():
+    name = os.fsdecode(b"caf\xe9.csv")
+    shutil.copy("data/a.csv", name)
+    require_visible(Location.parse(name))  # Each node of a cluster checks this.
+    assert operations.predict("run", Source([name]), "out.csv", Progress()) == (3, 1)
+    for write in (lambda: output_folder(name, []), lambda: Location.parse(name).write_bytes(b"")):
+        with pytest.raises(InputError, match="not valid UTF-8"):
+            write()
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])

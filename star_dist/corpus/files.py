@@ -58,6 +58,7 @@ class DataFile:
     rules: Rules = field(default_factory=Rules)
     member: str | None = None
     """If `location` is a zip archive, this is the file's path inside it."""
+    member_bytes: int = 0
 
     def __str__(self) -> str:
         return printable(self.location if self.member is None else f"{self.location}/{self.member}")
@@ -65,6 +66,13 @@ class DataFile:
     @property
     def suffix(self) -> str:
         return _suffix(self.member or self.location.name)
+
+    def size(self) -> int:
+        """Return the file's length in bytes. That of a zip's member is its own, unpacked."""
+        if self.member is not None:
+            return self.member_bytes
+        with open_location(self.location) as stream:
+            return stream.size()
 
 
 class Listing(NamedTuple):
@@ -135,15 +143,13 @@ def find_files(source: Source) -> Listing:
 def _find_at(path: str, rules: Rules) -> tuple[list[tuple[Location, list[str]]], list[Location]]:
     """Return the data files at a path, each with the folders above it, and the other files."""
     root, shown = Location.parse(path), printable(path)
-    # Arrow's file system cannot handle a local name that is not UTF-8, and Python's can.
-    entry = Path(root.path) if root.is_local else root
-    if entry.is_file():
+    if root.is_file():
         if root.name.startswith(EXCEL_LOCK) and rules.reads_each_file_once:
             return [], []
         if not (_input_format(root.name) or _is_archive(root.name)):
             raise InputError(f"Cannot tell the format of {shown} by its name: {READABLE}.")
         return [(root, [])], []
-    if not entry.is_dir():
+    if not root.is_dir():
         raise InputError(f"There is no file or folder {shown}. Check the path.")
     files = sorted(_walk(root, rules), key=lambda f: f.path) if root.is_local else root.files()
     extras = _extras_of_saved_datasets(files)
@@ -207,7 +213,13 @@ def _find_in_archive(
         raise InputError(f"The archive {shown} holds no data files: {READABLE}.")
     limits.check_expansion(shown, packed, sum(sizes[name] for name in data))
     members = [
-        DataFile(archive, kinds[name], _partitions(folders + name.split("/")[:-1]), member=name)
+        DataFile(
+            archive,
+            kinds[name],
+            _partitions(folders + name.split("/")[:-1]),
+            member=name,
+            member_bytes=sizes[name],
+        )
         for name in data
     ]
     return members, [archive / name.lstrip("/") for name in others]

@@ -42,6 +42,7 @@ def require_free(target: Location, paths: Sequence[str] = (), run: str | None = 
 
     Any run is found by its place. Naming the `run` also protects what its links point to.
     """
+    target.require_writable_name()
     for source in map(Location.parse, paths):
         if lies_within(target, [source]):
             fate = f"is inside {source}, and would be read as data"
