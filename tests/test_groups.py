@@ -4,11 +4,12 @@ import pyarrow as pa
 import pytest
 
 from star_dist import operations
+from star_dist.corpus import limits
 from star_dist.corpus.source import Source
 from star_dist.errors import InputError
 from star_dist.operations.grouping import ranked
 from star_dist.progress import Progress
-from tests.helpers import RELEASED
+from tests.helpers import RELEASED, Recorded
 
 RUN = str(RELEASED / "v1/adapter")
 
@@ -55,3 +56,12 @@ def test_every_answer_is_written_with_its_id_and_predicts_category(tmp_path, mon
     monkeypatch.setattr(operations.grouping, "MOST_GROUPED_ROWS", 4)
     with pytest.raises(InputError, match="at most 4 rows"):
         operations.groups(RUN, Source(data), str(tmp_path / "groups.csv"), 1, Progress())
+
+
+def test_groups_and_evaluate_tell_what_is_passed_over_late_in_a_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "BATCH_ROWS", 1)
+    (tmp_path / "a.csv").write_text("text,fine\nmy card,a\nthe parcel,b\n" * 2)
+    source, progress = Source([str(tmp_path / "a.csv")]), Recorded()
+    operations.groups(RUN, source, str(tmp_path / "groups.csv"), 1, progress)
+    operations.evaluate(RUN, source, "fine", "centroid", progress)
+    assert sum(line.startswith("Repeated headers") for line in progress.lines) == 2

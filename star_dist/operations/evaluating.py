@@ -33,7 +33,7 @@ def evaluate(
 
     model = Predictor.load(folder, edited)
     labels, outputs, left_out = [], [], 0
-    for table in corpus.batches():
+    for table in corpus.batches(progress.notice):
         usable = table.filter(pc.field("text").is_valid() & pc.field("label").is_valid())
         left_out += len(table) - len(usable)
         labels += usable["label"].to_pylist()

@@ -24,7 +24,7 @@ def groups(run: str, source: Source, out: str, ends: int, progress: Progress) ->
     corpus = open_for_model(folder, source, progress, with_texts=True)
     target = output_file(out, source.paths, run)
     tables, rows = [], 0
-    for table in corpus.batches():
+    for table in corpus.batches(progress.notice):
         tables.append(table)
         if (rows := rows + len(table)) > MOST_GROUPED_ROWS:
             raise InputError(
