@@ -122,7 +122,8 @@ def _columns_of_records(records: list[Any]) -> dict[Any, list[Any]]:
     records = [{} if _scalar(record) is None else record for record in records]
     if not all(isinstance(record, Mapping) for record in records):
         raise InputError("The list mixes dicts with other values. Give a dict for every row.")
-    columns, spellings = {}, {}
+    columns: dict[Any, list[Any]] = {}
+    spellings: dict[str, Any] = {}
     for key in dict.fromkeys(key for record in records for key in record):
         first = spellings.setdefault(column_key(str(key)), key)
         if first is key or any(first in record and key in record for record in records):
