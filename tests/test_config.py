@@ -72,3 +72,8 @@ def test_the_manual_lists_exactly_the_settings_there_are():
 def test_a_data_sets_paper_recipe_adds_only_k_and_the_token_limit():
     changes = {"encoder.max_tokens": 200, "neighbors.k": 250}
     assert load_recipe("paper-wos") == load_recipe("paper").updated(changes)
+
+
+@pytest.mark.parametrize("value", ["query: ", '"query: "'])
+def test_a_prompt_may_be_set_with_or_without_yamls_quotes(value):
+    assert parse_assignments([f"encoder.prompt={value}"]) == {"encoder.prompt": "query: "}

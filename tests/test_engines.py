@@ -20,6 +20,7 @@ from threadpoolctl import threadpool_info
 
 from star_dist import devices, operations
 from star_dist.config import RuntimeSettings
+from star_dist.corpus import limits
 from star_dist.corpus.source import Source
 from star_dist.environment import JOB_VARIABLE
 from star_dist.errors import InputError
@@ -179,3 +180,15 @@ def test_a_run_that_the_last_release_began_on_ray_finishes_locally(tmp_path):
     assert (len(result.history), len(result.categories)) == (100, 6)
     saved = pq.read_table(run / "assignments")
     assert (len(saved), saved["category"].null_count, result.record.data.copies) == (62, 1, 1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_late_notice_is_given_for_a_file_of_any_name(choose, tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "BATCH_ROWS", 4)
+    rows = "".join(f"{n + 1} {n % 3},{n % 2}\n" for n in range(12))
+    (file := tmp_path / os.fsdecode(b"caf\xe9.csv")).write_text(f"vec,coarse\n{rows}" * 2)
+    source, run, progress = Source([str(file)]), str(tmp_path / "run"), Recorded()
+    operations.fit(source, run, configured(**VECTORS, runtime__device="cpu"), progress)
+    local = RuntimeSettings(engine="local", device="cpu")
+    operations.predict_sharded(run, source, str(tmp_path / "out"), local, progress)
+    assert sum(line.startswith("Repeated headers") for line in progress.lines) == 2

@@ -18,12 +18,15 @@ class Summary:
     longest: int = 0  # Characters in a text
     padded: int = 0  # Labels that had outer spaces
     digest: int = 0
+    notes: set[str] = field(default_factory=set)  # These say what the reader passed over.
 
     @classmethod
     def of(cls, table: pa.Table) -> "Summary":
         """Take the reader's columns, with `file` and `file_row` for where each row is."""
         has_labels = "padded" in table.column_names
         summary = cls(padded=int(table["padded"].to_numpy().sum()) if has_labels else 0)
+        if "notes" in table.column_names:
+            summary.notes.update("\n".join(table["notes"].drop_null().to_pylist()).splitlines())
         columns = (table[name].to_pylist() for name in ("file", "file_row", "text", "label", "id"))
         vectors = table["vector"].to_pylist() if "vector" in table.column_names else []
         for row, vector in itertools.zip_longest(zip(*columns, strict=True), vectors):
@@ -45,6 +48,7 @@ class Summary:
         self.longest = max(self.longest, other.longest)
         self.padded += other.padded
         self.digest += other.digest
+        self.notes |= other.notes
 
     @property
     def fingerprint(self) -> str:

@@ -237,7 +237,7 @@ class Backbone(Encoder):
     def freeze_for_training(self, train_word_embeddings: bool) -> None:
         """Freeze the word embeddings unless asked not to, and whatever the output does not use.
 
-        DDP would wait for ever for the gradient of an unused weight, such as BERT's pooler.
+        An unused weight, such as BERT's pooler, would only add to the traffic and the checkpoints.
         """
         self.model.get_input_embeddings().requires_grad_(train_word_embeddings)
         trainable = [weight for weight in self.parameters() if weight.requires_grad]

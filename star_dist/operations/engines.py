@@ -27,8 +27,7 @@ def needs_ray(runtime: RuntimeSettings, corpus: Corpus) -> bool:
         return True
     if runtime.workers is None and runtime.device != "cpu" and devices.gpu_count() > 1:
         return True
-    files = (file.location for file in corpus.files)
-    return sum(f.filesystem.get_file_info(f.path).size for f in files) > MOST_LOCAL_BYTES
+    return sum(file.size() for file in corpus.files) > MOST_LOCAL_BYTES
 
 
 @contextmanager

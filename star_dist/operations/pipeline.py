@@ -18,7 +18,7 @@ from star_dist.run.folder import RunFolder
 from star_dist.run.records import DataRecord, Record, RunRecord
 from star_dist.stages.assign import write_assignments
 from star_dist.stages.engine import Engine
-from star_dist.stages.scan import Scan, read_corpus, sample_openings, summarise
+from star_dist.stages.scan import Scan, give_notes, read_corpus, sample_openings, summarise
 from star_dist.stages.shuffle import Shuffled, shuffle
 from star_dist.storage import Location
 from star_dist.tracking import Tracker
@@ -114,6 +114,7 @@ class Pipeline:
         self.progress.stage("Reading the corpus")
         blocks = read_corpus(self.engine, corpus).stored()
         summary = summarise(blocks)
+        give_notes(summary, corpus, notice)
         if begun and begun.data.coarse == summary.labels:  # Earlier releases merged no labels.
             labels = {value: value for value in summary.labels}
         else:

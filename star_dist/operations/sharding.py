@@ -16,7 +16,7 @@ from star_dist.run.lock import locked
 from star_dist.run.sharded_predictions import Manifest, Shards
 from star_dist.stages.engine import Engine
 from star_dist.stages.predict import PartPredictor, Parts, write_empty
-from star_dist.stages.scan import read_corpus, summarise
+from star_dist.stages.scan import give_notes, read_corpus, summarise
 from star_dist.storage import Location
 from star_dist.training.placement import Placement
 
@@ -53,6 +53,7 @@ def predict_sharded(
         engine.require_shared([claim, model / MODEL_FILE, corpus.files[0].location])
         progress.stage("Reading the corpus")
         summary = summarise(read_corpus(engine, corpus))
+        give_notes(summary, corpus, progress.notice)
         rows = summary.rows.total()
         manifest = shards.start(
             Manifest(

@@ -70,4 +70,6 @@ def _read_labelled(
     text = () if columns.embedding else columns.text
     judged = replace(source, paths=options.labelled, text=text, embedding=columns.embedding)
     fine = Column(options.fine, FINE_FIX)
-    return LabelledTexts.read(open_corpus(judged, progress, fine, corpus.dimension))
+    return LabelledTexts.read(
+        open_corpus(judged, progress, fine, corpus.dimension), progress.notice
+    )

@@ -87,7 +87,9 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         key, equals, value = assignment.partition("=")
         if not equals:
             raise InputError(f"--set takes key=value, as in training.epochs=5, not {assignment!r}.")
-        changes[key.strip()] = parse_yaml(value, f"--set {assignment}")
+        is_prose = key.strip() == "encoder.prompt" and value.rstrip().endswith(":")
+        # YAML would read a prompt such as "query: " as a mapping, and drop its space.
+        changes[key.strip()] = value if is_prose else parse_yaml(value, f"--set {assignment}")
     return changes
 
 

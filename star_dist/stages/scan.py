@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute as pc
 
-from star_dist.corpus.reader import Corpus
+from star_dist.corpus.reader import Corpus, Notice
 from star_dist.corpus.summary import Summary
 from star_dist.encoders.limits import SAMPLE_CHARACTERS, SAMPLE_TEXTS, Opening
 from star_dist.stages.engine import Blocks, Engine
@@ -25,6 +25,7 @@ def read_corpus(engine: Engine, corpus: Corpus) -> Blocks:
     """Return the reader's columns, and each row's place in the input.
 
     That place is `file`, `file_row`, and `file_text`, which counts only the rows that have a text.
+    In a batch's first row, `notes` says what the reader passed over.
     """
     files = range(len(corpus.files))
     return engine.read([functools.partial(_numbered, corpus.only(n), n) for n in files])
@@ -32,7 +33,12 @@ def read_corpus(engine: Engine, corpus: Corpus) -> Blocks:
 
 def _numbered(corpus: Corpus, file: int) -> Iterator[pa.Table]:
     rows = texts = 0
-    for table in corpus.batches():
+    notes: list[str] = []
+    for table in corpus.batches(notes.append):
+        first = pa.array(["\n".join(notes) or None], pa.string())
+        rest = pa.nulls(len(table) - 1, pa.string())
+        table = table.append_column("notes", [pa.concat_arrays([first, rest])])
+        notes.clear()
         with_text = np.cumsum(table["text"].is_valid().to_numpy())
         table = table.append_column("file", pa.array(np.full(len(table), file)))
         table = table.append_column("file_row", pa.array(rows + np.arange(len(table))))
@@ -46,6 +52,13 @@ def summarise(blocks: Blocks) -> Summary:
         for tally in table["summary"].to_pylist():
             summary.add(pickle.loads(tally))
     return summary
+
+
+def give_notes(summary: Summary, corpus: Corpus, notice: Notice) -> None:
+    """Tell the user what was passed over further into the files than their opening showed."""
+    notice = corpus.only_new(notice)
+    for note in sorted(summary.notes):
+        notice(note)
 
 
 def _tally(table: pa.Table) -> pa.Table:

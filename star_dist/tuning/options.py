@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -48,10 +48,10 @@ class LabelledTexts(NamedTuple):
     fine: list[str]
 
     @classmethod
-    def read(cls, corpus: Corpus) -> Self:
+    def read(cls, corpus: Corpus, notice: Callable[[str], None]) -> Self:
         """Return the rows that have both a text and a label."""
         rows = cls([], [])
-        for table in corpus.batches():
+        for table in corpus.batches(notice):
             usable = table.filter(pc.field("text").is_valid() & pc.field("label").is_valid())
             rows.texts.extend(usable["vector" if corpus.vector else "text"].to_pylist())
             rows.fine.extend(usable["label"].to_pylist())
