@@ -37,6 +37,8 @@ def test_muting_a_package_leaves_the_others_and_is_undone(caplog):
 @pytest.mark.ray
 @pytest.mark.slow
 def test_a_private_ray_ends_its_own_processes_and_no_others(monkeypatch, caplog):
+    from ray._raylet import AuthenticationMode, get_authentication_mode
+
     from star_dist.cluster.session import session
 
     def handler(*_):
@@ -49,6 +51,7 @@ def test_a_private_ray_ends_its_own_processes_and_no_others(monkeypatch, caplog)
     try:
         with session(verbose=False):
             rays = set(psutil.Process().children(recursive=True)) - known
+            assert get_authentication_mode() == AuthenticationMode.TOKEN
             child = subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE)
             os.environ["PROGRAMS_OWN"] = "changed"
             logging.getLogger("program").warning("heard")

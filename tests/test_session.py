@@ -53,7 +53,7 @@ def test_the_embedded_head_makes_no_request_and_listens_on_loopback(init, tmp_pa
     assert seen["RAY_USAGE_STATS_ENABLED"] == seen["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"
     assert not any(seen[name].startswith(seen["HOME"]) for name in ("HF_HOME", "PYTHONUSERBASE"))
     token = Path(seen["RAY_AUTH_TOKEN_PATH"])
-    assert (seen["RAY_AUTH_MODE"], token) == ("token", tmp_path / ".ray/auth_token")
+    assert token == tmp_path / ".ray/auth_token"
     assert (len(token.read_text()), token.stat().st_mode & 0o777) == (64, 0o600)
     assert seen["options"]["runtime_env"]["env_vars"]["HOME"] == str(tmp_path)
     assert dict(os.environ) == before

@@ -36,6 +36,8 @@ def session(verbose: bool) -> Iterator[None]:
         if not verbose:
             stack.enter_context(_quiet())
         if not ray.is_initialized():
+            if "RAY_AUTH_MODE" not in os.environ:  # Before 2.61, `ray.init` sets it for good.
+                stack.callback(os.environ.pop, "RAY_AUTH_MODE", None)
             address = cluster_address()
             stack.enter_context(_attached(address, verbose) if address else _embedded(verbose))
         try:
@@ -108,9 +110,8 @@ def _authentication(home: Path, private: Path) -> dict[str, str]:
     Ray reads its token once in a process. So it must be the one that any later `ray.init` of the
     calling program would find.
     """
-    mode = {"RAY_AUTH_MODE": os.environ.get("RAY_AUTH_MODE", "token")}
     if os.environ.keys() & {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"}:
-        return mode
+        return {}
     file = home / ".ray" / "auth_token"
     if not file.is_file() and not os.access(home, os.W_OK):
         file = private / file.name
@@ -118,7 +119,7 @@ def _authentication(home: Path, private: Path) -> dict[str, str]:
     with suppress(FileExistsError):
         file.touch(0o600, exist_ok=False)
         file.write_text(secrets.token_hex(32))
-    return {**mode, "RAY_AUTH_TOKEN_PATH": str(file)}
+    return {"RAY_AUTH_TOKEN_PATH": str(file)}
 
 
 def _stop(private_home: str) -> None:
