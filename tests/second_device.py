@@ -41,6 +41,18 @@ class OnDevice(torch.Tensor):
         own.held = held
         return own
 
+    @property
+    def data(self):
+        return self.detach()
+
+    @data.setter
+    def data(self, other):
+        torch.Tensor.data.__set__(self, other)
+        self.held = other.held
+
+    def data_ptr(self):
+        return 0  # This makes `copy.deepcopy` clone the tensor, and not its empty storage.
+
     def storage(self):
         return self.held.storage()
 
