@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from pyarrow import parquet as pq
 
+import star_dist
 from star_dist import operations
 from star_dist.corpus.source import Source
 from star_dist.encoders.adapter import Adapter
@@ -167,3 +168,9 @@ def test_sharded_predictions_still_belong_to_their_model(predictions):
     model = model_id(Location.parse(predictions.parent / "search/model"))
     manifest = Shards(Location.parse(predictions)).check_model(model)
     assert manifest.rows == len(pq.read_table(predictions)) == 48
+
+
+def test_a_marked_names_file_still_belongs_to_its_run():
+    run = RELEASED / "v4/adapter"
+    assert "run_mark" in (run / "names.csv").read_text(encoding="utf-8-sig")
+    assert star_dist.load(run).categories[0]["name"] == "Mine"
