@@ -105,6 +105,7 @@ def test_ctrl_c_leaves_no_process_and_the_same_command_resumes(tmp_path, tiny_en
     resumed = star_dist(*arguments, cwd=tmp_path)
     assert "Resuming after epoch" in resumed.stderr
     assert "Tokenising" not in resumed.stderr
+    assert not [line for line in resumed.stderr.splitlines() if line.startswith(("[", "("))]
     assert metrics.read_text().startswith(before)
     assert json.loads((tmp_path / "run/pretraining.jsonl").read_text())["masked_loss"] > 0
     assert "The token limit cuts" in resumed.stdout  # The tiny encoder spells words out.

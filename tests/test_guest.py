@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from star_dist.cluster import guest
+from tests.servers import wait_until
 
 
 def test_only_our_own_variables_are_restored(monkeypatch):
@@ -32,6 +33,12 @@ def test_muting_a_package_leaves_the_others_and_is_undone(caplog):
     logging.getLogger("noisy.part").error("heard again")
     assert caplog.messages == ["heard", "heard again"]
     assert warnings.filters == filters
+
+
+def test_only_the_named_lines_are_kept_off_standard_error(capfd):
+    with guest.dropping_errors(b"noise"):
+        os.write(2, b"some noise\nthe program's own\n")
+    assert wait_until(lambda: capfd.readouterr().err, 10) == "the program's own\n"
 
 
 @pytest.mark.ray

@@ -56,3 +56,25 @@ def muting(*packages: str) -> Iterator[None]:
             warnings.filters.remove(own)  # type: ignore[attr-defined]
         for logger, level in zip(loggers, levels, strict=True):
             logger.setLevel(level)
+
+
+@contextmanager
+def dropping_errors(containing: bytes) -> Iterator[None]:
+    """Keep some lines off standard error, also those of native code, and pass on all others."""
+    real, restored = os.dup(2), os.dup(2)
+    reading, writing = os.pipe()
+
+    def forward() -> None:
+        """Go on until no process holds the pipe, since a child may have inherited it."""
+        with os.fdopen(reading, "rb") as lines, os.fdopen(real, "wb", buffering=0) as output:
+            for line in (line for line in lines if containing not in line):
+                output.write(line)
+
+    threading.Thread(target=forward, daemon=True).start()
+    os.dup2(writing, 2)
+    os.close(writing)
+    try:
+        yield
+    finally:
+        os.dup2(restored, 2)
+        os.close(restored)

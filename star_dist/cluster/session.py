@@ -49,7 +49,10 @@ def session(verbose: bool) -> Iterator[None]:
 
 
 def _init(verbose: bool, **options: object) -> None:
-    with guest.restoring_signals():
+    with guest.restoring_signals(), ExitStack() as stack:
+        if not verbose:  # Told to log less, Ray's C++ core announces that it was told.
+            stack.enter_context(guest.variables({"RAY_BACKEND_LOG_LEVEL": "fatal"}))
+            stack.enter_context(guest.dropping_errors(b"RAY_BACKEND_LOG_LEVEL"))
         ray.init(log_to_driver=verbose, configure_logging=verbose, **options)
 
 
