@@ -125,7 +125,7 @@ def test_a_trial_outlives_more_crashes_than_the_limit_if_it_makes_progress(tmp_p
     class Saboteur(Recorded):
         def advance(self, done, total):
             if done >= 10 * (len(killed) + 1) and len(killed) < 2 and total == 100:
-                killed.extend(ray_actors(psutil.Process(), "_Inner"))
+                killed.extend(ray_actors(psutil.Process(), "ResourceTrainable"))
                 killed[-1].kill()
 
     source, progress = Source([write_vectors(tmp_path / "data.parquet")]), Saboteur()

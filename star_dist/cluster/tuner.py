@@ -4,8 +4,9 @@ Tune's saved state is pickled, and would tie a search to one release of Ray. So 
 a new experiment, and tells Optuna and ASHA what the earlier trials scored.
 """
 
+import functools
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent import futures
 from typing import Any
 
@@ -96,6 +97,19 @@ def run_trials(
         raise supervisor.fatal
 
 
+def _keeping_errors(callback: Callable[..., None]) -> Callable[..., None]:
+    """Have an error of ours end the search in order. Raised into Tune, it skips the clean-up."""
+
+    @functools.wraps(callback)
+    def call(self: "_Follower", **arguments: Any) -> None:
+        try:
+            callback(self, **arguments)
+        except StarDistError as error:
+            self._supervisor.fatal = self._supervisor.fatal or error
+
+    return call
+
+
 class _Follower(NotSaved, tune.Callback):
     """Passes Tune's news to the supervisor, and watches over the wait for nodes."""
 
@@ -116,6 +130,7 @@ class _Follower(NotSaved, tune.Callback):
         self._wait: Wait | None = None
         self.is_idle = True
 
+    @_keeping_errors
     def on_step_end(self, trials: list[Any], **_: Any) -> None:
         running = (trial for trial in trials if trial.status == "RUNNING")
         self.is_idle = all(trial.last_result.get("is_waiting") for trial in running)
@@ -123,11 +138,11 @@ class _Follower(NotSaved, tune.Callback):
         wait = self._wait or Wait(placement, runtime.wait_minutes, self._engine.show)
         # A trial that has its room is idle too, until its process has started.
         self._wait = wait if self.is_idle and is_any_pending() else None
-        try:
-            wait.tick() if self._wait else self._supervisor.progress.tick()
-        except StarDistError as error:
-            self._supervisor.fatal = self._supervisor.fatal or error
+        if self._wait:
+            self._wait.tick()
+        self._supervisor.progress.tick()
 
+    @_keeping_errors
     def on_trial_result(self, trial: Any, result: Result, **_: Any) -> None:
         own = self._searcher.trials[trial.trial_id]
         if "metrics" in result:
@@ -135,9 +150,11 @@ class _Follower(NotSaved, tune.Callback):
         if "notice" in result:
             self._supervisor.progress.notice(f"Trial {own.number}: {result['notice']}")
 
+    @_keeping_errors
     def on_trial_complete(self, trial: Any, **_: Any) -> None:
         self._end(trial, trial.last_result.get("score"), trial.last_result.get("failure"))
 
+    @_keeping_errors
     def on_trial_error(self, trial: Any, **_: Any) -> None:
         """Retry the trial. Tune's own count of failures would never be reset by a checkpoint."""
         own, node = self._searcher.trials[trial.trial_id], trial.last_result.get("node")
