@@ -6,7 +6,6 @@ import shutil
 import signal
 
 import numpy as np
-import psutil
 import pytest
 import ray
 from pyarrow import parquet as pq
@@ -23,7 +22,7 @@ from star_dist.stages import shuffle
 from star_dist.training.placement import Placement
 from star_dist.tuning.options import SearchOptions
 from tests.helpers import DEMO, RELEASED, Recorded, blobs, configured, write_vectors
-from tests.servers import ray_actors, wait_until
+from tests.servers import wait_until
 
 pytestmark = [pytest.mark.ray, pytest.mark.slow]
 VECTORS = {"categories__count": 6, "columns__embedding": "vec"}
@@ -37,6 +36,10 @@ def _ray():
 
 def nothing_is_reserved():
     return all(group["state"] == "REMOVED" for group in ray.util.placement_group_table().values())
+
+
+def witness(folder):
+    return {"loss__plugin": "tests.witness:Witness", "loss__options__folder": str(folder)}
 
 
 def trials_of(folder):
@@ -107,8 +110,7 @@ def search(tmp_path, trials, **changes):
 
 
 def test_asha_stops_running_trials_and_one_actor_trains_them_all(tmp_path):
-    plugin = {"loss__plugin": "tests.witness:Witness", "loss__options__folder": str(tmp_path)}
-    found = search(tmp_path, trials=3, training__epochs=10, **plugin)
+    found = search(tmp_path, trials=3, training__epochs=10, **witness(tmp_path))
     assert found == [("complete", 10), ("pruned", 3), ("pruned", 3)]
     visits = [path.name.split("-") for path in tmp_path.glob("visit-*")]
     assert (len(visits), len({pid for _, pid, _ in visits})) == (3, 1)
@@ -125,11 +127,14 @@ def test_a_trial_outlives_more_crashes_than_the_limit_if_it_makes_progress(tmp_p
     class Saboteur(Recorded):
         def advance(self, done, total):
             if done >= 10 * (len(killed) + 1) and len(killed) < 2 and total == 100:
-                killed.extend(ray_actors(psutil.Process(), "ResourceTrainable"))
-                killed[-1].kill()
+                (pid,) = {int(f.name.split("-")[1]) for f in tmp_path.glob("visit-*")} - set(killed)
+                killed.append(pid)
+                os.kill(pid, signal.SIGKILL)
 
     source, progress = Source([write_vectors(tmp_path / "data.parquet")]), Saboteur()
-    settings = configured(**VECTORS, training__epochs=20, runtime__max_failures=1)
+    settings = configured(
+        **VECTORS, **witness(tmp_path), training__epochs=20, runtime__max_failures=1
+    )
     operations.tune(source, str(folder), settings, SearchOptions(1, seeds=1), progress)
     assert sum(line.endswith("Resuming it.") for line in progress.lines) == 2
     assert trials_of(folder) == [("complete", 20)]
