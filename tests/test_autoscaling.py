@@ -3,6 +3,7 @@
 import csv
 import json
 import subprocess
+import sys
 import threading
 
 import psutil
@@ -100,6 +101,26 @@ def test_a_fit_grows_from_no_nodes_though_the_limits_cannot_be_read(cluster):
     assert len(during[0]) == 2
     assert len(pq.read_table(cluster.folder / "grown/assignments")) == 240
     wait_until(lambda: not cluster.nodes(), 12 * IDLE_SECONDS, every=0.5)  # Its demand has gone.
+
+
+HOLDING = """
+import sys, time, ray
+from star_dist.cluster.engine import ray_engine
+from star_dist.config import RuntimeSettings
+from star_dist.progress import Progress
+
+runtime = RuntimeSettings()
+with ray_engine(runtime, Progress(), verbose=False) as engine:
+    engine.acquire(engine.place(runtime))
+    time.sleep(float(sys.argv[1]))
+    print(ray.available_resources().get("CPU"))
+"""
+
+
+def test_a_node_that_has_come_is_kept_while_it_is_idle(cluster):
+    command = [sys.executable, "-c", HOLDING, str(2 * IDLE_SECONDS)]
+    free_cpus = subprocess.check_output(command, env=cluster.environment, text=True, timeout=200)
+    assert float(free_cpus) == 1
 
 
 def test_a_sharded_prediction_asks_for_a_node(cluster):
