@@ -24,9 +24,8 @@ MOST_AUTO_TOKENS = {"adapter": 512, "backbone": 256}
 MIN_STEPS_PER_ROUND = 8
 MIN_AUTO_BATCH, MAX_AUTO_BATCH = 8, 256  # The limits of the automatic batch on one worker
 MAX_SHARED_BATCH = 4096  # Its limit on many workers, which is the largest with a measured accuracy
-SHARED_STEPS_PER_EPOCH = (
-    200  # It grows past one worker's only while an epoch keeps this many steps.
-)
+# The batch grows past one worker's limit only while an epoch keeps this many steps.
+SHARED_STEPS_PER_EPOCH = 200
 # Training first blurs the categories, and a small corpus needs this many steps to get past that.
 AUTO_STEPS_PER_EPOCH = 30
 SAMPLE_ROWS_PER_CATEGORY = 20
