@@ -20,15 +20,16 @@ def inspect(
     id: flags.Id = None,
 ) -> None:
     """Show what fit would read from DATA: rows, labels and lengths."""
+    from star_dist.config import Settings
     from star_dist.corpus.inspection import inspect_corpus
     from star_dist.corpus.source import Source
     from star_dist.operations import summaries
     from star_dist.operations.inputs import open_corpus
     from star_dist.progress import Progress
 
-    columns = flags.chosen_settings(
-        "fast", None, None, None, None, text, coarse, no_coarse, id, None, embedding
-    ).columns
+    columns = (
+        Settings().updated(flags.column_changes(text, embedding, coarse, no_coarse, id)).columns
+    )
     source = Source(data, encoding=encoding, quotes=not no_quotes).with_columns(columns)
     with Progress() as progress:
         found = inspect_corpus(open_corpus(source, progress), progress.notice)

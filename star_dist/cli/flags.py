@@ -96,39 +96,43 @@ def runtime_settings(workers: int | None, assignments: list[str] | None) -> "Run
     return Settings().updated(changes).runtime
 
 
+def column_changes(
+    text: list[str] | None,
+    embedding: str | None,
+    coarse: str | None,
+    no_coarse: bool,
+    id: str | None,
+) -> dict[str, Any]:
+    """Return the settings that the column flags change, by dotted name."""
+    if no_coarse and coarse is not None:
+        raise typer.BadParameter("give either --coarse or --no-coarse.")
+    given = {"text": text, "coarse": coarse, "id": id, "embedding": embedding}
+    changes = {f"columns.{key}": value for key, value in given.items() if value is not None}
+    return {**changes, "columns.coarse": None} if no_coarse else changes
+
+
 def chosen_settings(
     recipe: str | None,
     categories: str | None,
     workers: int | None,
     seed: int | None,
     assignments: list[str] | None,
-    text: list[str] | None,
-    coarse: str | None,
-    no_coarse: bool,
-    id: str | None,
     track: str | None,
-    embedding: str | None,
+    columns: dict[str, Any],
     old: str | None = None,
 ) -> "Settings":
     """Return the recipe, with the flags laid over it and --set over those."""
     from star_dist.operations.previous import base_settings
     from star_dist.recipes import parse_assignments
 
-    if no_coarse and coarse is not None:
-        raise typer.BadParameter("give either --coarse or --no-coarse.")
     flags = {
         "categories.count": None if categories is None else category_count(categories),
         "runtime.workers": workers,
         "seed": seed,
-        "columns.text": text,
-        "columns.coarse": coarse,
-        "columns.id": id,
-        "columns.embedding": embedding,
         "runtime.tracker": track,
     }
     changes: dict[str, Any] = {key: value for key, value in flags.items() if value is not None}
-    if no_coarse:
-        changes["columns.coarse"] = None
+    changes.update(columns)
     changes.update(parse_assignments(assignments or []))
     base = base_settings(recipe, old)
     settings = base.updated(changes)

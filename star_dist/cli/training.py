@@ -65,19 +65,9 @@ def fit(
     from star_dist.corpus.source import Source
     from star_dist.operations import summaries
 
+    columns = flags.column_changes(text, embedding, coarse, no_coarse, id)
     settings = flags.chosen_settings(
-        recipe,
-        categories,
-        workers,
-        seed,
-        assignments,
-        text,
-        coarse,
-        no_coarse,
-        id,
-        track,
-        embedding,
-        old,
+        recipe, categories, workers, seed, assignments, track, columns, old
     )
     source = Source(data, encoding=encoding, quotes=not no_quotes)
     with resumable("finished epochs") as progress:
@@ -139,19 +129,8 @@ def tune(
     from star_dist.operations import summaries
     from star_dist.tuning.options import SearchOptions, parse_duration
 
-    settings = flags.chosen_settings(
-        recipe,
-        categories,
-        workers,
-        seed,
-        assignments,
-        text,
-        coarse,
-        no_coarse,
-        id,
-        track,
-        embedding,
-    )
+    columns = flags.column_changes(text, embedding, coarse, no_coarse, id)
+    settings = flags.chosen_settings(recipe, categories, workers, seed, assignments, track, columns)
     seconds = None if time_budget is None else parse_duration(time_budget)
     options = SearchOptions(
         trials, space, sample, labelled or (), fine, seconds, seeds, concurrency, not no_prune
