@@ -22,6 +22,7 @@ from star_dist.run.lock import locked
 from star_dist.run.prepared import Prepared
 from star_dist.run.records import RunRecord
 from star_dist.stages.encode import encode
+from star_dist.stages.keep import keep_texts
 from star_dist.tracking import tracking
 from star_dist.training.checks import checked_settings
 from star_dist.training.task import TrainingTask
@@ -115,6 +116,7 @@ def _prepare(
     record.engine = engine.name
     run.save_record(record)
     if survey.shuffled:
+        keep_texts(survey.scanned, run, settings)
         encode(survey.shuffled, prepared, backbone, settings, placement, pipeline.progress)
     if saved := Checkpoints(run.checkpoints).epochs():
         pipeline.progress.notice(f"Resuming after epoch {saved[-1]}.")

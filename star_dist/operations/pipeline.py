@@ -44,11 +44,12 @@ class Survey(NamedTuple):
     settings: Settings  # These are resolved.
     data: DataRecord
     shuffled: Shuffled | None
-    longest: int  # The longest text has this many characters.
+    scanned: Scan
 
     def footprint(self, shape: EncoderShape) -> Footprint:
         rows = self.data.trained
-        return Footprint(with_count(self.settings, math.isqrt(rows)), shape, rows, self.longest)
+        settings = with_count(self.settings, math.isqrt(rows))
+        return Footprint(settings, shape, rows, self.scanned.summary.longest)
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ class Pipeline:
             data = data.model_copy(update={"copies": data.texts - shuffled.slots})
         if (settings.neighbors.k or 0) > (most := max(1, data.trained - 1)):
             self.progress.notice(f"neighbors.k is lowered to {most:,}.")
-        return Survey(settings.resolved(data.trained), data, shuffled, scanned.summary.longest)
+        return Survey(settings.resolved(data.trained), data, shuffled, scanned)
 
     def finish(self, task: TrainingTask, record: RunRecord, tracker: Tracker) -> RunRecord:
         """Train what is left, write the model and the assignments, and mark the run finished."""

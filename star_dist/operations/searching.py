@@ -23,6 +23,7 @@ from star_dist.progress import Progress
 from star_dist.run.prepared import stratified_quotas
 from star_dist.run.records import RunRecord
 from star_dist.stages.encode import encode
+from star_dist.stages.keep import keep_texts
 from star_dist.stages.shuffle import Shuffled
 from star_dist.tracking import Tracker, tracking
 from star_dist.training.checks import check_labels
@@ -134,6 +135,7 @@ class Search:
 
         context = TrialContext(record, pipeline.run, runtime, each)
         pool = each._replace(workers=each.workers * at_once)
+        keep_texts(survey.scanned, pipeline.run, survey.settings)
         self._encode(cast(Shuffled, survey.shuffled), context, pool)
         return context, waiting
 

@@ -104,6 +104,10 @@ class RunFolder:
         return self.root / "embeddings"
 
     @property
+    def texts(self) -> Location:
+        return self.root / "texts"
+
+    @property
     def checkpoints(self) -> Location:
         return self.root / "checkpoints"
 

@@ -1,0 +1,37 @@
+"""The whole texts that a run keeps, in input order, for teaching and for reading."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from star_dist.corpus.writer import write_parquet
+from star_dist.run.prepared import row_groups
+from star_dist.storage import Location
+
+ROWS_PER_GROUP = 4096
+
+
+@dataclass(frozen=True)
+class Texts:
+    """Parquet files of consecutive rows, each named by its first.
+
+    The columns are `row`, `text` as it was read, and `coarse`. Every row of the input is there,
+    with a null where it has no text or no label.
+    """
+
+    folder: Location
+
+    def write(self, table: pa.Table) -> None:
+        """Keep some consecutive rows."""
+        groups = (table.slice(a, ROWS_PER_GROUP) for a in range(0, len(table), ROWS_PER_GROUP))
+        write_parquet(self.folder / f"rows-{table['row'][0].as_py():012d}.parquet", groups)
+
+    def files(self) -> list[Location]:
+        """Return the files in input order. A run of format 4 or earlier has none."""
+        return [file for file in self.folder.files() if file.name.startswith("rows-")]
+
+    def tables(self, columns: list[str] | None = None) -> Iterator[pa.Table]:
+        """Yield all the rows in input order, a few thousand at a time."""
+        for file in self.files():
+            yield from row_groups(file, columns)
