@@ -37,6 +37,14 @@ BASE_BATCH_SIZE = "training.base_batch_size"
 UNSCALED = {"exact_rows": None, "distinct": False}
 """The section `scale` of what was stored in format 1, which had none."""
 
+UP_TO_FORMAT_4 = {
+    "texts.clean": False,
+    "texts.templates": False,
+    "encoder.windows": 1,
+    "categories.refine": False,
+}
+"""How runs behaved before these settings existed."""
+
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
@@ -51,11 +59,24 @@ class Columns(Section):
     """Carried into the outputs."""
     embedding: str | None = None
     """Vectors to train the adapter on, in place of an encoder's."""
+    known: str | None = None
+    """The name of each row's category, where the user knows it already."""
+    date: str | None = None
+    """Shows the categories over time. It never affects training."""
+    by: tuple[str, ...] = ()
+    """Shows the categories by each of these. They never affect training."""
 
-    @field_validator("text", mode="before")
+    @field_validator("text", "by", mode="before")
     @classmethod
     def _one_or_many(cls, value: object) -> object:
         return (value,) if isinstance(value, str) else value
+
+
+class TextSettings(Section):
+    clean: bool = True
+    """Read the texts without their markup, and without the passages that recur around them."""
+    templates: bool = True
+    """Read the notices that differ only in names and numbers as copies of one."""
 
 
 class EncoderSettings(Section):
@@ -69,6 +90,8 @@ class EncoderSettings(Section):
     """None takes the model's own sentence-transformers pooling, or else the mean."""
     max_tokens: Annotated[int, Field(ge=3)] | None = None
     """Longer texts are cut, at the model's own limit if that is lower. None suits the corpus."""
+    windows: Count = 1
+    """A frozen encoder reads up to this many windows of `max_tokens`, and pools them."""
     prompt: str | None = None
     """Put before every text, as E5 needs "query: ". None takes the model's own default prompt."""
     momentum: Share = 0.99
@@ -169,6 +192,10 @@ class CategorySettings(Section):
     """Split K among the coarse labels, or run the paper's one k-means over all rows."""
     start: Literal["ward", "random"] = "ward"
     """Where the k-means of each coarse label starts."""
+    refine: bool = True
+    """Also go by the untrained embeddings and the words, and assign by a linear head."""
+    sizes: Literal["auto", "even", "uneven"] = "auto"
+    """What refining assumes of the categories' sizes."""
     restarts: Count = 10
     """The number of tries of each k-means that starts at random."""
     sample_rows: Count = 50_000
@@ -214,7 +241,7 @@ class RuntimeSettings(Section):
     """How long to wait for nodes that have yet to start, or that other jobs hold."""
     tracker: Tracker | None = None
     keep_embeddings: bool = True
-    """Leave what `recut` needs in the run folder."""
+    """Leave the embeddings and the texts in the run folder, for `recut`, `teach` and `review`."""
 
 
 class Settings(Section):
@@ -224,7 +251,10 @@ class Settings(Section):
     method: Literal["star", "dec"] = "star"
     start_from: Annotated[str, Field(min_length=1)] | None = None
     """A run whose model this one starts from, and whose categories keep their ids and names."""
+    answers: Annotated[str, Field(min_length=1)] | None = None
+    """A file of texts with the names of their categories, which are known from the start."""
     columns: Columns = Columns()
+    texts: TextSettings = TextSettings()
     encoder: EncoderSettings = EncoderSettings()
     loss: LossSettings = LossSettings()
     neighbors: NeighborSettings = NeighborSettings()

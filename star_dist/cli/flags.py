@@ -102,11 +102,12 @@ def column_changes(
     coarse: str | None,
     no_coarse: bool,
     id: str | None,
+    **others: str | list[str] | None,
 ) -> dict[str, Any]:
     """Return the settings that the column flags change, by dotted name."""
     if no_coarse and coarse is not None:
         raise typer.BadParameter("give either --coarse or --no-coarse.")
-    given = {"text": text, "coarse": coarse, "id": id, "embedding": embedding}
+    given = {"text": text, "coarse": coarse, "id": id, "embedding": embedding, **others}
     changes = {f"columns.{key}": value for key, value in given.items() if value is not None}
     return {**changes, "columns.coarse": None} if no_coarse else changes
 

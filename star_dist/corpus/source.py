@@ -48,6 +48,9 @@ class Source:
     """Whether a quotation mark in a CSV or TSV file opens a quoted cell."""
     reader_version: int = READER_VERSION
     """Work that an earlier release began goes on under that release's rules for reading."""
+    known: str | None = None
+    date: str | None = None
+    by: Sequence[str] = ()
 
     @property
     def rules(self) -> Rules:

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from star_dist.config import UNSCALED, Settings, flatten
+from star_dist.config import UNSCALED, UP_TO_FORMAT_4, Settings, flatten
 from star_dist.errors import InputError
 from star_dist.progress import Progress
 from star_dist.run.records import FORMAT_VERSION
@@ -24,8 +24,10 @@ FORMAT_1_SECTIONS = {
     "runtime",
 }
 OLD_DEFAULTS: dict[int, dict[str, Any]] = {
-    1: {"categories.start": "random", **flatten(UNSCALED, "scale.")},
-    2: {"categories.start": "random"},
+    1: {"categories.start": "random", **flatten(UNSCALED, "scale."), **UP_TO_FORMAT_4},
+    2: {"categories.start": "random", **UP_TO_FORMAT_4},
+    3: UP_TO_FORMAT_4,
+    4: UP_TO_FORMAT_4,
 }
 """For each old format, how its runs behaved where its config.yaml has no setting."""
 
@@ -74,10 +76,10 @@ def parse_settings(
 
 
 def _unstated_version(values: dict[str, Any]) -> int:
-    """Tell formats 1 and 2 by their sections. Format 2 added only `scale`."""
-    if values.keys() - {"scale"} != FORMAT_1_SECTIONS:
-        return FORMAT_VERSION
-    return 2 if "scale" in values else 1
+    """Tell formats 1 to 3 by their sections. Later ones state their version."""
+    added = {1: set(), 2: {"scale"}, 3: {"scale", "method", "start_from", "dec", "pretraining"}}
+    formats = (n for n, own in added.items() if values.keys() == FORMAT_1_SECTIONS.union(own))
+    return next(formats, FORMAT_VERSION)
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:

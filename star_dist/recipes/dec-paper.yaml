@@ -2,6 +2,9 @@
 encoder:
   name: sentence-transformers/distilbert-base-nli-stsb-mean-tokens
   train_word_embeddings: true
+texts:
+  clean: false
+  templates: false
 training:
   epochs: 20
   batch_size: 400

@@ -9,6 +9,8 @@ loss:
   temperature: 0.5
 dec:
   views: words
+categories:
+  refine: false
 training:
   epochs: 6
   batch_size: 200

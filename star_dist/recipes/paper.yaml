@@ -5,6 +5,9 @@ encoder:
   pooling: cls
   train_word_embeddings: true
   token_replacement: 0.225  # 25% of the tokens are chosen, and 90% of those replaced.
+texts:
+  clean: false
+  templates: false
 pretraining:
   epochs: 100
 training:
@@ -19,6 +22,7 @@ training:
 categories:
   clustering: flat
   restarts: 20
+  refine: false
 scale:
   distinct: false
   exact_rows: null

@@ -5,7 +5,7 @@ The values here are those of the old releases, and must not follow today's defau
 
 from typing import Any
 
-from star_dist.config import BATCH_SIZE, UNSCALED, Settings
+from star_dist.config import BATCH_SIZE, UNSCALED, UP_TO_FORMAT_4, Settings
 
 FORMAT_2_TOKENS = 128  # This was the default token limit, up to that format.
 OLD_BATCH = 256  # This was the default batch, and later the largest automatic one.
@@ -17,6 +17,15 @@ def migrate(content: dict[str, Any]) -> dict[str, Any]:
 
     A setting that is not named here has a default that keeps the old behaviour.
     """
+    content = content if content["format_version"] >= 4 else _as_format_4(content)
+    changed = {
+        name: Settings.model_validate(content[name]).updated(UP_TO_FORMAT_4)
+        for name in content.keys() & {"settings", "requested"}
+    }
+    return {**content, **changed, "pinned": [*content.get("pinned", []), *UP_TO_FORMAT_4]}
+
+
+def _as_format_4(content: dict[str, Any]) -> dict[str, Any]:
     version, data = content["format_version"], content["data"]
     had: dict[str, Any] = {}
     if version < 3 or content.get("predates_ward"):

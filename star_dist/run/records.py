@@ -9,7 +9,7 @@ from star_dist.errors import InputError
 from star_dist.run.migration import migrate
 from star_dist.storage import Location
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 ELSEWHERE = "Give another --out, or delete that folder."
 Provenance = dict[str, str | None]
 
