@@ -23,6 +23,7 @@ from star_dist.queue.torch_search import TorchSearch
 from star_dist.run.embedded import Embedded
 from star_dist.run.folder import RunFolder
 from star_dist.run.records import DataRecord, RunRecord
+from star_dist.run.texts import Texts
 from star_dist.storage import Location
 from star_dist.training.loop import Callbacks, seed_torch
 from star_dist.training.pretraining import Pretraining
@@ -91,12 +92,15 @@ def write_run(folder):
     labels, codes, counts = np.unique([row["coarse"] for row in rows], False, True, True)
     adapter = Adapter(backbone.dimension, settings.encoder.adapter_width)
     torch.nn.init.normal_(adapter.output.weight, std=0.01)
-    vectors = adapter.embed(*backbone.inputs(texts, frozen=True)).numpy()
+    untrained, lengths = backbone.inputs(texts, frozen=True)
+    vectors = adapter.embed(untrained, lengths).numpy()
     catalog = Catalog.numbered(vectors[:4], np.arange(4), labels.tolist())
     save_model(source.model, adapter, catalog, settings, Location.parse(folder / "backbone"))
     kept = Embedded(source.embeddings)
-    kept.write_vectors(0, vectors, codes)
-    kept.write_rows(0, [pa.record_batch({"slot": numbers, "row": numbers, "text": texts})], [])
+    kept.write_vectors(0, np.hstack([vectors, untrained]), codes, backbone.dimension)
+    sources = {"slot": numbers, "row": numbers, "text": texts, "cleaned": texts}
+    kept.write_rows(0, [pa.record_batch(sources)], [])
+    Texts(source.texts).write(pa.table({"row": numbers, "text": texts, "coarse": labels[codes]}))
     table = catalog.assign(vectors).add_column(0, "row", [numbers])
     write_parquet(source.assignments / "rows-000000000000.parquet", [table])
     source.save_metrics([{"epoch": n, "loss": 1 / n, "score": n / 4} for n in (1, 2, 3)])

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute as pc
 
+from star_dist.categories.linear import Head
 from star_dist.corpus.columns import column_key
 from star_dist.corpus.shard import NO_LABEL
 
@@ -38,6 +39,7 @@ class Catalog:
     ids: list[int] = field(default_factory=list)  # Left out, they count from 0.
     threshold: float | None = None  # A text that is less similar is an outlier.
     next_id: int = 0  # No category of this run, or of those it came from, has it or a higher one.
+    head: Head | None = None  # Without one, a text's category is its nearest centroid.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "ids", self.ids or list(range(len(self.names))))
@@ -54,21 +56,43 @@ class Catalog:
             names.append(f"{label or 'category'} {seen[label]}")
         return cls(centroids.astype(np.float32), names, coarse)
 
-    def assign(
-        self, embeddings: np.ndarray, within: Sequence[str | None] | None = None
-    ) -> pa.Table:
-        """Centroid inference (STAR, section 4.4): the centroid of highest cosine, in fp32.
+    def assign(self, features: np.ndarray, within: Sequence[str | None] | None = None) -> pa.Table:
+        """Give each row the category of highest score, in fp32.
 
-        A row whose label in `within` has categories gets one of those.
+        Args:
+            features: the trained embeddings, and after them the untrained ones if the model has an
+                adapter: [rows, D] or [rows, 2D].
+            within: coarse labels. A row whose label has categories gets one of those.
         """
-        positions, similarities = nearest_centroids(embeddings, self.centroids)
-        if within is not None:
-            own, given = _keys(self.coarse), _keys(within)
-            for label in set(own) & set(given) - {""}:
-                allowed, rows = np.flatnonzero(own == label), np.flatnonzero(given == label)
-                found = nearest_centroids(embeddings[rows], self.centroids[allowed])
-                positions[rows], similarities[rows] = allowed[found[0]], found[1]
-        return self.predictions(pa.array(positions), pa.array(similarities))
+        return self.predictions(*map(pa.array, self.choose(features, within)))
+
+    def choose(
+        self, features: np.ndarray, within: Sequence[str | None] | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the position of each row's category, and its cosine to that one's centroid."""
+        positions = np.empty(len(features), np.int64)
+        similarities = np.empty(len(features), np.float32)
+        for first in range(0, len(features), ROWS_PER_PRODUCT):
+            block = slice(first, first + ROWS_PER_PRODUCT)
+            scores = self.scores(features[block])
+            if within is not None:
+                scores[~self._allowed(within[block])] = -np.inf
+            positions[block] = (scores >= scores.max(axis=1, keepdims=True) - TIE).argmax(axis=1)
+            trained = features[block, : self.centroids.shape[1]]
+            similarities[block] = np.vecdot(trained, self.centroids[positions[block]]).clip(-1, 1)
+        return positions, similarities
+
+    def scores(self, features: np.ndarray) -> np.ndarray:
+        """Return the head's scores, or else the cosines to the centroids (STAR, section 4.4)."""
+        if self.head:
+            return self.head.scores(features[:, : self.head.weights.shape[1]])
+        return features[:, : self.centroids.shape[1]] @ self.centroids.T
+
+    def _allowed(self, within: Sequence[str | None]) -> np.ndarray:
+        """Return which categories each row may get: [rows, centroids]."""
+        labels, rows = np.unique(_keys(within), return_inverse=True)
+        own = (labels[:, None] == _keys(self.coarse)) & (labels != "")[:, None]
+        return (own | ~own.any(axis=1, keepdims=True))[rows]
 
     def predictions(self, positions: pa.Array, similarities: pa.Array) -> pa.Table:
         """Return the predictions of rows whose centroids are at `positions`, which may be null."""
@@ -101,9 +125,8 @@ def nearest_centroids(
     return ids, similarities
 
 
-def outlier_threshold(embeddings: np.ndarray, centroids: np.ndarray) -> float:
+def outlier_threshold(similarities: np.ndarray) -> float:
     """Return a threshold just below a row's own similarity, so that rounding does not decide."""
-    similarities = nearest_centroids(embeddings, centroids)[1]
     return float(np.quantile(similarities, OUTLIER_SHARE, method="lower")) - 5 * TIE
 
 

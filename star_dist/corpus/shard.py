@@ -18,6 +18,11 @@ def slot_range(rows: int, rank: int, world_size: int) -> range:
     return range(start, start + size + (rank < extra))
 
 
+def with_cleaned(rows: pa.Table) -> pa.Table:
+    """Return `rows` with a column `cleaned`. Up to format 4, texts were read as they came."""
+    return rows if "cleaned" in rows.column_names else rows.append_column("cleaned", rows["text"])
+
+
 @dataclass(frozen=True)
 class Shard:
     """What training reads of a rank's rows, in slot order."""
@@ -46,7 +51,7 @@ class Spool:
                 continue
             rows = table["slot"].to_numpy() - slots.start
             values = pc.list_flatten(table["inputs"]).to_numpy().reshape(len(table), -1)
-            sources = table.select(["slot", "row", "id", "text"])
+            sources = with_cleaned(table).select(["slot", "row", "id", "text", "cleaned"])
             if inputs is None or writer is None:
                 with tempfile.TemporaryFile() as file:
                     inputs = np.memmap(
@@ -63,6 +68,6 @@ class Spool:
         self.shard = Shard(slots, corpus_rows, np.asarray(inputs), lengths, labels)
 
     def sources(self) -> Iterator[pa.RecordBatch]:
-        """Each row's `slot`, `row` in the input, `id` and `text`."""
+        """Each row's `slot`, `row` in the input, `id`, `text`, and the `cleaned` text."""
         self._sources.seek(0)
         yield from pa.ipc.open_stream(self._sources)

@@ -7,11 +7,12 @@ import safetensors.numpy
 from pydantic import BaseModel
 
 from star_dist.categories.catalog import Catalog
+from star_dist.categories.linear import Head
 from star_dist.errors import InputError
 from star_dist.run.folder import MODEL_FILE
 from star_dist.storage import Location, read_record
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 5
 HEAD_FILE = "head.safetensors"
 
 
@@ -46,9 +47,11 @@ def read_head(model: Location) -> dict[str, np.ndarray]:
 
 
 def read_catalog(model: Location) -> Catalog:
-    stored = read_description(model)
+    stored, arrays = read_description(model), read_head(model)
+    has_head = "head.weights" in arrays
     return Catalog(
-        read_head(model)["centroids"],
+        arrays["centroids"],
+        head=Head(arrays["head.weights"], arrays["head.biases"]) if has_head else None,
         names=[category.name for category in stored.categories],
         coarse=[category.coarse for category in stored.categories],
         ids=[category.id for category in stored.categories],

@@ -36,7 +36,7 @@ def save_model(
     folder: Location, encoder: Encoder, catalog: Catalog, settings: Settings, untrained: Location
 ) -> None:
     """Save a trained backbone, or an adapter with the `untrained` backbone that it sits on."""
-    tensors = {"centroids": torch.from_numpy(catalog.centroids)}
+    tensors = {name: torch.from_numpy(array) for name, array in _arrays(catalog).items()}
     if isinstance(encoder, Adapter):
         untrained.copy_to(folder / "backbone")  # Under the user's own vectors there is none.
         tensors.update({f"adapter.{n}": t.cpu() for n, t in encoder.state_dict().items()})
@@ -58,11 +58,20 @@ def save_model(
 def save_with_catalog(source: Location, folder: Location, catalog: Catalog) -> None:
     """Copy the model in `source`, with other categories."""
     (source / "backbone").copy_to(folder / "backbone")
-    arrays = {**read_head(source), "centroids": catalog.centroids}
+    arrays = {**_adapter_arrays(source), **_arrays(catalog)}
     (folder / HEAD_FILE).write_bytes(safetensors.numpy.save(arrays))
     changes = {**_fields(catalog), "format_version": FORMAT_VERSION}
     description = read_description(source).model_copy(update=changes)
     (folder / MODEL_FILE).write_json(description.model_dump())
+
+
+def _arrays(catalog: Catalog) -> dict[str, np.ndarray]:
+    head = catalog.head._asdict() if catalog.head else {}
+    return {"centroids": catalog.centroids, **{f"head.{n}": array for n, array in head.items()}}
+
+
+def _adapter_arrays(folder: Location) -> dict[str, np.ndarray]:
+    return {name: a for name, a in read_head(folder).items() if name.startswith("adapter.")}
 
 
 def _fields(catalog: Catalog) -> dict[str, Any]:
@@ -73,7 +82,7 @@ def _fields(catalog: Catalog) -> dict[str, Any]:
 
 def adapter_weights(folder: Location) -> dict[str, torch.Tensor]:
     """Return the adapter's weights by name, or nothing if the model has no adapter."""
-    arrays = {name: array for name, array in read_head(folder).items() if name != "centroids"}
+    arrays = _adapter_arrays(folder)
     return {name.removeprefix("adapter."): torch.tensor(array) for name, array in arrays.items()}
 
 
@@ -109,7 +118,11 @@ class Predictor:
         return "text" if self.backbone else "vector"
 
     def embed(self, texts: Sequence[Any]) -> np.ndarray:
-        """Return unit vectors in fp32: [texts, D]."""
+        """Return the trained encoder's unit vectors in fp32: [texts, D]."""
+        return np.ascontiguousarray(self.features(texts)[:, : self.catalog.centroids.shape[1]])
+
+    def features(self, texts: Sequence[Any]) -> np.ndarray:
+        """Return the trained embeddings, and after them the untrained ones under an adapter."""
         if self.backbone:
             embeddings = self.backbone.embed_texts(texts).cpu().numpy()
         else:
@@ -117,13 +130,13 @@ class Predictor:
         if self.adapter is None:
             return embeddings
         lengths = np.full(len(texts), embeddings.shape[1])
-        return self.adapter.embed(embeddings, lengths).cpu().numpy()
+        return np.hstack([self.adapter.embed(embeddings, lengths).cpu().numpy(), embeddings])
 
     def predict(self, texts: Sequence[Any], within: Sequence[str | None] | None = None) -> pa.Table:
         """Return a row for each text, null where there is none. `within` has coarse labels."""
         rows = [row for row, text in enumerate(texts) if text is not None]
         labels = None if within is None else [within[row] for row in rows]
-        assigned = self.catalog.assign(self.embed([texts[row] for row in rows]), labels)
+        assigned = self.catalog.assign(self.features([texts[row] for row in rows]), labels)
         if len(rows) == len(texts):
             return assigned
         absent = np.array([text is None for text in texts], dtype=bool)

@@ -37,10 +37,9 @@ def evaluate(
         usable = table.filter(pc.field("text").is_valid() & pc.field("label").is_valid())
         left_out += len(table) - len(usable)
         labels += usable["label"].to_pylist()
-        output = model.embed(usable[model.column].to_pylist())
-        if inference == "centroid":
-            output = model.catalog.assign(output)["category"].to_numpy()
-        outputs.append(output)
+        texts = usable[model.column].to_pylist()
+        is_assigned = inference == "centroid"
+        outputs.append(model.predict(texts)["category"] if is_assigned else model.embed(texts))
     if not labels:
         flag = "--embedding" if corpus.vector else "--text"
         raise InputError(

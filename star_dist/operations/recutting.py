@@ -4,7 +4,7 @@ import pyarrow as pa
 
 from star_dist.corpus.writer import write_parquet
 from star_dist.errors import InputError
-from star_dist.model.description import model_id
+from star_dist.model.description import model_id, read_catalog
 from star_dist.operations.fitting import FitResult, read_result
 from star_dist.operations.outputs import lies_within, output_folder
 from star_dist.operations.reporting import publish
@@ -68,11 +68,12 @@ def _write_recut(source: RunFolder, run: RunFolder, record: RunRecord, progress:
     run.save_record(record)
 
     progress.stage("Finding the categories")
-    embeddings = torch.from_numpy(shard.inputs)
+    features = torch.from_numpy(shard.inputs)
+    dimension = read_catalog(source.finished_model()).centroids.shape[1]
     if settings.estimates_count:
-        settings = with_estimate(settings, embeddings, shard, run, "trained")
-    catalog = find_catalog(embeddings, shard, list(data.coarse), settings)
-    predictions = predict_shard(catalog, embeddings, shard)
+        settings = with_estimate(settings, features[:, :dimension], shard, run, "trained")
+    catalog = find_catalog(features, shard, list(data.coarse), settings, dimension=dimension)
+    predictions = predict_shard(catalog, features, shard)
 
     progress.stage("Writing the run")
     categories = describe_categories(catalog, embedded.sources(), embedded.copies(), predictions, 0)
@@ -87,6 +88,7 @@ def _write_recut(source: RunFolder, run: RunFolder, record: RunRecord, progress:
     with run.replacing_model() as folder:
         save_with_catalog(source.finished_model(), folder, catalog)
     source.embeddings.copy_to(run.embeddings)
+    source.texts.copy_to(run.texts)
     run.save_metrics(history)
     publish(run, record, progress)
     run.save_record(record.model_copy(update={"finished": True}))

@@ -9,13 +9,14 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute as pc
 
-from star_dist.corpus.shard import Shard
+from star_dist.corpus.shard import Shard, with_cleaned
 from star_dist.corpus.writer import write_tables
 from star_dist.errors import InputError
 from star_dist.storage import Location, needing_room
 
 EXAMPLE_CHARACTERS = 500
-SOURCES = pa.schema({"slot": pa.int64(), "row": pa.int64(), "text": pa.large_string()})
+PLACES = pa.schema({"slot": pa.int64(), "row": pa.int64()})
+SOURCES = pa.schema([*PLACES, ("text", pa.large_string()), ("cleaned", pa.large_string())])
 
 
 @dataclass(frozen=True)
@@ -24,39 +25,48 @@ class Embedded:
 
     folder: Location
 
-    def write_vectors(self, first_slot: int, vectors: np.ndarray, labels: np.ndarray) -> None:
-        lists = pa.FixedSizeListArray.from_arrays(pa.array(vectors.ravel()), vectors.shape[1])
-        table = pa.table({"vector": lists, "label": labels})
+    def write_vectors(
+        self, first_slot: int, features: np.ndarray, labels: np.ndarray, dimension: int
+    ) -> None:
+        """Save some slots' features, of which the first `dimension` are the trained embedding."""
+        table = pa.table({"vector": _as_lists(features[:, :dimension]), "label": labels})
+        if features.shape[1] > dimension:
+            table = table.append_column("untrained", _as_lists(features[:, dimension:]))
         write_tables(self._file("vectors", first_slot), table.schema, [table])
 
     def write_rows(
         self, first_slot: int, sources: Iterable[pa.RecordBatch], copies: Iterable[pa.RecordBatch]
     ) -> None:
         """Save each input row's slot, and the start of each text that trained."""
-        shortened = (
-            pa.table([b["slot"], b["row"], _shortened(b["text"])], SOURCES.names).cast(SOURCES)
-            for b in sources
-        )
-        write_tables(self._file("sources", first_slot), SOURCES, shortened)
-        places = SOURCES.remove(2)
-        tables = (pa.table(batch.select(places.names)).cast(places) for batch in copies)
-        write_tables(self._file("copies", first_slot), places, tables)
+        write_tables(self._file("sources", first_slot), SOURCES, map(_shortened, sources))
+        tables = (pa.table(batch.select(PLACES.names)).cast(PLACES) for batch in copies)
+        write_tables(self._file("copies", first_slot), PLACES, tables)
 
     def sources(self) -> Iterator[pa.RecordBatch]:
-        return self._batches("sources")
+        return map(with_cleaned, self._batches("sources"))
+
+    def features(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield the features and the labels of all slots in order, some thousands at a time.
+
+        Up to format 4 the features are only the trained embeddings.
+        """
+        for batch in self._batches("vectors"):
+            names = [name for name in ("vector", "untrained") if name in batch.column_names]
+            parts = [batch[name].flatten().to_numpy().reshape(len(batch), -1) for name in names]
+            yield np.hstack(parts, dtype=np.float32), batch["label"].to_numpy()
 
     def copies(self) -> Iterator[pa.RecordBatch]:
         return self._batches("copies")
 
     def shard(self, slots: int) -> Shard:
-        """Return every slot, with its embedding as its input, mapped from a temporary file."""
+        """Return every slot, with its features as its input, mapped from a temporary file."""
         labels, dimension = [], 0
         with needing_room(tempfile.gettempdir()), tempfile.TemporaryFile() as file:
             # Filling a map on a full disk would kill the process, where a write raises an error.
-            for batch in self._batches("vectors"):
-                file.write(batch["vector"].flatten().to_numpy().astype(np.float32))
-                labels.append(batch["label"].to_numpy())
-                dimension = batch["vector"].type.list_size
+            for features, codes in self.features():
+                file.write(features.data)
+                labels.append(codes)
+                dimension = features.shape[1]
             if not labels or sum(map(len, labels)) != slots:
                 raise self._damaged()
             file.flush()
@@ -104,5 +114,10 @@ class Embedded:
         return InputError(f"{self.folder} is damaged, or lacks files. Restore it, or fit again.")
 
 
-def _shortened(texts: pa.Array) -> pa.Array:
-    return pc.utf8_slice_codeunits(texts, 0, EXAMPLE_CHARACTERS)
+def _as_lists(vectors: np.ndarray) -> pa.Array:
+    return pa.FixedSizeListArray.from_arrays(pa.array(vectors.ravel()), vectors.shape[1])
+
+
+def _shortened(rows: pa.RecordBatch) -> pa.Table:
+    texts = [pc.utf8_slice_codeunits(rows[n], 0, EXAMPLE_CHARACTERS) for n in ("text", "cleaned")]
+    return pa.table([rows["slot"], rows["row"], *texts], SOURCES.names).cast(SOURCES)

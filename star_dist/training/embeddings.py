@@ -25,4 +25,16 @@ class OnDemand:
             return self.encoder.embed(self.shard.inputs, self.shard.lengths, rows, self.dtype)
 
 
-Embeddings = Tensor | OnDemand
+@dataclass(frozen=True)
+class SideBySide:
+    """An adapter's features: each row's trained embedding, and after it the untrained one."""
+
+    trained: "Embeddings"
+    shard: Shard
+
+    def __getitem__(self, rows: np.ndarray) -> Tensor:
+        untrained = torch.from_numpy(self.shard.inputs[rows])
+        return torch.cat([self.trained[rows].cpu(), untrained], dim=1)
+
+
+Embeddings = Tensor | OnDemand | SideBySide

@@ -27,35 +27,41 @@ KEYWORD_TEXTS = 200  # Of each category, over all ranks
 
 
 def find_catalog(
-    embeddings: Embeddings,
+    features: Embeddings,
     shard: Shard,
     labels: Sequence[str],
     settings: Settings,
     learned: np.ndarray | None = None,
+    dimension: int | None = None,
 ) -> Catalog:
-    """Cluster a sample on rank 0, and give every rank the result."""
+    """Cluster a sample on rank 0, and give every rank the result.
+
+    The first `dimension` of the features, or by default all, are the trained embedding.
+    """
     size = settings.clustered_rows
     catalog = None
-    if sample := gather_sample(embeddings, shard, size, per_label=SAMPLE_ROWS_PER_CATEGORY):
+    if sample := gather_sample(features, shard, size, per_label=SAMPLE_ROWS_PER_CATEGORY):
+        trained = np.ascontiguousarray(sample.embeddings[:, :dimension])
         vectors, parents, places = centroids_for(
-            *sample, settings, learned, som=method_of(settings).uses_som
+            trained, sample.labels, settings, learned, som=method_of(settings).uses_som
         )
         catalog = Catalog.numbered(vectors, parents, labels)
-        threshold = outlier_threshold(sample.embeddings, catalog.centroids)
+        threshold = outlier_threshold(catalog.choose(sample.embeddings)[1])
         catalog = replace(catalog, places=places, threshold=threshold)
     return collectives.broadcast(catalog)
 
 
 def predict_shard(
-    catalog: Catalog, embeddings: Embeddings, shard: Shard, keep: Embedded | None = None
+    catalog: Catalog, features: Embeddings, shard: Shard, keep: Embedded | None = None
 ) -> pa.Table:
-    """Return a prediction for each of this rank's slots. Their embeddings go to `keep`."""
+    """Return a prediction for each of this rank's slots. Their features go to `keep`."""
     rows, tables = np.arange(len(shard.slots)), []
     for block in np.split(rows, rows[ROWS_PER_BLOCK::ROWS_PER_BLOCK]):
-        vectors = embeddings[block].cpu().numpy()
+        vectors = features[block].cpu().numpy()
         tables.append(catalog.assign(vectors))
         if keep:
-            keep.write_vectors(shard.slots[block[0]], vectors, shard.labels[block])
+            dimension = catalog.centroids.shape[1]
+            keep.write_vectors(shard.slots[block[0]], vectors, shard.labels[block], dimension)
     return pa.concat_tables(tables).combine_chunks()
 
 
@@ -90,11 +96,11 @@ def describe_categories(
     for sources in trained:
         rows = sources["slot"].to_numpy() - first_slot
         is_wanted = is_candidate[rows] | is_sampled[rows]
-        texts = sources["text"].filter(pa.array(is_wanted)).to_pylist()
-        for row, text in zip(rows[is_wanted], texts, strict=True):
+        wanted = sources.filter(pa.array(is_wanted)).select(["text", "cleaned"]).to_pydict()
+        for row, text, cleaned in zip(rows[is_wanted], *wanted.values(), strict=True):
             if text:  # A row with a vector need not have one.
-                text = text[:EXAMPLE_CHARACTERS]
-                candidates.append((-similarities[row], text, ids[row], is_sampled[row]))
+                words = cleaned[:EXAMPLE_CHARACTERS] if is_sampled[row] else ""
+                candidates.append((-similarities[row], text[:EXAMPLE_CHARACTERS], ids[row], words))
 
     gathered = collectives.gather_on_rank_0((sizes, candidates))
     if not gathered:
@@ -102,10 +108,10 @@ def describe_categories(
     sizes = np.sum([part for part, _ in gathered], axis=0)
     examples: list[dict[str, None]] = [{} for _ in catalog.names]
     samples: list[list[str]] = [[] for _ in catalog.names]
-    for _, text, category, sampled in sorted(found for _, part in gathered for found in part):
+    for _, text, category, words in sorted(found for _, part in gathered for found in part):
         examples[category][text] = None
-        if sampled:
-            samples[category].append(text)
+        if words:
+            samples[category].append(words)
     keywords = find_keywords(samples, catalog.coarse)
     return [
         {

@@ -30,7 +30,7 @@ from star_dist.run.prepared import Prepared, row_groups
 from star_dist.run.sharing import require_visible
 from star_dist.training.checkpoints import Checkpoints
 from star_dist.training.counting import with_estimate
-from star_dist.training.embeddings import Embeddings, OnDemand
+from star_dist.training.embeddings import Embeddings, OnDemand, SideBySide
 from star_dist.training.finish import (
     as_described,
     assignment_tables,
@@ -147,12 +147,14 @@ def _train(
     reporter.send(Event("stage", "Finding the categories"))
     if task.settings.estimates_count:
         settings = with_estimate(settings, embeddings, shard, run, "trained")
-    catalog = find_catalog(embeddings, shard, task.labels, settings, training.own_centroids())
+    features = SideBySide(embeddings, shard) if isinstance(encoder, Adapter) else embeddings
+    learned = training.own_centroids()
+    catalog = find_catalog(features, shard, task.labels, settings, learned, encoder.dimension)
     if task.is_trial:
         sample = training.scorer.sample(embeddings)
         reporter.send(Event("scores", training.scorer.scores(sample, catalog.centroids)))
         return
-    _write_results(task, encoder, embeddings, spool, catalog, previous)
+    _write_results(task, encoder, features, spool, catalog, previous)
     if is_rank_0:
         run.save_metrics(training.history)  # A run with no epoch gets the file too.
 
@@ -198,21 +200,21 @@ def _pretrain(
 def _write_results(
     task: TrainingTask,
     encoder: Encoder,
-    embeddings: Embeddings,
+    features: Embeddings,
     spool: Spool,
     catalog: Catalog,
     previous: Previous | None,
 ) -> None:
     run, prepared, slots = task.run, task.prepared, spool.shard.slots
     kept = Embedded(run.embeddings) if task.settings.runtime.keep_embeddings else None
-    predictions = predict_shard(catalog, embeddings, spool.shard, kept)
+    predictions = predict_shard(catalog, features, spool.shard, kept)
     if kept:
         kept.write_rows(slots.start, spool.sources(), prepared.copies(slots))
     assignments = assignment_tables(spool, prepared.copies(slots), predictions)
     write_parquet(run.assigned / f"rank-{collectives.rank()}.parquet", assignments)
     copies = prepared.copies(slots)
     categories = describe_categories(catalog, spool.sources(), copies, predictions, slots.start)
-    succession = previous.succeeded_by(catalog, embeddings, spool.shard) if previous else None
+    succession = previous.succeeded_by(catalog, features, spool.shard) if previous else None
     if collectives.rank() == 0:
         if succession:
             categories = succession.inherited(categories)

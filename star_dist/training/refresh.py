@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from star_dist.categories.catalog import Catalog, nearest_centroids
+from star_dist.categories.catalog import Catalog
 from star_dist.config import Settings
 from star_dist.corpus.shard import Shard
 from star_dist.encoders.base import Encoder
@@ -32,12 +32,12 @@ class Previous:
         return cls(run, size, gather_sample(OnDemand(encoder, shard), shard, size))
 
     def succeeded_by(
-        self, catalog: Catalog, embeddings: Embeddings, shard: Shard
+        self, catalog: Catalog, features: Embeddings, shard: Shard
     ) -> Succession | None:
         """Match the old categories with those of `catalog` on rank 0, and return None elsewhere."""
-        sample = gather_sample(embeddings, shard, self.size)
+        sample = gather_sample(features, shard, self.size)
         if sample is None or self.sample is None:
             return None
-        positions = nearest_centroids(sample.embeddings, catalog.centroids)[0]
+        positions = catalog.choose(sample.embeddings)[0]
         edits = read_edits(self.run)
         return Succession.find(edits, self.sample.embeddings, positions, len(catalog.ids))
