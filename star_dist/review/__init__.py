@@ -1,0 +1,1 @@
+"""The page on which a user works on a run's categories, and its server."""

@@ -1,0 +1,1 @@
+"""The categories over time, and by the user's own columns."""
