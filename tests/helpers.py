@@ -22,6 +22,7 @@ from star_dist.progress import Progress
 from star_dist.queue.torch_search import TorchSearch
 from star_dist.run.embedded import Embedded
 from star_dist.run.folder import RunFolder
+from star_dist.run.prepared import Prepared
 from star_dist.run.records import DataRecord, RunRecord
 from star_dist.run.texts import Texts
 from star_dist.storage import Location
@@ -95,7 +96,7 @@ def write_run(folder):
     untrained, lengths = backbone.inputs(texts, frozen=True)
     vectors = adapter.embed(untrained, lengths).numpy()
     catalog = Catalog.numbered(vectors[:4], np.arange(4), labels.tolist())
-    save_model(source.model, adapter, catalog, settings, Location.parse(folder / "backbone"))
+    save_model(source.model, adapter, catalog, settings, Prepared(Location.parse(folder)))
     kept = Embedded(source.embeddings)
     kept.write_vectors(0, np.hstack([vectors, untrained]), codes, backbone.dimension)
     sources = {"slot": numbers, "row": numbers, "text": texts, "cleaned": texts}

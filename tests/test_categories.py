@@ -15,6 +15,7 @@ from star_dist.config import CategorySettings
 from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.backbone import Backbone
 from star_dist.model.predictor import Predictor, save_model
+from star_dist.run.prepared import Prepared
 from star_dist.storage import Location
 from star_dist.training.sample import gather_sample
 from tests.helpers import blobs, configured, demo_rows, shard_of, unit
@@ -137,8 +138,14 @@ def test_a_reloaded_model_assigns_alike_in_any_batch(
     expected = catalog.assign(embeddings)
 
     untrained = tmp_path_factory.mktemp("untrained")
-    backbone.save(untrained)
-    save_model(Location.parse(tmp_path), encoder, catalog, settings, Location.parse(untrained))
+    backbone.save(untrained / "backbone")
+    save_model(
+        Location.parse(tmp_path),
+        encoder,
+        catalog,
+        settings,
+        Prepared(Location.parse(untrained)),
+    )
     model = Predictor.load(Location.parse(tmp_path))
 
     assert {file.suffix for file in tmp_path.rglob("*.*")} == {".json", ".safetensors"}

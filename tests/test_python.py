@@ -29,6 +29,7 @@ from star_dist.config import EncoderSettings
 from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.backbone import Backbone
 from star_dist.model.predictor import save_model
+from star_dist.run.prepared import Prepared
 from star_dist.storage import Location
 from tests.helpers import DEMO, RELEASED, blobs, categories_of, configured, demo_rows, edit_names
 from tests.saving import opened, rows_of
@@ -160,7 +161,13 @@ def vector_estimator(tmp_path):
     """An estimator on vectors whose run folder is gone, as a temporary one is after pickling."""
     vectors, folder = blobs(6)[0], Location.parse(tmp_path / "model")
     catalog = Catalog.numbered(vectors, np.arange(6) % 2, ["a", "b"])
-    save_model(folder, Adapter(16, 512), catalog, configured(columns__embedding="v"), folder / "no")
+    save_model(
+        folder,
+        Adapter(16, 512),
+        catalog,
+        configured(columns__embedding="v"),
+        Prepared(folder / "no"),
+    )
     estimator = StarDist(6)
     estimator.model_ = star_dist.load(folder.path)
     folder.delete()

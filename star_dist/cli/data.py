@@ -19,7 +19,7 @@ def inspect(
     no_coarse: flags.NoCoarse = False,
     id: flags.Id = None,
 ) -> None:
-    """Show what fit would read from DATA: rows, labels and lengths."""
+    """Show what fit would read from DATA: rows, labels, lengths, and what cleaning removes."""
     from star_dist.config import Settings
     from star_dist.corpus.inspection import inspect_corpus
     from star_dist.corpus.source import Source

@@ -1,4 +1,4 @@
-"""Rows with the same text and label share a queue slot, and only the first of them trains.
+"""Rows with the same cleaned text and label share a queue slot, and only the first of them trains.
 
 Each row gets a `key` and a `check`, the halves of a seeded hash. Sorting by the key both shuffles
 the corpus and brings copies together.
@@ -16,7 +16,8 @@ KEY_RANGE = 2**62
 
 def with_hashes(table: pa.Table, seed: int) -> pa.Table:
     """Add `key` and `check`, and blank the copies within `table` so that they travel light."""
-    content = table["vector" if "vector" in table.column_names else "text"].cast(pa.large_binary())
+    read = next(name for name in ("vector", "cleaned", "text") if name in table.column_names)
+    content = table[read].cast(pa.large_binary())
     digests = b"".join(
         hashlib.blake2b(value or b"", digest_size=16, key=b"%d %d" % (seed, label)).digest()
         for value, label in zip(content.to_pylist(), table["label"].to_pylist(), strict=True)
@@ -25,7 +26,7 @@ def with_hashes(table: pa.Table, seed: int) -> pa.Table:
     keys = np.where(content.is_valid().to_numpy(), keys % KEY_RANGE, NO_KEY)
     table, is_first = grouped(table.append_column("key", [keys]).append_column("check", [checks]))
     for number, name in enumerate(table.column_names):
-        if name in ("text", "vector"):
+        if name in ("text", "cleaned", "vector"):
             table = table.set_column(number, name, pc.if_else(is_first, table[name], None))
     return table
 

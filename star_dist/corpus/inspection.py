@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from pyarrow import compute as pc
 
+from star_dist.cleaning.cleaner import SAMPLE_TEXTS, Cleaner, sampled
+from star_dist.config import TextSettings
 from star_dist.corpus.labels import merged_counts, merged_labels, note_padded
 from star_dist.corpus.reader import Corpus
 from star_dist.corpus.streams import printable
@@ -19,11 +21,16 @@ def inspect_corpus(corpus: Corpus, notice: Callable[[str], None]) -> dict[str, A
     padded, late_notice = 0, corpus.only_new(notice)
     labels: Counter[str] = Counter()
     lengths: Counter[int] = Counter()
+    sample, step, settings = list[str](), 1, TextSettings()
     for number, file in enumerate(corpus.files):
         rows = skipped = 0
         for table in corpus.only(number).batches(late_notice):
             usable = table.filter(table["text"].is_valid())
             rows, skipped = rows + len(usable), skipped + len(table) - len(usable)
+            spaced = usable["text"][-lengths.total() % step :: step].to_pylist()
+            sample += [sampled(text, settings) for text in spaced if not corpus.vector]
+            while len(sample) > SAMPLE_TEXTS:
+                sample, step = sample[::2], 2 * step
             labels.update(usable["label"].drop_null().to_pylist())
             lengths.update(pc.utf8_length(usable["text"]).to_pylist())
             padded += int(table["padded"].to_numpy().sum()) if corpus.label else 0
@@ -42,4 +49,5 @@ def inspect_corpus(corpus: Corpus, notice: Callable[[str], None]) -> dict[str, A
         "characters": characters,
         "files": files,
         "ignored": list(map(printable, corpus.ignored)),
+        "cleaning": Cleaner.learn(sample, settings).described(),
     }

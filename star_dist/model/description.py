@@ -8,12 +8,14 @@ from pydantic import BaseModel
 
 from star_dist.categories.catalog import Catalog
 from star_dist.categories.linear import Head
+from star_dist.cleaning.cleaner import Cleaner
 from star_dist.errors import InputError
 from star_dist.run.folder import MODEL_FILE
 from star_dist.storage import Location, read_record
 
 FORMAT_VERSION = 5
 HEAD_FILE = "head.safetensors"
+CLEANING_FILE = "cleaning.json"
 
 
 class CategoryRecord(BaseModel):
@@ -33,6 +35,7 @@ class Description(BaseModel):
     dimension: int | None = None
     threshold: float | None = None  # Formats 1 and 2 have neither.
     next_id: int = 0
+    cleans: bool = False  # Whether it has a cleaning.json. Up to format 4, none has.
 
 
 def read_description(model: Location) -> Description:
@@ -44,6 +47,15 @@ def read_head(model: Location) -> dict[str, np.ndarray]:
         return safetensors.numpy.load((model / HEAD_FILE).read_bytes())
     except (OSError, safetensors.SafetensorError) as error:
         raise InputError(f"The model in {model} is damaged: {error}") from None
+
+
+def read_cleaner(model: Location) -> Cleaner:
+    """Return what the model takes out of a text before it reads it."""
+    if not read_description(model).cleans:
+        return Cleaner()
+    if not (model / CLEANING_FILE).is_file():
+        raise InputError(f"The model in {model} is damaged: it has no {CLEANING_FILE}.")
+    return Cleaner.load(model / CLEANING_FILE)
 
 
 def read_catalog(model: Location) -> Catalog:

@@ -12,20 +12,24 @@ import torch
 
 from star_dist import devices
 from star_dist.categories.catalog import Catalog
+from star_dist.cleaning.cleaner import Cleaner
 from star_dist.config import EncoderSettings, Settings
 from star_dist.corpus.vectors import vector_inputs
 from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.base import Encoder
 from star_dist.model.description import (
+    CLEANING_FILE,
     FORMAT_VERSION,
     HEAD_FILE,
     CategoryRecord,
     Description,
     read_catalog,
+    read_cleaner,
     read_description,
     read_head,
 )
 from star_dist.run.folder import MODEL_FILE
+from star_dist.run.prepared import Prepared
 from star_dist.storage import Location
 
 if TYPE_CHECKING:
@@ -33,12 +37,14 @@ if TYPE_CHECKING:
 
 
 def save_model(
-    folder: Location, encoder: Encoder, catalog: Catalog, settings: Settings, untrained: Location
+    folder: Location, encoder: Encoder, catalog: Catalog, settings: Settings, prepared: Prepared
 ) -> None:
-    """Save a trained backbone, or an adapter with the `untrained` backbone that it sits on."""
+    """Save a trained backbone, or an adapter with the `prepared` backbone that it sits on."""
+    if cleans := prepared.cleaning.is_file():
+        prepared.cleaning.copy_file_to(folder / CLEANING_FILE)
     tensors = {name: torch.from_numpy(array) for name, array in _arrays(catalog).items()}
     if isinstance(encoder, Adapter):
-        untrained.copy_to(folder / "backbone")  # Under the user's own vectors there is none.
+        prepared.backbone.copy_to(folder / "backbone")  # The user's own vectors have none.
         tensors.update({f"adapter.{n}": t.cpu() for n, t in encoder.state_dict().items()})
     else:
         with (folder / "backbone").uploading() as local:
@@ -50,6 +56,7 @@ def save_model(
         adapter_width=encoder.width if isinstance(encoder, Adapter) else None,
         embedding_column=settings.columns.embedding,
         dimension=encoder.dimension if settings.columns.embedding else None,
+        cleans=cleans,
         **_fields(catalog),
     )
     (folder / MODEL_FILE).write_json(description.model_dump())  # Last: it marks the model as whole.
@@ -58,6 +65,8 @@ def save_model(
 def save_with_catalog(source: Location, folder: Location, catalog: Catalog) -> None:
     """Copy the model in `source`, with other categories."""
     (source / "backbone").copy_to(folder / "backbone")
+    if read_description(source).cleans:
+        (source / CLEANING_FILE).copy_file_to(folder / CLEANING_FILE)
     arrays = {**_adapter_arrays(source), **_arrays(catalog)}
     (folder / HEAD_FILE).write_bytes(safetensors.numpy.save(arrays))
     changes = {**_fields(catalog), "format_version": FORMAT_VERSION}
@@ -93,6 +102,7 @@ class Predictor:
     backbone: "Backbone | None"
     adapter: Adapter | None
     catalog: Catalog
+    cleaner: Cleaner
 
     @classmethod
     def load(cls, folder: Location, edited: Catalog | None = None, gpu: bool = True) -> Self:
@@ -110,7 +120,7 @@ class Predictor:
         if description.adapter_width:
             adapter = Adapter(catalog.centroids.shape[1], description.adapter_width)
             adapter.to(device).eval().load_state_dict(adapter_weights(folder))
-        return cls(backbone, adapter, catalog)
+        return cls(backbone, adapter, catalog, read_cleaner(folder))
 
     @property
     def column(self) -> str:
@@ -124,7 +134,7 @@ class Predictor:
     def features(self, texts: Sequence[Any]) -> np.ndarray:
         """Return the trained embeddings, and after them the untrained ones under an adapter."""
         if self.backbone:
-            embeddings = self.backbone.embed_texts(texts).cpu().numpy()
+            embeddings = self.backbone.embed_texts([*map(self.cleaner.clean, texts)]).cpu().numpy()
         else:
             embeddings = vector_inputs(texts)[0]
         if self.adapter is None:

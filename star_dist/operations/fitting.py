@@ -10,6 +10,7 @@ from star_dist.corpus.source import Source
 from star_dist.encoders.shape import EncoderShape
 from star_dist.environment import package_versions
 from star_dist.errors import InputError
+from star_dist.model.description import read_cleaner
 from star_dist.operations.engines import needs_ray, open_engine
 from star_dist.operations.inputs import open_for_training
 from star_dist.operations.loading import load_backbone, require_tracker
@@ -38,6 +39,7 @@ class FitResult:
     history: list[dict[str, Any]]
     estimates: dict[str, Any]
     changes: dict[str, Any] = field(default_factory=dict)
+    cleaning: dict[str, Any] = field(default_factory=dict)
 
 
 def fit(
@@ -129,6 +131,7 @@ def _prepare(
 
 def read_result(record: RunRecord, run: RunFolder) -> FitResult:
     categories = json.loads(run.categories.read_bytes())
+    history, cleaning = run.read_metrics(), read_cleaner(run.finished_model()).described()
     return FitResult(
-        record, categories, run.read_metrics(), run.read_estimates(), run.read_changes()
+        record, categories, history, run.read_estimates(), run.read_changes(), cleaning
     )

@@ -4,11 +4,12 @@ import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
+from star_dist.cleaning.cleaner import Cleaner
 from star_dist.config import Settings
 from star_dist.corpus.labels import merged_counts, merged_labels, note_padded
 from star_dist.corpus.reader import Corpus
 from star_dist.corpus.source import READER_VERSION, Source
-from star_dist.encoders.limits import choose_limit
+from star_dist.encoders.limits import Opening, choose_limit
 from star_dist.encoders.shape import EncoderShape
 from star_dist.encoders.writing_systems import script_warning
 from star_dist.errors import InputError
@@ -18,7 +19,14 @@ from star_dist.run.folder import RunFolder
 from star_dist.run.records import DataRecord, Record, RunRecord
 from star_dist.stages.assign import write_assignments
 from star_dist.stages.engine import Engine
-from star_dist.stages.scan import Scan, give_notes, read_corpus, sample_openings, summarise
+from star_dist.stages.scan import (
+    Scan,
+    give_notes,
+    learn_cleaner,
+    read_corpus,
+    sample_openings,
+    summarise,
+)
 from star_dist.stages.shuffle import Shuffled, shuffle
 from star_dist.storage import Location
 from star_dist.tracking import Tracker
@@ -83,9 +91,12 @@ class Pipeline:
             settings, data = begun.continued(settings), begun.data
         else:
             check_labels(data, settings)
+        is_cleaned = needs_rows and not self.corpus.vector
+        cleaner = learn_cleaner(scanned, settings.texts) if is_cleaned else Cleaner()
         if backbone and not begun:
-            settings, data = self._limit_tokens(scanned, backbone, settings, data)
-        shuffled = shuffle(scanned, settings) if needs_rows else None
+            openings = sample_openings(scanned, cleaner)
+            settings, data = self._limit_tokens(openings, backbone, settings, data)
+        shuffled = shuffle(scanned, settings, cleaner) if needs_rows else None
         if shuffled:
             data = data.model_copy(update={"copies": data.texts - shuffled.slots})
         if (settings.neighbors.k or 0) > (most := max(1, data.trained - 1)):
@@ -133,10 +144,9 @@ class Pipeline:
         return Scan(blocks, summary, labels), data
 
     def _limit_tokens(
-        self, scanned: Scan, backbone: "Backbone", settings: Settings, data: DataRecord
+        self, sample: list[Opening], backbone: "Backbone", settings: Settings, data: DataRecord
     ) -> tuple[Settings, DataRecord]:
         """Fix the token limit, also in `backbone`, and record how much it cuts off."""
-        sample = sample_openings(scanned)
         if warning := script_warning([text for text, _ in sample], backbone.tokenizer):
             self.progress.notice(warning)
         limit = choose_limit(backbone, sample, settings.encoder)

@@ -186,6 +186,7 @@ class Search:
                     encode(shuffled, prepared, backbone, settings, pool, progress)
                 if self.labelled:
                     rows, frozen = self.labelled.texts, settings.encoder.train == "adapter"
+                    rows = list(map(shuffled.cleaner.clean, rows)) if backbone else rows
                     inputs = backbone.inputs(rows, frozen) if backbone else vector_inputs(rows)
                     fine = merged_values(self.labelled.fine, progress.notice)
                     Labelled(*inputs, np.array(fine)).save(prepared.labelled)

@@ -21,6 +21,7 @@ LINE_WIDTH = 100
 DEMO_EXAMPLES = 3
 ALTERNATIVES = 7
 LISTED = 30
+SUMMARY_PASSAGES, INSPECTED_PASSAGES = 3, 10
 COLLAPSED_SHARE, COLLAPSED_DIVISOR = 0.9, 4  # Nine texts in ten, in a quarter of the categories
 
 
@@ -40,6 +41,7 @@ def summary_lines(result: FitResult, out: str, with_score: bool = True) -> Itera
     yield f"Category sizes run from {min(sizes):,} to {max(sizes):,}."
     if not data.coarse:
         yield from _collapse_lines(sizes, data.copies > 0)
+    yield from cleaning_lines(result.cleaning, SUMMARY_PASSAGES)
     if data.copies:
         yield f"Rows that repeat another, assigned but not trained on: {data.copies:,}."
     if data.skipped:
@@ -61,6 +63,32 @@ def summary_lines(result: FitResult, out: str, with_score: bool = True) -> Itera
     if result.changes:
         yield from _change_lines(result)
     yield f"The run is in {without_secrets(out)}. Start with its report.html."
+
+
+def cleaning_lines(cleaning: dict[str, Any], most: int) -> Iterator[str]:
+    """Yield what cleaning removes, with the commonest passages and templates."""
+    if cleaning.get("shortened"):
+        yield (
+            f"Cleaning takes markup, quoted mail, signatures or recurring passages out of "
+            f"{cleaning['shortened']:,} of {cleaning['sampled']:,} sampled texts. "
+            "texts.clean=false turns it off."
+        )
+        yield from _passage_lines(cleaning["wrappers"], most)
+    if cleaning.get("templates"):
+        yield (
+            f"Templates, whose notices are read as copies of one: {len(cleaning['templates']):,}. "
+            "texts.templates=false turns that off."
+        )
+        yield from _passage_lines(cleaning["templates"], most)
+
+
+def _passage_lines(passages: list[dict[str, Any]], most: int) -> Iterator[str]:
+    for passage in passages[:most]:
+        text = "".join(c if c.isprintable() else " " for c in passage["text"][:LINE_WIDTH])
+        cut = LINE_WIDTH - 17
+        yield f"  {passage['texts']:>10,}  {text[:cut]}{'...' * (len(text) > cut)}"
+    if len(passages) > most:
+        yield f"  ... and {len(passages) - most:,} more."
 
 
 def _change_lines(result: FitResult) -> Iterator[str]:
@@ -160,6 +188,7 @@ def inspection_lines(found: dict[str, Any], columns: Columns) -> Iterator[str]:
             yield f"  {count:>10,}  {label if label.isprintable() else repr(label)}"
         if len(labels) > LISTED:
             yield f"  ... and {len(labels) - LISTED:,} more, which --json lists."
+    yield from cleaning_lines(found["cleaning"], INSPECTED_PASSAGES)
 
 
 def score_line(scores: dict[str, float]) -> str:

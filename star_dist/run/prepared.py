@@ -41,6 +41,11 @@ class Prepared:
         return self.folder / "backbone"
 
     @property
+    def cleaning(self) -> Location:
+        """Return what the texts were cleaned by. There is no such file if they were not."""
+        return self.folder / "cleaning.json"
+
+    @property
     def masked_model(self) -> Location:
         """Return the same with its head for masked language modelling, if pre-training needs it."""
         return self.folder / "masked-model"

@@ -36,6 +36,8 @@ def encode(
     """Write the rows in slot order, with the encoder's inputs. Vectors need no `backbone`."""
     prepared.folder.delete()
     prepared.marker.write_json(backbone.shape() if backbone else [])
+    if not shuffled.cleaner.is_idle:
+        shuffled.cleaner.save(prepared.cleaning)
     ranges = {"boundaries": shuffled.boundaries, "starts": shuffled.starts}
     slotted = shuffled.blocks.map(functools.partial(_slotted, **ranges, prepared=prepared))
     encoder = settings.encoder
@@ -119,7 +121,7 @@ class PartWriter:
                 run = run.drop("vector")
             else:
                 is_frozen = self._settings.train == "adapter"
-                inputs, lengths = self._loaded().inputs(run["text"].to_pylist(), is_frozen)
+                inputs, lengths = self._loaded().inputs(run["cleaned"].to_pylist(), is_frozen)
             vectors = pa.FixedSizeListArray.from_arrays(pa.array(inputs.ravel()), inputs.shape[1])
             run = run.append_column("inputs", vectors).append_column("length", pa.array(lengths))
             firsts.append(run["slot"][0].as_py())

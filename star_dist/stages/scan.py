@@ -9,6 +9,9 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute as pc
 
+from star_dist.cleaning import cleaner as cleaning
+from star_dist.cleaning.cleaner import Cleaner
+from star_dist.config import TextSettings
 from star_dist.corpus.reader import Corpus, Notice
 from star_dist.corpus.summary import Summary
 from star_dist.encoders.limits import SAMPLE_CHARACTERS, SAMPLE_TEXTS, Opening
@@ -65,17 +68,40 @@ def _tally(table: pa.Table) -> pa.Table:
     return pa.table({"summary": [pickle.dumps(Summary.of(table))]})
 
 
-def sample_openings(scanned: Scan) -> list[Opening]:
-    """Return the start of evenly spaced texts."""
-    texts = scanned.summary.texts
-    starts = np.cumsum([0, *(texts[file] for file in range(max(texts) + 1))])
-    sample = scanned.blocks.map(functools.partial(_openings, starts=starts))
+def learn_cleaner(scanned: Scan, settings: TextSettings) -> Cleaner:
+    """Learn what to leave out of the texts, from evenly spaced ones."""
+    if not (settings.clean or settings.templates):
+        return Cleaner()
+    blocks = _evenly_spaced(scanned, cleaning.SAMPLE_TEXTS)
+    sample = blocks.map(functools.partial(_to_learn_from, settings=settings)).tables()
+    return Cleaner.learn([text for table in sample for text in table["text"].to_pylist()], settings)
+
+
+def sample_openings(scanned: Scan, cleaner: Cleaner) -> list[Opening]:
+    """Return the start of evenly spaced texts, as the encoder will read them."""
+    blocks = _evenly_spaced(scanned, SAMPLE_TEXTS)
+    sample = blocks.map(functools.partial(_openings, cleaner=cleaner))
     return [Opening(**row) for table in sample.tables() for row in table.to_pylist()]
 
 
-def _openings(table: pa.Table, starts: np.ndarray) -> pa.Table:
+def _evenly_spaced(scanned: Scan, count: int) -> Blocks:
+    texts = scanned.summary.texts
+    starts = np.cumsum([0, *(texts[file] for file in range(max(texts) + 1))])
+    return scanned.blocks.map(functools.partial(_spaced_texts, starts=starts, count=count))
+
+
+def _spaced_texts(table: pa.Table, starts: np.ndarray, count: int) -> pa.Table:
     table = table.filter(table["text"].is_valid())
     positions = starts[table["file"].to_numpy()] + table["file_text"].to_numpy()
-    texts = table["text"].filter(positions * SAMPLE_TEXTS % starts[-1] < SAMPLE_TEXTS)
+    return table.select(["text"]).filter(positions * count % starts[-1] < count)
+
+
+def _to_learn_from(table: pa.Table, settings: TextSettings) -> pa.Table:
+    texts = [cleaning.sampled(text, settings) for text in table["text"].to_pylist()]
+    return pa.table({"text": pa.array(texts, pa.large_string())})
+
+
+def _openings(table: pa.Table, cleaner: Cleaner) -> pa.Table:
+    texts = cleaner.clean_column(table["text"])
     openings = pc.utf8_slice_codeunits(texts, 0, SAMPLE_CHARACTERS)
     return pa.table({"text": openings, "characters": pc.utf8_length(texts)})

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute as pc
 
+from star_dist.cleaning.cleaner import Cleaner
 from star_dist.config import Settings
 from star_dist.corpus.copies import KEY_RANGE, NO_KEY, grouped, with_hashes
 from star_dist.corpus.shard import NO_LABEL
@@ -27,13 +28,14 @@ class Shuffled(NamedTuple):
     starts: np.ndarray  # This has each range's first slot, and then the number of slots.
     counts: list[int]  # This counts the unlabelled slots, and then each label's.
     part_rows: int
+    cleaner: Cleaner  # It made the column `cleaned`.
 
     @property
     def slots(self) -> int:
         return int(self.starts[-1])
 
 
-def shuffle(scanned: Scan, settings: Settings) -> Shuffled:
+def shuffle(scanned: Scan, settings: Settings, cleaner: Cleaner) -> Shuffled:
     blocks, summary, names = scanned
     files, texts = range(max(summary.rows) + 1), summary.texts.total()
     labels = {label: index for index, label in enumerate(sorted(set(names.values())))}
@@ -43,6 +45,7 @@ def shuffle(scanned: Scan, settings: Settings) -> Shuffled:
         text_starts=np.cumsum([0, *(summary.texts[file] for file in files)]),
         labels={value: labels[label] for value, label in names.items()},
         settings=settings,
+        cleaner=cleaner,
     )
     # Fixed boundaries give the encoder the same batches every time, and so the same rounding.
     part_rows = min(max(texts // PARTS, MIN_PART_ROWS), MAX_PART_ROWS)
@@ -54,7 +57,8 @@ def shuffle(scanned: Scan, settings: Settings) -> Shuffled:
     for tally in blocks.map(functools.partial(_count_slots, boundaries=boundaries)).tables():
         np.add.at(sizes, tally["part"].to_numpy(), tally["slots"].to_numpy())
         np.add.at(counts, tally["label"].to_numpy() - NO_LABEL, tally["slots"].to_numpy())
-    return Shuffled(blocks, boundaries, np.cumsum([0, *sizes]), counts.tolist(), part_rows)
+    starts = np.cumsum([0, *sizes])
+    return Shuffled(blocks, boundaries, starts, counts.tolist(), part_rows, cleaner)
 
 
 def parts_of(table: pa.Table, boundaries: np.ndarray) -> np.ndarray:
@@ -68,14 +72,16 @@ def _keyed(
     text_starts: np.ndarray,
     labels: dict[str, int],
     settings: Settings,
+    cleaner: Cleaner,
 ) -> pa.Table:
-    """Give each row its position in the input, its label's index and its key."""
+    """Give each row its position in the input, its label's index, its cleaned text and its key."""
     file = table["file"].to_numpy()
     places = pc.index_in(table["label"], pa.array(list(labels), table["label"].type))
     indices = pa.array(labels.values(), pa.int32()).take(places)
     rows = table.select([name for name in ("text", "id", "vector") if name in table.column_names])
     rows = rows.append_column("row", [row_starts[file] + table["file_row"].to_numpy()])
     rows = rows.append_column("label", indices.fill_null(NO_LABEL))
+    rows = rows.append_column("cleaned", cleaner.clean_column(table["text"]))
     if settings.scale.distinct:
         return with_hashes(rows, settings.seed)
     has_text, keys = table["text"].is_valid().to_numpy(), np.full(len(table), NO_KEY)

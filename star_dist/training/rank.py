@@ -222,7 +222,7 @@ def _write_results(
         catalog = as_described(catalog, categories)
         set_edits_aside(run)
         with run.replacing_model() as folder:
-            save_model(folder, encoder, catalog, task.settings, prepared.backbone)
+            save_model(folder, encoder, catalog, task.settings, prepared)
         run.categories.write_json(categories)
         if succession:
             Edits(catalog, succession.edited_rows()).write(run.names, categories)

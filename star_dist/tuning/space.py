@@ -30,7 +30,9 @@ SHARED_SETTINGS = (
     "method",
     "scale.distinct",
     "loss.plugin",
+    "answers",
     "columns.",
+    "texts.",
     "pretraining.",
     "runtime.",
 )
