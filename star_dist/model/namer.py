@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 from star_dist.errors import InputError
 from star_dist.model.names_file import Edits
 from star_dist.model.results import read_edits, unedited_categories
-from star_dist.naming.chats import Chat
+from star_dist.naming.chats import Chat, ServedChat
+from star_dist.naming.masking import masked, masked_opening
 from star_dist.naming.prompt import messages_for
 from star_dist.naming.replies import BadReplyError, Naming, parse_reply
 from star_dist.progress import Progress
+from star_dist.run.embedded import EXAMPLE_CHARACTERS
 from star_dist.run.folder import RunFolder
 
 
@@ -56,6 +58,10 @@ def _ask(chat: Chat, category: dict[str, Any], edits: Edits) -> Naming:
     entries = zip(edited.ids, edited.names, edited.coarse, strict=True)
     family = {id: name for id, name, coarse in entries if coarse == category["coarse"]}
     given = [name for id, name in family.items() if not _is_unnamed(edits, id)]
+    if isinstance(chat, ServedChat):  # The texts leave this machine.
+        examples = [masked_opening(text, EXAMPLE_CHARACTERS) for text in category["examples"]]
+        keywords = list(map(masked, category.get("keywords", [])))
+        category, given = {"examples": examples, "keywords": keywords}, list(map(masked, given))
     messages = messages_for(category, given)  # Keyword names would only be imitated.
     others = list(family.values())
     try:

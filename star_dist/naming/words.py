@@ -1,0 +1,60 @@
+"""The words of a text in any script, and those of a corpus that say nothing."""
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
+LANGUAGE_SHARE = 0.03  # A language's stop words must explain this much of the corpus to count.
+# scikit-learn's list has words that can be the very topic of a message.
+TOPICAL = (
+    "amount back bill call detail empty fill find fire full interest move name part show system"
+)
+CHATTY = (
+    "did does doing dont cant im ive ca wo hi hello hey dear thanks thank regards sincerely cheers "
+    "just like need want got whats hallo danke hola gracias bonjour merci ciao grazie olá obrigado "
+    "你好 您好 谢谢 请问 こんにちは"
+)
+_ENGLISH_ENDING = re.compile(r"(n['’]t|['’](s|d|m|ll|re|ve))$")
+_ELISION = re.compile(r"^(qu|\w)['’](?=\w\w)")
+_ASCII_TOKEN = re.compile(r"\w+(?:'\w+)*|\S|\n")
+
+
+def tokens_of(text: str) -> list[str]:
+    """Return the words and the marks between them, in lower case. ICU finds the word breaks."""
+    if text.isascii():
+        tokens = _ASCII_TOKEN.findall(text.lower())
+    else:
+        from icu4py.breakers import WordBreaker
+
+        tokens = [t for t in WordBreaker(text.lower(), "und") if t == "\n" or not t.isspace()]
+    return [_bare(token) if "'" in token or "’" in token else token for token in tokens]
+
+
+def words_of(text: str) -> list[str]:
+    return [token for token in tokens_of(text) if token[:1].isalnum()]
+
+
+def stop_words(words: Iterable[str]) -> set[str]:
+    """Return the stop words of English, and of each other language that the `words` are in."""
+    import stopwordsiso
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+    chosen = set(ENGLISH_STOP_WORDS) - set(TOPICAL.split()) | set(CHATTY.split())
+    counts = Counter(words)
+    least = LANGUAGE_SHARE * counts.total()
+    lists = {name: stopwordsiso.stopwords(name) for name in sorted(stopwordsiso.langs() - {"en"})}
+    # Its long English list serves only to keep English words from counting for another language.
+    left = counts.keys() - chosen - stopwordsiso.stopwords("en")
+    while True:
+        shares = {name: sum(counts[word] for word in own & left) for name, own in lists.items()}
+        if shares[best := max(shares, key=shares.__getitem__)] <= least:
+            return chosen
+        chosen |= lists[best]
+        left -= lists[best]
+
+
+@functools.lru_cache(4096)
+def _bare(word: str) -> str:
+    return _ELISION.sub("", _ENGLISH_ENDING.sub("", word)) or word
