@@ -69,6 +69,18 @@ RunEmbedding = Annotated[
 Coarse = Annotated[
     str | None, Option(metavar="COLUMN", help="The coarse label's column. [default: coarse]")
 ]
+Answers = Annotated[
+    str | None,
+    Option(metavar="FILE", help="Texts with the names of their categories: text and answer."),
+]
+Known = Annotated[
+    str | None, Option(metavar="COLUMN", help="The category's name, for the rows that have one.")
+]
+Date = Annotated[str | None, Option(metavar="COLUMN", help="Show the categories over time.")]
+By = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMN", help="Show the categories by this column; repeat for more."),
+]
 NoCoarse = Annotated[bool, Option("--no-coarse", help="Train without labels.")]
 Fine = Annotated[str, Option(metavar="COLUMN", help="The true fine label's column.")]
 Track = Annotated[
@@ -121,6 +133,7 @@ def chosen_settings(
     track: str | None,
     columns: dict[str, Any],
     old: str | None = None,
+    answers: str | None = None,
 ) -> "Settings":
     """Return the recipe, with the flags laid over it and --set over those."""
     from star_dist.operations.previous import base_settings
@@ -131,6 +144,7 @@ def chosen_settings(
         "runtime.workers": workers,
         "seed": seed,
         "runtime.tracker": track,
+        "answers": answers,
     }
     changes: dict[str, Any] = {key: value for key, value in flags.items() if value is not None}
     changes.update(columns)

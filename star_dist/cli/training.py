@@ -57,6 +57,10 @@ def fit(
     coarse: flags.Coarse = None,
     no_coarse: flags.NoCoarse = False,
     id: flags.Id = None,
+    answers: flags.Answers = None,
+    known: flags.Known = None,
+    date: flags.Date = None,
+    by: flags.By = None,
     track: flags.Track = None,
     verbose: flags.Verbose = False,
 ) -> None:
@@ -65,9 +69,11 @@ def fit(
     from star_dist.corpus.source import Source
     from star_dist.operations import summaries
 
-    columns = flags.column_changes(text, embedding, coarse, no_coarse, id)
+    columns = flags.column_changes(
+        text, embedding, coarse, no_coarse, id, known=known, date=date, by=by
+    )
     settings = flags.chosen_settings(
-        recipe, categories, workers, seed, assignments, track, columns, old
+        recipe, categories, workers, seed, assignments, track, columns, old, answers
     )
     source = Source(data, encoding=encoding, quotes=not no_quotes)
     with resumable("finished epochs") as progress:
@@ -120,6 +126,10 @@ def tune(
     coarse: flags.Coarse = None,
     no_coarse: flags.NoCoarse = False,
     id: flags.Id = None,
+    answers: flags.Answers = None,
+    known: flags.Known = None,
+    date: flags.Date = None,
+    by: flags.By = None,
     track: flags.Track = None,
     verbose: flags.Verbose = False,
 ) -> None:
@@ -129,8 +139,12 @@ def tune(
     from star_dist.operations import summaries
     from star_dist.tuning.options import SearchOptions, parse_duration
 
-    columns = flags.column_changes(text, embedding, coarse, no_coarse, id)
-    settings = flags.chosen_settings(recipe, categories, workers, seed, assignments, track, columns)
+    columns = flags.column_changes(
+        text, embedding, coarse, no_coarse, id, known=known, date=date, by=by
+    )
+    settings = flags.chosen_settings(
+        recipe, categories, workers, seed, assignments, track, columns, answers=answers
+    )
     seconds = None if time_budget is None else parse_duration(time_budget)
     options = SearchOptions(
         trials, space, sample, labelled or (), fine, seconds, seeds, concurrency, not no_prune

@@ -19,6 +19,7 @@ from star_dist.run.folder import RunFolder
 from star_dist.run.records import DataRecord, Record, RunRecord
 from star_dist.stages.assign import write_assignments
 from star_dist.stages.engine import Engine
+from star_dist.stages.keep import date_order
 from star_dist.stages.scan import (
     Scan,
     give_notes,
@@ -91,6 +92,8 @@ class Pipeline:
             settings, data = begun.continued(settings), begun.data
         else:
             check_labels(data, settings)
+            order = date_order(scanned, settings.columns, self.progress.notice)
+            settings = settings.updated({"columns.date_order": order})
         is_cleaned = needs_rows and not self.corpus.vector
         cleaner = learn_cleaner(scanned, settings.texts) if is_cleaned else Cleaner()
         if backbone and not begun:

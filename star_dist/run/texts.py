@@ -17,7 +17,8 @@ class Texts:
     """Parquet files of consecutive rows, each named by its first.
 
     The columns are `row`, `text` as it was read, and `coarse`. Every row of the input is there,
-    with a null where it has no text or no label.
+    with a null where it has no text or no label. `--date` adds `date`, and each `--by` one of
+    `by-0`, `by-1` and so on.
     """
 
     folder: Location
