@@ -15,6 +15,7 @@ from star_dist.corpus.reader import as_read
 from star_dist.corpus.source import DEFAULT_ENCODING, Source
 from star_dist.errors import InputError
 from star_dist.model.description import read_description
+from star_dist.model.layout import require_top
 from star_dist.model.results import read_edits, unedited_categories
 from star_dist.operations.inputs import open_for_model
 from star_dist.operations.outputs import require_free
@@ -73,6 +74,7 @@ class Model:
         embedding: str | None = None,
         encoding: str = DEFAULT_ENCODING,
         quotes: bool = True,
+        top: int = 1,
     ) -> pa.Table:
         """Give each row of `data` one of the categories.
 
@@ -84,10 +86,12 @@ class Model:
             embedding: The vectors' column, if the run was trained on vectors.
             encoding: The encoding of text files.
             quotes: Whether a quotation mark in a CSV or TSV file opens a quoted cell.
+            top: How many categories to give each row. The second is in category_2, name_2 and
+                confidence_2, and so on.
 
         Returns:
-            A row for each of `data`, in its order: category, name, coarse, similarity and outlier.
-            All are null for a row with no text.
+            A row for each of `data`, in its order: category, name, coarse, similarity, outlier and
+            confidence. All are null for a row with no text.
 
         Raises:
             InputError: The data cannot be read, or lacks a column.
@@ -95,8 +99,10 @@ class Model:
         Example:
             >>> model.predict(tickets, text="body", coarse="team").to_pandas()
         """
+        require_top(top)
         rows = self._rows(data, coarse, _source(text, embedding, encoding, quotes))
-        return pa.concat_tables([self._model.predict(*part) for part in rows] or [unassigned(0)])
+        tables = [self._model.predict(texts, labels, top) for texts, labels in rows]
+        return pa.concat_tables(tables or [unassigned(0, top)])
 
     @rewording_errors()
     def embed(

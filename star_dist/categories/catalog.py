@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import compute as pc
 
-from star_dist.categories.linear import Head
+from star_dist.categories.lessons import BARRED, NOT_PINNED, Lessons
+from star_dist.categories.linear import SHARPNESS, Head, softmax
 from star_dist.corpus.columns import column_key
 from star_dist.corpus.shard import NO_LABEL
 
@@ -20,12 +21,24 @@ PREDICTION_SCHEMA = pa.schema(
         "coarse": pa.string(),
         "similarity": pa.float32(),
         "outlier": pa.bool_(),
+        "confidence": pa.float32(),
     }
 )
+RELEASED_COLUMNS = ("row", *PREDICTION_SCHEMA.names[:-1])
+"""An id column cannot have one of these names. It may have that of a later column."""
+MOST_TOP = 20
 ROWS_PER_PRODUCT = 4096
 # The same text under two coarse labels can make two equal centroids. Rounding must not choose.
 TIE = 2e-6
 OUTLIER_SHARE = 0.05  # Of the training rows
+
+
+class Choice(NamedTuple):
+    positions: np.ndarray
+    similarities: np.ndarray  # The cosines to those categories' centroids
+    confidences: np.ndarray
+    others: np.ndarray  # The next likeliest categories: [rows, top − 1]
+    other_chances: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -40,6 +53,7 @@ class Catalog:
     threshold: float | None = None  # A text that is less similar is an outlier.
     next_id: int = 0  # No category of this run, or of those it came from, has it or a higher one.
     head: Head | None = None  # Without one, a text's category is its nearest centroid.
+    lessons: Lessons | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "ids", self.ids or list(range(len(self.names))))
@@ -56,55 +70,134 @@ class Catalog:
             names.append(f"{label or 'category'} {seen[label]}")
         return cls(centroids.astype(np.float32), names, coarse)
 
-    def assign(self, features: np.ndarray, within: Sequence[str | None] | None = None) -> pa.Table:
-        """Give each row the category of highest score, in fp32.
+    @property
+    def found(self) -> int:
+        """Return how many of the categories the run found. The others were taught."""
+        return self.lessons.found if self.lessons else len(self.ids)
+
+    def assign(
+        self,
+        features: np.ndarray,
+        within: Sequence[str | None] | None = None,
+        pinned: np.ndarray | None = None,
+        top: int = 1,
+    ) -> pa.Table:
+        """Give each row its category, in fp32.
 
         Args:
             features: the trained embeddings, and after them the untrained ones if the model has an
                 adapter: [rows, D] or [rows, 2D].
             within: coarse labels. A row whose label has categories gets one of those.
+            pinned: the position of each row's answer, where it has one.
+            top: how many categories to give each row, in order of their chances.
         """
-        return self.predictions(*map(pa.array, self.choose(features, within)))
+        choice = self.choose(features, within, pinned, top)
+        table = self.predictions(*map(pa.array, choice[:3]))
+        for place, chances in zip(choice.others.T, choice.other_chances.T, strict=True):
+            positions = pa.array(place, mask=chances <= 0)
+            columns = self.predictions(positions, pa.nulls(len(place), pa.float32())).columns[:2]
+            for column in (*columns, pa.array(chances, mask=chances <= 0)):
+                table = table.append_column(prediction_schema(top)[table.num_columns], column)
+        return table
 
     def choose(
-        self, features: np.ndarray, within: Sequence[str | None] | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the position of each row's category, and its cosine to that one's centroid."""
-        positions = np.empty(len(features), np.int64)
-        similarities = np.empty(len(features), np.float32)
-        for first in range(0, len(features), ROWS_PER_PRODUCT):
+        self,
+        features: np.ndarray,
+        within: Sequence[str | None] | None = None,
+        pinned: np.ndarray | None = None,
+        top: int = 1,
+    ) -> Choice:
+        """Return what `assign` does, with each category as its position."""
+        blocks = []
+        for first in range(0, max(1, len(features)), ROWS_PER_PRODUCT):
             block = slice(first, first + ROWS_PER_PRODUCT)
-            scores = self.scores(features[block])
-            if within is not None:
-                scores[~self._allowed(within[block])] = -np.inf
-            positions[block] = (scores >= scores.max(axis=1, keepdims=True) - TIE).argmax(axis=1)
+            allowed = None if within is None else self._allowed(within[block])
+            positions, chances = self.decide(features[block], allowed)
+            if pinned is not None and len(rows := np.flatnonzero(pinned[block] != NOT_PINNED)):
+                positions[rows], chances[rows] = pinned[block][rows], 0
+                chances[rows, positions[rows]] = 1
             trained = features[block, : self.centroids.shape[1]]
-            similarities[block] = np.vecdot(trained, self.centroids[positions[block]]).clip(-1, 1)
-        return positions, similarities
+            similarities = np.vecdot(trained, self.centroids[positions]).clip(-1, 1)
+            blocks.append((positions, similarities, *self._ranked(positions, chances, top)))
+        return Choice(*map(np.concatenate, zip(*blocks, strict=True)))
+
+    def decide(
+        self, features: np.ndarray, allowed: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the position of each row's category, and the chances of all: [rows, centroids]."""
+        chances = np.zeros((len(features), len(self.ids)), np.float32)
+        found = slice(self.found)
+        positions, chances[:, found] = _pick(self.scores(features), allowed, found)
+        for step in self.lessons.steps if self.lessons else ():
+            is_own = positions[:, None] == step.sources
+            sources = (chances[:, step.sources] + is_own).argmax(axis=1)
+            scores = step.head.scores(features) + step.offsets[sources]
+            chosen, shares = _pick(scores, allowed, step.targets)
+            positions = np.where(is_own.any(axis=1), step.targets[chosen], positions)
+            moving = chances[:, step.sources].sum(axis=1, keepdims=True)
+            chances[:, step.sources] = 0
+            chances[:, step.targets] += moving * shares
+        return positions, chances
 
     def scores(self, features: np.ndarray) -> np.ndarray:
-        """Return the head's scores, or else the cosines to the centroids (STAR, section 4.4)."""
+        """Score the found categories by the head, or else by cosine (STAR, section 4.4)."""
         if self.head:
-            return self.head.scores(features[:, : self.head.weights.shape[1]])
-        return features[:, : self.centroids.shape[1]] @ self.centroids.T
+            return self.head.scores(features)
+        return features[:, : self.centroids.shape[1]] @ self.centroids[: self.found].T
+
+    def _ranked(
+        self, positions: np.ndarray, chances: np.ndarray, top: int
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return each row's confidence, and its next likeliest categories with their chances."""
+        _, firsts, groups = np.unique(self.ids, return_index=True, return_inverse=True)
+        if len(firsts) < len(groups):  # The parts of a merged category pool their chances.
+            for part in np.flatnonzero(firsts[groups] != np.arange(len(groups))):
+                chances[:, firsts[groups[part]]] += chances[:, part]
+                chances[:, part] = 0
+        own = np.arange(len(positions)), firsts[groups[positions]]
+        confidences, chances[own] = chances[own].clip(0, 1), 0
+        chances = np.pad(chances, [(0, 0), (0, max(0, top - len(groups)))])
+        others = np.argsort(-chances if top > 1 else chances[:, :0], kind="stable")[:, : top - 1]
+        return confidences, others, np.take_along_axis(chances, others, axis=1)
 
     def _allowed(self, within: Sequence[str | None]) -> np.ndarray:
-        """Return which categories each row may get: [rows, centroids]."""
+        """Return which categories have each row's label: [rows, centroids]."""
         labels, rows = np.unique(_keys(within), return_inverse=True)
-        own = (labels[:, None] == _keys(self.coarse)) & (labels != "")[:, None]
-        return (own | ~own.any(axis=1, keepdims=True))[rows]
+        return ((labels[:, None] == _keys(self.coarse)) & (labels != "")[:, None])[rows]
 
-    def predictions(self, positions: pa.Array, similarities: pa.Array) -> pa.Table:
+    def predictions(
+        self, positions: pa.Array, similarities: pa.Array, confidences: pa.Array | None = None
+    ) -> pa.Table:
         """Return the predictions of rows whose centroids are at `positions`, which may be null."""
         entries = zip((self.ids, self.names, self.coarse), PREDICTION_SCHEMA.types, strict=False)
         columns = [pa.array(values, kind).take(positions) for values, kind in entries]
         outliers = pc.less(similarities, pa.scalar(self.threshold, pa.float32()))
-        return pa.table([*columns, similarities, outliers], schema=PREDICTION_SCHEMA)
+        if confidences is None:
+            confidences = pa.nulls(len(positions), pa.float32())
+        return pa.table([*columns, similarities, outliers, confidences], schema=PREDICTION_SCHEMA)
 
     def unknown(self, labels: Sequence[str | None]) -> set[str]:
         """Return the labels that no category has as its coarse label."""
         own = set(_keys(self.coarse))
         return {label for label in labels if label and _keys([label])[0] not in own}
+
+
+def _pick(
+    scores: np.ndarray, allowed: np.ndarray | None, candidates: np.ndarray | slice
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's best candidate, and the chances of all. If none is allowed, all are."""
+    if allowed is not None:
+        own = allowed[:, candidates] & (scores > BARRED / 2)
+        scores = np.where(own | ~own.any(axis=1, keepdims=True), scores, np.float32(BARRED))
+    best = (scores >= scores.max(axis=1, keepdims=True) - TIE).argmax(axis=1)
+    return best, softmax(SHARPNESS * scores)
+
+
+def prediction_schema(top: int = 1) -> pa.Schema:
+    """Return the columns of a prediction, with those of the next likeliest categories."""
+    fields = [PREDICTION_SCHEMA.field(name) for name in ("category", "name", "confidence")]
+    others = [own.with_name(f"{own.name}_{n}") for n in range(2, top + 1) for own in fields]
+    return pa.schema([*PREDICTION_SCHEMA, *others])
 
 
 def _keys(labels: Sequence[str | None]) -> np.ndarray:
@@ -130,9 +223,10 @@ def outlier_threshold(similarities: np.ndarray) -> float:
     return float(np.quantile(similarities, OUTLIER_SHARE, method="lower")) - 5 * TIE
 
 
-def unassigned(rows: int) -> pa.Table:
+def unassigned(rows: int, top: int = 1) -> pa.Table:
     """Return the predictions of rows that have no text."""
-    return pa.table([pa.nulls(rows, f.type) for f in PREDICTION_SCHEMA], schema=PREDICTION_SCHEMA)
+    schema = prediction_schema(top)
+    return pa.table([pa.nulls(rows, field.type) for field in schema], schema=schema)
 
 
 def with_sources(predictions: pa.Table, sources: pa.Table | pa.RecordBatch) -> pa.Table:

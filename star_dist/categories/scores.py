@@ -14,13 +14,20 @@ NO_ROW = -1
 
 
 def supervised_scores(fine: Sequence[str], categories: np.ndarray) -> dict[str, float]:
-    """Return ACC, ARI and NMI, times 100. ACC pairs categories with labels one to one."""
+    """Return ACC, ARI and NMI, times 100, and how many of the true categories were found.
+
+    ACC pairs categories with labels one to one. A label is found if some category has an F1 of at
+    least a half with it.
+    """
     overlap = metrics.cluster.contingency_matrix(fine, categories)
     matched = overlap[linear_sum_assignment(overlap, maximize=True)].sum()
+    is_found = 4 * overlap >= overlap.sum(axis=1, keepdims=True) + overlap.sum(axis=0)
     return {
         "acc": float(100 * matched / len(fine)),
         "ari": float(100 * metrics.adjusted_rand_score(fine, categories)),
         "nmi": float(100 * metrics.normalized_mutual_info_score(fine, categories)),
+        "found": int(is_found.any(axis=1).sum()),
+        "true_categories": len(overlap),
     }
 
 

@@ -52,6 +52,14 @@ def predict(
             help="With --sharded, change a runtime setting, as in runtime.wait_minutes=5.",
         ),
     ] = None,
+    keep: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="Write this column of DATA too; repeat for more."),
+    ] = None,
+    keep_all: Annotated[bool, Option("--keep-all", help="Write all the columns of DATA.")] = False,
+    top: Annotated[
+        int, Option(metavar="N", min=1, help="Give each row its N likeliest categories.")
+    ] = 1,
     verbose: flags.Verbose = False,
 ) -> None:
     """Give each row of DATA one of the run's categories."""
@@ -60,16 +68,19 @@ def predict(
     from star_dist.progress import Progress
     from star_dist.storage import without_secrets
 
-    source = Source(data, text or (), coarse, id, embedding, encoding, not no_quotes)
+    kept = None if keep_all else keep or ()
+    source = Source(data, text or (), coarse, id, embedding, encoding, not no_quotes, keep=kept)
     if sharded:
         runtime = flags.runtime_settings(workers, assignments)
         with resumable("finished files") as progress:
-            rows, skipped = operations.predict_sharded(run, source, out, runtime, progress, verbose)
+            rows, skipped = operations.predict_sharded(
+                run, source, out, runtime, progress, verbose, top
+            )
     elif workers or assignments:
         raise typer.BadParameter(f"--{'workers' if workers else 'set'} needs --sharded.")
     else:
         with Progress() as progress:
-            rows, skipped = operations.predict(run, source, out, progress)
+            rows, skipped = operations.predict(run, source, out, progress, top)
     print(f"Wrote {rows:,} rows to {without_secrets(out)}.")
     if skipped:
         print(f"Rows with no text or vector, kept with a null category: {skipped:,}.")
@@ -113,7 +124,7 @@ def evaluate(
     encoding: flags.Encoding = "utf-8",
     no_quotes: flags.NoQuotes = False,
 ) -> None:
-    """Score the run's categories against true fine labels: ACC, ARI and NMI."""
+    """Score the run's categories against true fine labels: ACC, ARI, NMI and found."""
     from star_dist import operations
     from star_dist.corpus.source import Source
     from star_dist.operations import summaries

@@ -14,6 +14,7 @@ from star_dist.corpus import limits
 from star_dist.corpus.cells import is_list, lists_like
 from star_dist.corpus.columns import Batch, ColumnRequest
 from star_dist.corpus.files import DataFile
+from star_dist.corpus.kept import kept_places
 from star_dist.corpus.streams import open_binary
 
 READ_BYTES = 2**21
@@ -96,7 +97,7 @@ def read_arrow(file: DataFile, wanted: ColumnRequest) -> Iterator[Batch]:
 
 
 def _is_needed(name: str, wanted: ColumnRequest) -> bool:
-    return wanted(name) or wanted.is_parent(name)
+    return wanted(name) or wanted.is_parent(name) or wanted.keeps(name)
 
 
 def _batches(
@@ -118,6 +119,8 @@ def _batches(
                     names.append(path)
                     table = table.append_column(path, field) if wanted(path) else table
         table = table.select([i for i, name in enumerate(table.column_names) if wanted(name)])
+        for name, place in kept_places(batch.schema.names, wanted.keeps).items():
+            table = table.append_column(name, batch.column(place))
         for part in _slices(table.replace_schema_metadata(schema.metadata)):
             yield names, part
 

@@ -1,5 +1,6 @@
 """What the reader asks of a file."""
 
+import itertools
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
@@ -28,6 +29,13 @@ def listed(names: Sequence[str]) -> str:
     return ", ".join(shown) + more
 
 
+def free_name(name: str, taken: Iterable[str]) -> str:
+    """Return `name`, with a number after it if another column has it."""
+    keys = set(map(column_key, taken))
+    numbered = (f"{name} ({number})" for number in itertools.count(2))
+    return next(own for own in itertools.chain([name], numbered) if column_key(own) not in keys)
+
+
 class ColumnRequest(NamedTuple):
     """The columns to read, each by its `column_key`."""
 
@@ -36,6 +44,14 @@ class ColumnRequest(NamedTuple):
     text: str  # The name that a file with no header gives its one column
     vector: str | None  # The one that holds lists
     note: Callable[[str], None]  # Told of whatever in the file is passed over
+    kept: frozenset[str] | None = frozenset()  # These also come with their own types. None is all.
+
+    def keeps(self, name: str) -> bool:
+        return self.kept is None or column_key(name) in self.kept
+
+    @property
+    def keeps_any(self) -> bool:
+        return self.kept is None or bool(self.kept)
 
     def __call__(self, name: str) -> bool:
         return column_key(name) in self.keys

@@ -11,6 +11,7 @@ from star_dist.corpus.columnar import read_arrow, read_parquet
 from star_dist.corpus.columns import Batch, ColumnRequest
 from star_dist.corpus.files import DataFile, Format
 from star_dist.corpus.headers import RepeatedHeaders
+from star_dist.corpus.kept import cells_array, kept_places
 from star_dist.corpus.records import read_json
 from star_dist.corpus.sheets import Table, delimited_tables, text_tables
 from star_dist.corpus.streams import explaining_damage
@@ -49,7 +50,9 @@ def _read_sheets(
         for chunk in limits.chunks(rows, ",".join, file.rules.has_byte_limits, flat=True):
             chunk = repeated.removed(chunk) if repeated else chunk
             columns = [pa.array(chunk[i :: len(header)], TEXT) for i in kept]
-            yield header, pa.table(columns, names=[header[i] for i in kept])
+            own = kept_places(header, wanted.keeps)
+            columns += [cells_array(chunk[i :: len(header)]) for i in own.values()]
+            yield header, pa.table(columns, names=[*(header[i] for i in kept), *own])
 
 
 _READERS: dict[Format, Callable[[DataFile, ColumnRequest], Iterator[Batch]]] = {

@@ -14,6 +14,7 @@ from star_dist.corpus.columns import SHOWN_NAMES, Batch, ColumnRequest, column_k
 from star_dist.corpus.conversion import Column, FileBatch
 from star_dist.corpus.files import DataFile, find_files
 from star_dist.corpus.formats import MAX_TEXT_CHARACTERS, read_file
+from star_dist.corpus.kept import KEPT, UNNAMED, common_type, type_of
 from star_dist.corpus.labels import class_names
 from star_dist.corpus.source import Source
 from star_dist.corpus.streams import explaining_damage
@@ -24,6 +25,7 @@ from star_dist.storage import Location
 SHOWN_NOTES = 5
 COMPARED_NAMES = 5000
 COARSE_FIX = "Name the coarse label's column with --coarse, or train without one with --no-coarse."
+KEEP_FIX = "Name the columns to write back with --keep, or keep them all with --keep-all."
 TEXT_FIX = "Name the text column with --text, repeated to join several."
 
 Notice = Callable[[str], None]
@@ -57,6 +59,10 @@ class Corpus:
     """These say what is passed over, as far as the start of each file shows."""
     label_names: dict[str, str] = field(default_factory=dict)
     """These are the names of labels that are stored as numbers."""
+    extras: dict[str, Column] = field(default_factory=dict)
+    """These are read as text, under the names "date", "by-0" and so on. Nothing trains on them."""
+    kept: list[Column] | None = field(default_factory=list)
+    """These come with their own types, each under its name after `KEPT`. None stands for all."""
 
     @classmethod
     def open(
@@ -78,6 +84,8 @@ class Corpus:
             id=_column(source.id, "Name the id column with --id."),
             vector=_column(source.embedding, "Name the vectors' column with --embedding."),
             dimension=None if source.embedding is None else dimension,
+            extras=_extras(source),
+            kept=None if source.keep is None else [Column(n, KEEP_FIX) for n in source.keep],
         )
         # A workbook is held whole, so only one is open at a time.
         in_turn = len(corpus.files) == 1 or any(file.format == "xlsx" for file in corpus.files)
@@ -130,6 +138,28 @@ class Corpus:
                 table = table.drop("label").append_column("label", pa.array(names, TEXT))
             yield table
 
+    def kept_schema(self, reads_spelling: bool = False) -> pa.Schema:
+        """Return the kept columns in their order, each with a type that holds all its values.
+
+        With `reads_spelling`, a CSV file's column of plain numbers or dates gets that type.
+        """
+        types: dict[str, pa.DataType] = {}
+        for file in self.files if self.kept != [] else ():
+            is_spelled = reads_spelling and file.format in ("csv", "tsv", "txt")
+            for _, table in self._tables(file, _ignore):
+                for name in (name for name in table.column_names if name.startswith(KEPT)):
+                    is_empty = table[name].null_count == len(table)
+                    is_open = file.format == "xlsx" or name.startswith(KEPT + UNNAMED)
+                    own = pa.null() if is_empty and is_open else type_of(table[name], is_spelled)
+                    types[name] = common_type(types.get(name, own), own)
+                if file.format in ("parquet", "arrow"):  # Their first batch shows the types.
+                    break
+        return pa.schema(
+            (name.removeprefix(KEPT), pa.string() if kind == pa.null() else kind)
+            for name, kind in types.items()
+            if kind != pa.null() or not name.startswith(KEPT + UNNAMED)
+        )
+
     def only_new(self, notice: Notice) -> Notice:
         """Return a function that passes on the first few notes that are not among `notes`."""
         known = set(self.notes)
@@ -144,7 +174,8 @@ class Corpus:
 
     @property
     def _columns(self) -> list[Column]:
-        return [column for column in (*self.text, self.label, self.id, self.vector) if column]
+        own = (*self.text, self.label, self.id, self.vector, *self.extras.values())
+        return [column for column in (*own, *(self.kept or ())) if column]
 
     def _tables(self, file: DataFile, note: Notice) -> Iterator[Batch]:
         required = {column_key(column.name) for column in self._columns if column.is_required}
@@ -154,11 +185,13 @@ class Corpus:
             text=self.text[0].name if self.text else "text",
             vector=column_key(self.vector.name) if self.vector else None,
             note=note,
+            kept=None if self.kept is None else frozenset(column_key(c.name) for c in self.kept),
         )
         for names, table in read_file(file, wanted):
             partitions = {key: value for key, value in file.partitions.items() if key not in names}
             for key, value in partitions.items():
-                table = table.append_column(key, pa.repeat(pa.scalar(value, TEXT), len(table)))
+                for name in (key, KEPT + key) if wanted.keeps(key) else (key,):
+                    table = table.append_column(name, pa.repeat(pa.scalar(value, TEXT), len(table)))
             yield [*names, *partitions], table
 
     def _check(self, file: DataFile) -> _Opening:
@@ -200,6 +233,8 @@ class Corpus:
         others = {"label": trimmed(typed), "id": batch.ids(self.id, self.id_type)}
         if self.label:
             others["padded"] = pc.not_equal(typed, others["label"]).fill_null(False)
+        others |= {name: trimmed(batch.labels(column)) for name, column in self.extras.items()}
+        others |= {n: batch.table[n] for n in batch.table.column_names if n.startswith(KEPT)}
         if self.vector is None:
             return pa.table({"text": text, **others})
         vectors = batch.vectors(self.vector, self.dimension)
@@ -213,6 +248,12 @@ def as_read(texts: Sequence[str | None]) -> list[str | None]:
         if text and len(text) > MAX_TEXT_CHARACTERS:
             raise InputError(f"Text {row} is over the limit of {MAX_TEXT_CHARACTERS:,} characters.")
     return [(text or "").encode(errors="replace").decode().strip() or None for text in texts]
+
+
+def _extras(source: Source) -> dict[str, Column]:
+    extras = {f"by-{n}": Column(name, "Name it with --by.") for n, name in enumerate(source.by)}
+    date = _column(source.date, "Name the dates' column with --date.")
+    return {"date": date, **extras} if date else extras
 
 
 def _column(name: str | None, fix: str) -> Column | None:

@@ -13,6 +13,7 @@ from star_dist.corpus import limits
 from star_dist.corpus.cells import TEXT, TEXTS
 from star_dist.corpus.columns import Batch, ColumnRequest, column_key, listed
 from star_dist.corpus.files import DataFile
+from star_dist.corpus.kept import kept_places, values_array
 from star_dist.corpus.nested import fields_of, scalar_text, texts_of
 from star_dist.corpus.streams import Text, open_text
 from star_dist.errors import InputError
@@ -45,8 +46,18 @@ def read_json(file: DataFile, wanted: ColumnRequest) -> Iterator[Batch]:
                 own.update(_lift_fields(values, list(own), wanted))
             names.update(own)
             columns = {name: _column(file, chunk, name, wanted) for name in names if wanted(name)}
+            if wanted.keeps_any:
+                columns |= _kept_columns(chunk, wanted)
             table = pa.table(columns or {"": pa.nulls(len(chunk))})
             yield [scalar_text(name) or "" for name in names], table
+
+
+def _kept_columns(chunk: list[Record], wanted: ColumnRequest) -> dict[str, pa.Array]:
+    """Decode the records once more, this time with their numbers as numbers."""
+    records = [json.loads(text.removeprefix("\ufeff")) for _, text, _ in chunk]
+    keys = list(dict.fromkeys(itertools.chain.from_iterable(records)))
+    places = kept_places([scalar_text(key) or "" for key in keys], wanted.keeps)
+    return {n: values_array([own.get(keys[at]) for own in records]) for n, at in places.items()}
 
 
 def _line_records(file: DataFile, text: Text, start: str) -> Iterator[Record]:

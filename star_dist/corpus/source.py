@@ -51,6 +51,8 @@ class Source:
     known: str | None = None
     date: str | None = None
     by: Sequence[str] = ()
+    keep: Sequence[str] | None = ()
+    """These columns are written back beside the predictions. None keeps them all."""
 
     @property
     def rules(self) -> Rules:
@@ -58,4 +60,4 @@ class Source:
 
     def with_columns(self, columns: Columns) -> Self:
         """Return a copy that reads the columns which a run's settings name."""
-        return replace(self, **columns.model_dump())
+        return replace(self, **columns.model_dump(exclude={"date_order"}))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from star_dist.corpus.columns import ColumnRequest, listed
 from star_dist.corpus.files import DataFile
+from star_dist.corpus.kept import TypedCell
 from star_dist.corpus.sheets import HEADER_LINES, Table, find_header
 from star_dist.corpus.streams import open_binary
 from star_dist.corpus.workbook_survey import Survey, survey
@@ -36,7 +37,7 @@ def workbook_tables(file: DataFile, wanted: ColumnRequest) -> Iterator[Table]:
     for sheet in book.sheets_metadata:
         if sheet.visible != calamine.SheetVisibleEnum.Visible:
             continue
-        rows = _filled_rows(file, book, sheet.name, found)
+        rows = _filled_rows(file, book, sheet.name, found, wanted.keeps_any)
         if opening := list(itertools.islice(rows, HEADER_LINES)):
             source = f"{file}, sheet {sheet.name!r}"
             place = find_header([cells for _, cells in opening], source, wanted)
@@ -68,7 +69,7 @@ def _explaining_calamine(file: DataFile) -> Iterator[None]:
 
 
 def _filled_rows(
-    file: DataFile, book: "CalamineWorkbook", name: str, found: Survey
+    file: DataFile, book: "CalamineWorkbook", name: str, found: Survey, is_typed: bool
 ) -> NumberedRows:
     """Yield a sheet's rows, with the value of a merged cell in each row that it covers."""
     with _explaining_calamine(file):
@@ -90,6 +91,9 @@ def _filled_rows(
             cells = [*map(as_text, row)]
             if not any(map(str.strip, cells)):
                 continue
+            if is_typed:
+                pairs = zip(cells, row, strict=True)
+                cells = [t if isinstance(v, str) else TypedCell.of(t, v) for t, v in pairs]
             number = found.row(index)
             for place, (bottom, value) in covered.items():
                 if number <= bottom:

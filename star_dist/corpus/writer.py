@@ -5,17 +5,19 @@ import io
 import itertools
 import json
 import posixpath
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import pyarrow as pa
 from pyarrow import compute as pc
 from pyarrow import parquet as pq
 
+from star_dist.corpus.excel import workbook
+from star_dist.corpus.kept import as_cell
 from star_dist.errors import InputError
-from star_dist.storage import Location, temporary_folder
+from star_dist.storage import Location
 
 FORMULA_START = r"^([=+\-@\t\r])"
-EXCEL_ROWS, EXCEL_CHARACTERS, EXCEL_DIGITS = 2**20 - 1, 32_767, 15
+NEGATIVE_NUMBER = r"^-\d+([.,]\d+)*$"
 OUTPUT_FORMATS = {
     ".parquet": "parquet",
     ".pq": "parquet",
@@ -40,8 +42,16 @@ def output_format(target: Location) -> str:
     return kind
 
 
-def write_tables(target: Location, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
-    """Write as the tables come. An earlier file is replaced only once the new one is whole."""
+def write_tables(
+    target: Location,
+    schema: pa.Schema,
+    tables: Iterable[pa.Table],
+    summary: Callable[[], pa.Table] | None = None,
+) -> None:
+    """Write as the tables come. An earlier file is replaced only once the new one is whole.
+
+    A workbook gets a second sheet from `summary`.
+    """
     kind = output_format(target)
     with target.writing() as stream:
         if kind in ("parquet", "arrow"):
@@ -51,12 +61,14 @@ def write_tables(target: Location, schema: pa.Schema, tables: Iterable[pa.Table]
                     writer.write_table(table)
             return
         if kind == "xlsx":
-            stream.write(_workbook(schema, tables))
+            stream.write(workbook(schema, tables, summary))
             return
         with io.TextIOWrapper(stream, encoding="utf-8", newline="") as text:
             if kind == "jsonl":
                 rows = (row for table in tables for row in table.to_pylist())
-                text.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+                text.writelines(
+                    json.dumps(row, ensure_ascii=False, default=str) + "\n" for row in rows
+                )
                 return
             lines = csv.writer(text, delimiter="\t" if kind == "tsv" else ",")
             lines.writerow(_for_spreadsheet(pa.array(schema.names)))
@@ -71,34 +83,11 @@ def write_parquet(target: Location, tables: Iterable[pa.Table]) -> None:
     write_tables(target, first.schema, itertools.chain([first], rest))
 
 
-def _workbook(schema: pa.Schema, tables: Iterable[pa.Table]) -> bytes:
-    """Return an Excel file's content. Texts go in as cells of text, which Excel never runs."""
-    import xlsxwriter
-
-    content = io.BytesIO()
-    rows = (row for table in tables for row in zip(*table.to_pydict().values(), strict=True))
-    with (
-        temporary_folder() as folder,
-        xlsxwriter.Workbook(content, {"constant_memory": True, "tmpdir": folder}) as book,
-    ):
-        sheet = book.add_worksheet()
-        sheet.freeze_panes(1, 0)
-        for number, row in enumerate(itertools.chain([schema.names], rows)):
-            if number > EXCEL_ROWS or any(len(str(value)) > EXCEL_CHARACTERS for value in row):
-                raise InputError(
-                    f"Row {number:,} does not fit: Excel holds {EXCEL_ROWS:,} rows, and "
-                    f"{EXCEL_CHARACTERS:,} characters in a cell. Write .csv or .parquet."
-                )
-            for place, value in enumerate(row):
-                if isinstance(value, str) or abs(value or 0) >= 10**EXCEL_DIGITS:
-                    sheet.write_string(number, place, str(value))
-                elif value is not None:
-                    sheet.write(number, place, value)
-    return content.getvalue()
-
-
 def _for_spreadsheet(values: pa.Array | pa.ChunkedArray) -> list[object]:
     """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    if pa.types.is_nested(values.type):
+        values = pa.array(map(as_cell, values.to_pylist()), pa.string())
     if pa.types.is_string(values.type) or pa.types.is_large_string(values.type):
-        values = pc.replace_substring_regex(values, FORMULA_START, r"'\1")
+        guarded = pc.replace_substring_regex(values, FORMULA_START, r"'\1")
+        values = pc.if_else(pc.match_substring_regex(values, NEGATIVE_NUMBER), values, guarded)
     return values.to_pylist()

@@ -142,17 +142,21 @@ class Predictor:
         lengths = np.full(len(texts), embeddings.shape[1])
         return np.hstack([self.adapter.embed(embeddings, lengths).cpu().numpy(), embeddings])
 
-    def predict(self, texts: Sequence[Any], within: Sequence[str | None] | None = None) -> pa.Table:
+    def predict(
+        self, texts: Sequence[Any], within: Sequence[str | None] | None = None, top: int = 1
+    ) -> pa.Table:
         """Return a row for each text, null where there is none. `within` has coarse labels."""
         rows = [row for row, text in enumerate(texts) if text is not None]
         labels = None if within is None else [within[row] for row in rows]
-        assigned = self.catalog.assign(self.features([texts[row] for row in rows]), labels)
+        present, lessons = [texts[row] for row in rows], self.catalog.lessons
+        pinned = lessons.pinned(present) if lessons and lessons.pins else None
+        assigned = self.catalog.assign(self.features(present), labels, pinned, top)
         if len(rows) == len(texts):
             return assigned
         absent = np.array([text is None for text in texts], dtype=bool)
         return assigned.take(pa.array(np.cumsum(~absent) - 1, mask=absent))
 
-    def predict_table(self, table: pa.Table) -> pa.Table:
+    def predict_table(self, table: pa.Table, top: int = 1) -> pa.Table:
         """Assign the reader's rows, each within its label if labels were read."""
         within = table["label"].to_pylist() if table["label"].null_count < len(table) else None
-        return self.predict(table[self.column].to_pylist(), within)
+        return self.predict(table[self.column].to_pylist(), within, top)

@@ -22,7 +22,7 @@ def evaluate(
     inference: Literal["centroid", "clustering"],
     progress: Progress,
 ) -> dict[str, float]:
-    """Return ACC, ARI and NMI against the fine labels, and the number of rows scored."""
+    """Return the scores against the fine labels, and the number of rows scored."""
     folder, edited = edited_model(run, progress)
     corpus = open_for_model(folder, source, progress, fine)
 
@@ -51,7 +51,7 @@ def evaluate(
         )
     categories = np.concatenate(outputs)
     if inference == "clustering":
-        count = len(set(edited.ids))
+        count = len(set(edited.ids) - set(edited.lessons.emptied if edited.lessons else ()))
         if len(labels) < count:
             raise InputError(
                 f"{len(labels):,} rows cannot be clustered into {count:,} categories. "

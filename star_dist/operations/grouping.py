@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute as pc
 
+from star_dist.corpus.columns import free_name
 from star_dist.corpus.source import Source
 from star_dist.corpus.writer import write_tables
 from star_dist.errors import InputError
@@ -39,10 +40,13 @@ def groups(run: str, source: Source, out: str, ends: int, progress: Progress) ->
 
     model, whole = Predictor.load(folder, edited), pa.concat_tables(tables)
     predicted = pa.concat_tables(map(model.predict_table, tables))
+    confidences, predicted = predicted["confidence"], predicted.drop("confidence")
     predicted = predicted.add_column(0, "row", [np.arange(rows)])
     predicted = predicted.add_column(1, id, whole["id"]) if id else predicted
     ordered = ranked(predicted, ends)
     ordered = ordered.append_column("text", whole["text"].take(ordered["row"]))
+    name = free_name("confidence", ordered.column_names)
+    ordered = ordered.append_column(name, confidences.take(ordered["row"]))
     write_tables(target, ordered.schema, [ordered])
     return rows
 

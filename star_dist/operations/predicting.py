@@ -2,22 +2,21 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 import pyarrow as pa
 
-from star_dist.categories.catalog import PREDICTION_SCHEMA, Catalog
+from star_dist.categories.catalog import Catalog
 from star_dist.corpus.reader import Corpus
 from star_dist.corpus.source import Source
-from star_dist.corpus.writer import write_tables
+from star_dist.corpus.writer import output_format, write_tables
 from star_dist.errors import InputError
+from star_dist.model.layout import Layout, require_top
 from star_dist.model.results import read_edits
+from star_dist.model.totals import Totals
 from star_dist.operations.inputs import open_for_model
 from star_dist.operations.outputs import output_file
 from star_dist.progress import Progress
 from star_dist.run.folder import RunFolder
 from star_dist.storage import Location
-
-ROW = pa.field("row", pa.int64())  # The position in the input, from 0
 
 
 def labelled_batches(corpus: Corpus, catalog: Catalog, progress: Progress) -> Iterator[pa.Table]:
@@ -43,28 +42,31 @@ def edited_model(run: str, progress: Progress | None = None) -> tuple[Location, 
     return folder.finished_model(), read_edits(folder, progress).applied()
 
 
-def predict(run: str, source: Source, out: str, progress: Progress) -> tuple[int, int]:
+def predict(
+    run: str, source: Source, out: str, progress: Progress, top: int = 1
+) -> tuple[int, int]:
     """Write a prediction for each row. Return the counts of all rows and of those with no text."""
+    require_top(top)
     folder, edited = edited_model(run, progress)
     corpus = open_for_model(folder, source, progress)
-    target, id = output_file(out, source.paths, run), source.id
+    target = output_file(out, source.paths, run)
+    layout = Layout.of(corpus, top, reads_spelling=output_format(target) == "xlsx")
 
     progress.stage("Predicting")
     from star_dist.model.predictor import Predictor
 
-    model = Predictor.load(folder, edited)
+    model, totals = Predictor.load(folder, edited), Totals(edited)
     rows = skipped = 0
 
     def predictions() -> Iterator[pa.Table]:
         nonlocal rows, skipped
         for table in labelled_batches(corpus, edited, progress):
-            predicted = model.predict_table(table)
-            predicted = predicted.append_column(ROW, [np.arange(rows, rows + len(table))])
-            yield predicted.add_column(0, id, table["id"]) if id else predicted
+            predicted = model.predict_table(table, top)
+            totals.add(predicted)
+            yield layout.arranged(table, predicted, rows)
             rows, skipped = rows + len(table), skipped + table["text"].null_count
         if not rows and target.is_file():
             raise InputError(f"The input has no rows, so {target} is left as it is.")
 
-    schema = PREDICTION_SCHEMA.insert(0, pa.field(id, corpus.id_type)) if id else PREDICTION_SCHEMA
-    write_tables(target, schema.append(ROW), predictions())
+    write_tables(target, layout.schema, predictions(), totals.table)
     return rows, skipped

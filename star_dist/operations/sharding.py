@@ -5,6 +5,7 @@ from dataclasses import replace
 from star_dist.config import RuntimeSettings
 from star_dist.corpus.source import Source
 from star_dist.errors import InputError
+from star_dist.model.layout import Layout, require_top
 from star_dist.model.results import edited_id, read_edits
 from star_dist.operations.engines import open_engine
 from star_dist.operations.inputs import open_for_model
@@ -28,11 +29,13 @@ def predict_sharded(
     runtime: RuntimeSettings,
     progress: Progress,
     verbose: bool = False,
+    top: int = 1,
 ) -> tuple[int, int]:
     """Predict into a folder of Parquet files. Repeating the call fills the gaps.
 
     `runtime.workers` is the most predictors to run at once.
     """
+    require_top(top)
     trained, target = RunFolder(Location.parse(run)), output_folder(out, source.paths, run)
     model, edits = trained.finished_model(), read_edits(trained, progress)
     if target.name.lower().endswith((".csv", ".tsv", ".xlsx", ".jsonl", ".arrow", ".feather")):
@@ -41,6 +44,7 @@ def predict_sharded(
     if begun := shards.check_model(model_id):
         source = replace(source, reader_version=begun.reader_version)
     corpus = open_for_model(model, source, progress)
+    layout = Layout.of(corpus, top)
     most, runtime = runtime.workers, runtime.model_copy(update={"workers": 1})
     with (
         locked(target, progress) as claim,
@@ -63,8 +67,11 @@ def predict_sharded(
                 rows=rows,
                 skipped=rows - summary.texts.total(),
                 reader_version=source.reader_version,
+                kept=layout.kept.names,
+                top=top,
             )
         )
+        layout = replace(layout, starts_with_row=True, has_confidence=manifest.has_confidence)
         parts = Parts.of(corpus, summary, shards, manifest.part_rows)
         count, total = sum(map(len, parts.missing)), sum(map(len, parts.files))
         if count < total:
@@ -73,14 +80,14 @@ def predict_sharded(
             shards.marker.delete()
             pool = _pool(engine, runtime, most, count)
             progress.stage("Predicting")
-            predictor = PartPredictor(model, edits.applied(), shards, manifest, pool.gpu)
-            blocks = engine.read(parts.reads(corpus), feeding=pool.workers)
+            predictor = PartPredictor(model, edits.applied(), shards, manifest, layout, pool.gpu)
+            blocks = engine.read(parts.reads(corpus, layout.kept), feeding=pool.workers)
             done = 0
             for table in blocks.map_on_workers(predictor, pool, batch_rows=1).tables():
                 done += len(table)
                 progress.advance(done, count)
         elif not rows:
-            write_empty(shards, manifest, corpus.id_type)
+            write_empty(shards, manifest, layout)
         shards.finish(manifest)
     return manifest.rows, manifest.skipped
 

@@ -192,4 +192,5 @@ def inspection_lines(found: dict[str, Any], columns: Columns) -> Iterator[str]:
 
 
 def score_line(scores: dict[str, float]) -> str:
-    return "ACC {acc:.2f}  ARI {ari:.2f}  NMI {nmi:.2f}  ({rows:,} rows)".format(**scores)
+    line = "ACC {acc:.2f}  ARI {ari:.2f}  NMI {nmi:.2f}  ({rows:,} rows)"
+    return f"{line}  found {{found:,}} of {{true_categories:,}}".format(**scores)

@@ -8,7 +8,7 @@ from star_dist.errors import InputError
 from star_dist.run.records import ELSEWHERE
 from star_dist.storage import PARTIAL_SUFFIX, Location, read_record
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 PART_ROWS = 32_768
 
 
@@ -21,6 +21,13 @@ class Manifest(BaseModel):
     skipped: int  # Rows with no text
     part_rows: int = PART_ROWS
     reader_version: int = 1  # The rows were read under the rules of this version.
+    kept: list[str] = []
+    top: int = 1
+
+    @property
+    def has_confidence(self) -> bool:
+        """A folder that was begun without the column is finished without it."""
+        return self.format_version >= 3
 
 
 @dataclass(frozen=True)
@@ -64,6 +71,11 @@ class Shards:
             self.manifest.write_json(wanted.model_dump())
         elif (stored.fingerprint, stored.id) != (wanted.fingerprint, wanted.id):
             raise InputError(f"{self.folder} holds predictions of other rows. {ELSEWHERE}")
+        elif (stored.kept, stored.top) != (wanted.kept, wanted.top):
+            raise InputError(
+                f"{self.folder} holds predictions with other columns. Repeat --keep and --top as "
+                f"they were, or start anew. {ELSEWHERE}"
+            )
         return stored or wanted
 
     def finish(self, manifest: Manifest) -> None:

@@ -52,6 +52,7 @@ class Prediction(BaseModel):
     coarse: str | None
     similarity: float | None
     outlier: bool | None = Field(description="Whether the text fits no category well.")
+    confidence: float | None = Field(description="The chance that the category is right.")
 
 
 class Predictions(BaseModel):

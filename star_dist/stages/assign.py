@@ -1,19 +1,22 @@
 """Assign: merge the ranks' assignments and the rows with no text back into input order."""
 
 import functools
+from collections.abc import Iterator
 
 import pyarrow as pa
 
 from star_dist.categories.catalog import Catalog
 from star_dist.corpus.writer import write_parquet
 from star_dist.model.description import read_catalog
+from star_dist.model.layout import beside
 from star_dist.run.folder import RunFolder
 from star_dist.run.prepared import Prepared, row_groups
 from star_dist.stages.engine import Engine
 from star_dist.storage import Location
 
 ROWS_PER_FILE = 1_000_000
-COLUMNS = ["row", "id", "category", "similarity"]  # A rank knows a category only by its position.
+# A rank knows a category only by its position.
+COLUMNS = ["row", "id", "category", "similarity", "confidence"]
 
 
 def write_assignments(
@@ -23,17 +26,22 @@ def write_assignments(
     run.assignments.delete()
     files = [*run.assigned.files(), *prepared.skipped.files()]
     files = [file for file in files if file.name.endswith(".parquet")]
-    blocks = engine.read([functools.partial(row_groups, file, COLUMNS) for file in files])
+    blocks = engine.read([functools.partial(_read, file) for file in files])
     ordered = blocks.sorted("row", list(range(0, rows, ROWS_PER_FILE)))
     catalog = read_catalog(run.model)
     ordered.map(functools.partial(_write, target=run.assignments, id=id, catalog=catalog)).stored()
 
 
+def _read(file: Location) -> Iterator[pa.Table]:
+    for table in row_groups(file):
+        if "confidence" not in table.column_names:  # An earlier release prepared the skipped rows.
+            table = table.append_column("confidence", pa.nulls(len(table), pa.float32()))
+        yield table.select(COLUMNS)
+
+
 def _write(table: pa.Table, target: Location, id: str | None, catalog: Catalog) -> pa.Table:
     if len(table):
-        carried = {id: table["id"]} if id else {}
-        named = catalog.predictions(table["category"], table["similarity"])
-        predictions = dict(zip(named.column_names, named.columns, strict=True))
-        table = pa.table({"row": table["row"], **carried, **predictions})
+        named = catalog.predictions(table["category"], table["similarity"], table["confidence"])
+        table = beside({"row": table["row"], **({id: table["id"]} if id else {})}, named)
         write_parquet(target / f"rows-{table['row'][0].as_py():012d}.parquet", [table])
     return pa.table({"rows": [len(table)]})

@@ -6,15 +6,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-import numpy as np
 import pyarrow as pa
 
-from star_dist.categories.catalog import Catalog, unassigned
+from star_dist.categories.catalog import Catalog
+from star_dist.corpus.kept import KEPT, conformed
 from star_dist.corpus.reader import Corpus
 from star_dist.corpus.summary import Summary
 from star_dist.corpus.writer import write_parquet
 from star_dist.errors import InputError
 from star_dist.model.description import model_id
+from star_dist.model.layout import Layout
 from star_dist.run.folder import MODEL_FILE
 from star_dist.run.sharded_predictions import Manifest, Shards
 from star_dist.run.sharing import require_visible
@@ -41,18 +42,25 @@ class Parts:
         written = {file.name for file in shards.folder.children()}
         return cls(files, [{a for a in own if shards.part(a).name not in written} for own in files])
 
-    def reads(self, corpus: Corpus) -> list[Read]:
+    def reads(self, corpus: Corpus, kept: pa.Schema) -> list[Read]:
         """Return a read for each input file that has missing parts."""
         return [
-            functools.partial(_read_parts, corpus.only(number), self.files[number], firsts)
+            functools.partial(_read_parts, corpus.only(number), kept, self.files[number], firsts)
             for number, firsts in enumerate(self.missing)
             if firsts
         ]
 
 
-def _read_parts(corpus: Corpus, firsts: range, wanted: set[int]) -> Iterator[pa.Table]:
-    """Yield each part as a single row of lists, which no engine can split."""
-    batches, held = corpus.named_batches(), pa.table({})
+def _read_parts(
+    corpus: Corpus, kept: pa.Schema, firsts: range, wanted: set[int]
+) -> Iterator[pa.Table]:
+    """Yield each part as a single row of bytes, which no engine can split."""
+    names = ("vector" if corpus.vector else "text", "id", "label")
+    batches = (
+        pa.table({n: table[n] for n in names} | {KEPT + f.name: conformed(table, f) for f in kept})
+        for table in corpus.named_batches()
+    )
+    held = pa.table({})
     for first in firsts:
         size = min(firsts.step, firsts.stop - first)
         while len(held) < size:
@@ -61,21 +69,22 @@ def _read_parts(corpus: Corpus, firsts: range, wanted: set[int]) -> Iterator[pa.
             held = pa.concat_tables([held, table]) if len(held) else table
         part, held = held.slice(0, size), held.slice(size)
         if first in wanted:
-            names = ("vector" if corpus.vector else "text", "id", "label")
-            columns = {name: pa.concat_arrays(part[name].chunks) for name in names}
-            lists = {n: pa.LargeListArray.from_arrays([0, size], c) for n, c in columns.items()}
-            yield pa.table({"first": [first], **lists})
+            yield pa.table({"first": [first], "rows": pa.array([_packed(part)], pa.large_binary())})
 
 
-def write_empty(shards: Shards, manifest: Manifest, id_type: pa.DataType) -> None:
+def _packed(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return sink.getvalue().to_pybytes()
+
+
+def write_empty(shards: Shards, manifest: Manifest, layout: Layout) -> None:
     """Write a part with no rows, so that readers of the folder find the columns."""
-    _write(shards, manifest, 0, pa.array([], id_type), unassigned(0))
+    _write(shards, manifest, 0, layout.schema.empty_table())
 
 
-def _write(shards: Shards, manifest: Manifest, first: int, ids: pa.Array, table: pa.Table) -> None:
-    if manifest.id:
-        table = table.add_column(0, manifest.id, ids)
-    table = table.add_column(0, "row", pa.array(first + np.arange(len(table))))
+def _write(shards: Shards, manifest: Manifest, first: int, table: pa.Table) -> None:
     table = table.replace_schema_metadata({"model_id": manifest.model_id})
     write_parquet(shards.part(first), [table])
 
@@ -88,6 +97,7 @@ class PartPredictor:
     edited: Catalog
     shards: Shards
     manifest: Manifest
+    layout: Layout
     gpu: bool
 
     @functools.cached_property
@@ -103,10 +113,12 @@ class PartPredictor:
     def __call__(self, parts: pa.Table) -> pa.Table:
         require_visible(self.shards.manifest)
         for n, first in enumerate(parts["first"].to_pylist()):
-            rows = pa.table({name: parts[name][n].values for name in (self._model.column, "label")})
+            rows = pa.ipc.open_stream(parts["rows"][n].as_buffer()).read_all()
             predictions = pa.concat_tables(
-                self._model.predict_table(rows.slice(start, TEXTS_PER_CALL))
+                self._model.predict_table(rows.slice(start, TEXTS_PER_CALL), self.layout.top)
                 for start in range(0, len(rows), TEXTS_PER_CALL)
             )
-            _write(self.shards, self.manifest, first, parts["id"][n].values, predictions)
+            _write(
+                self.shards, self.manifest, first, self.layout.arranged(rows, predictions, first)
+            )
         return parts.select(["first"])

@@ -112,7 +112,7 @@ def describe_categories(
         examples[category][text] = None
         if words:
             samples[category].append(words)
-    keywords = find_keywords(samples, catalog.coarse)
+    keywords = find_keywords(samples, catalog.coarse, [text for own in examples for text in own])
     return [
         {
             "id": number,

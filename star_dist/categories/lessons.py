@@ -1,0 +1,51 @@
+"""What `teach` and `split` lay over the categories that a run found."""
+
+import hashlib
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from star_dist.categories.linear import Head
+
+NOT_PINNED = -1
+BARRED = -1e4  # No score makes up for this offset.
+
+
+class Step(NamedTuple):
+    """A second decision, for the texts of some categories. No other text moves.
+
+    Categories go by their positions in the catalog.
+    """
+
+    sources: np.ndarray  # [S]
+    targets: np.ndarray  # [T]
+    head: Head  # It scores the targets.
+    offsets: np.ndarray  # What coming from each source adds to each score: [S, T]
+
+
+@dataclass(frozen=True)
+class Lessons:
+    found: int
+    """The catalog starts with this many categories that the run found."""
+    steps: list[Step] = field(default_factory=list)
+    pins: dict[int, int] = field(default_factory=dict)
+    """This has the position of each answered text's category, by the text's key."""
+    key_characters: int | None = None
+    """A run that kept only the start of each text knows a text by that start."""
+    emptied: list[int] = field(default_factory=list)
+    """The answers left the categories with these ids no text."""
+
+    def pinned(self, contents: Sequence[str | bytes | None]) -> np.ndarray:
+        """Return the position of each text's answer, or `NOT_PINNED`."""
+        keys = (None if own is None else key_of(own, self.key_characters) for own in contents)
+        return np.array([self.pins.get(key, NOT_PINNED) for key in keys], np.int64)  # type: ignore[arg-type]
+
+
+def key_of(content: str | bytes, characters: int | None = None) -> int:
+    """Return a hash of a vector's bytes, or of a text however a spreadsheet saves its spaces."""
+    if isinstance(content, str):
+        content = unicodedata.normalize("NFC", " ".join(content[:characters].split())).encode()
+    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest(), signed=True)

@@ -1,0 +1,113 @@
+"""The user's own columns, which `predict --keep` writes back with their types."""
+
+import datetime
+import json
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import Any, Self
+
+import pyarrow as pa
+from pyarrow import compute as pc
+
+from star_dist.corpus.columns import free_name
+
+KEPT = "\0"  # The reader's tables put this before the name of each kept column.
+UNNAMED = "unnamed column"
+SPELLINGS = {
+    r"^(0|-?[1-9]\d{0,10})$": pa.int64(),  # Excel would show a longer one with an exponent.
+    r"^-?(0|[1-9]\d{0,10})(\.\d{1,4})?$": pa.float64(),
+    r"^(19|20)\d\d-\d\d-\d\d$": pa.date32(),
+    r"^(19|20)\d\d-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?)?$": pa.timestamp("us"),
+}
+
+
+class TypedCell(str):
+    """A workbook's cell as text, with the number or the date that it holds."""
+
+    value: object
+
+    @classmethod
+    def of(cls, text: str, value: object) -> Self:
+        cell = cls(text)
+        is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
+        cell.value = int(text) if is_whole and text.lstrip("-").isdecimal() else value
+        return cell
+
+
+def kept_places(names: Sequence[str], keeps: Callable[[str], bool]) -> dict[str, int]:
+    """Return the place of each kept column, under a name that no other has."""
+    places: dict[str, int] = {}
+    for place, name in enumerate(names):
+        if keeps(name):
+            places[free_name(KEPT + (name if name.strip() else UNNAMED), places)] = place
+    return places
+
+
+def cells_array(cells: Sequence[str]) -> pa.Array:
+    """Return a column of a sheet, in which an empty cell is null."""
+    if not any(isinstance(cell, TypedCell) for cell in cells):
+        return pa.array([cell or None for cell in cells], pa.string())
+    values = [cell.value if isinstance(cell, TypedCell) else cell or None for cell in cells]
+    if datetime.datetime in set(map(type, values)):  # At midnight, a time is read as a date.
+        midnight = datetime.time()
+        values = [
+            datetime.datetime.combine(own, midnight) if type(own) is datetime.date else own
+            for own in values
+        ]
+    return values_array(values, (cell or None for cell in cells))
+
+
+def values_array(values: Sequence[Any], texts: Iterable[str | None] | None = None) -> pa.Array:
+    """Return `values` in their common type, or else as their `texts`."""
+    kinds = set(map(type, values)) - {type(None)}
+    if len(kinds) <= 1 or kinds == {int, float}:
+        with suppress(pa.ArrowException, OverflowError, UnicodeError):
+            return pa.array(values)
+    texts = map(as_cell, values) if texts is None else texts
+    return pa.array(
+        [text and text.encode(errors="replace").decode() for text in texts], pa.string()
+    )
+
+
+def as_cell(value: object) -> str | None:
+    """Return a value of any type as text. Lists and objects become JSON."""
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, list | dict | bool):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return str(value)
+
+
+def type_of(values: pa.Array | pa.ChunkedArray, reads_spelling: bool) -> pa.DataType:
+    """Return a column's type. A file of text has none but what its values' spelling shows."""
+    kind = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
+    if reads_spelling and values.null_count == len(values):
+        return pa.null()
+    for pattern, spelled in SPELLINGS.items() if reads_spelling else ():
+        if pc.all(pc.match_substring_regex(values, pattern)).as_py():
+            with suppress(pa.ArrowInvalid):  # There is no 31 February.
+                return values.cast(spelled).type
+    return pa.string() if pa.types.is_string_view(kind) else kind
+
+
+def common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType:
+    """Return a type that holds the values of both."""
+    if {one, other} == {pa.date32(), pa.timestamp("us")}:
+        return pa.timestamp("us")
+    schemas = [pa.schema({"": one}), pa.schema({"": other})]
+    with suppress(pa.ArrowException):
+        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+    return pa.string()
+
+
+def conformed(table: pa.Table, field: pa.Field) -> pa.Array | pa.ChunkedArray:
+    """Return one kept column of the reader's `table`, which may lack it, in the common type."""
+    if KEPT + field.name not in table.column_names:
+        return pa.nulls(len(table), field.type)
+    values = table[KEPT + field.name]
+    if values.null_count == len(values):
+        return pa.nulls(len(table), field.type)
+    if pa.types.is_nested(values.type) and values.type != field.type:
+        listed = values.to_pylist()
+        return pa.array(map(as_cell, listed) if field.type == pa.string() else listed, field.type)
+    return values.cast(field.type, safe=False)

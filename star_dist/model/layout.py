@@ -1,0 +1,75 @@
+"""The columns of a file of predictions: the user's own, and ours beside them."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from star_dist.categories.catalog import MOST_TOP, RELEASED_COLUMNS, prediction_schema, unassigned
+from star_dist.corpus.columns import column_key, free_name
+from star_dist.corpus.kept import conformed
+from star_dist.corpus.reader import Corpus
+from star_dist.errors import InputError
+
+THEIRS = " (input)"  # A kept column gets this after its name, if one of ours has that name.
+
+
+def require_top(top: int) -> None:
+    if not 1 <= top <= MOST_TOP:
+        raise InputError(f"--top takes a number from 1 to {MOST_TOP}, not {top}.")
+
+
+def beside(sources: dict[str, pa.ChunkedArray], predictions: pa.Table) -> pa.Table:
+    """Return a table of assignments/: each row's position and id, and then its prediction."""
+    names = [
+        free_name(name, sources) if name == "confidence" else name
+        for name in predictions.column_names
+    ]
+    return pa.table([*sources.values(), *predictions.columns], [*sources, *names])
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Kept columns come first. Those that later releases added follow all the earlier ones."""
+
+    id: pa.Field | None
+    kept: pa.Schema
+    top: int = 1
+    starts_with_row: bool = False
+    has_confidence: bool = True
+
+    @classmethod
+    def of(cls, corpus: Corpus, top: int, reads_spelling: bool = False) -> Self:
+        id = pa.field(corpus.id.name, corpus.id_type) if corpus.id else None
+        return cls(id, corpus.kept_schema(reads_spelling), top)
+
+    @property
+    def schema(self) -> pa.Schema:
+        ids = pa.array([], self.id.type if self.id else pa.null())
+        return self.arranged(pa.table({"id": ids}), unassigned(0, self.top), 0).schema
+
+    def arranged(self, rows: pa.Table, predictions: pa.Table, first: int) -> pa.Table:
+        """Put the `predictions` beside the reader's `rows`, which start at the position `first`."""
+        ours = {name: predictions[name] for name in prediction_schema(self.top).names}
+        ours["row"] = pa.array(first + np.arange(len(predictions)))
+        released = [name for name in RELEASED_COLUMNS if name != "row"]
+        later = [name for name in ours if name not in RELEASED_COLUMNS and self.has_confidence]
+        id = [self.id.name] if self.id else []
+        # The id column keeps its name.
+        names = {name: free_name(name, id) if name in later else name for name in ours}
+
+        theirs = {}
+        if self.id and column_key(self.id.name) not in map(column_key, self.kept.names):
+            theirs[self.id.name] = rows["id"]
+        for field in self.kept:
+            name = field.name
+            if column_key(name) in map(column_key, names.values()):
+                name = free_name(name + THEIRS, [*self.kept.names, *theirs])
+            theirs[name] = conformed(rows, field)
+        before, after = (["row"], []) if self.starts_with_row else ([], ["row"])
+        return pa.table(
+            {name: ours[name] for name in before}
+            | theirs
+            | {names[name]: ours[name] for name in (*released, *after, *later)}
+        )

@@ -1,0 +1,52 @@
+"""How many rows each category has, and how many of them are unsure."""
+
+from collections import Counter
+
+import pyarrow as pa
+from pyarrow import compute as pc
+
+from star_dist.categories.catalog import Catalog
+
+UNSURE = 0.5  # A row with a lower confidence is more likely wrong than right.
+SCHEMA = pa.schema(
+    [
+        ("category", pa.int64()),
+        ("name", pa.string()),
+        ("coarse", pa.string()),
+        ("rows", pa.int64()),
+        pa.field("share", pa.float64(), metadata={"number_format": "0.0%"}),
+        ("unsure", pa.int64()),
+    ]
+)
+
+
+class Totals:
+    """Counts predictions as they come. Rows with no text count under None."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._entries = dict(
+            zip(catalog.ids, zip(catalog.names, catalog.coarse, strict=True), strict=True)
+        )
+        self.rows: Counter[int | None] = Counter()
+        self.unsure: Counter[int | None] = Counter()
+
+    def add(self, predictions: pa.Table) -> None:
+        categories = predictions["category"]
+        self.rows.update(_counts(categories))
+        if "confidence" in predictions.column_names:
+            self.unsure.update(
+                _counts(categories.filter(pc.less(predictions["confidence"], UNSURE)))
+            )
+
+    def table(self) -> pa.Table:
+        """Return a row for each category that has any, from the largest."""
+        rows = []
+        for id, count in sorted(self.rows.items(), key=lambda item: (item[0] is None, -item[1])):
+            name, coarse = ("(no text)", None) if id is None else self._entries[id]
+            cells = id, name, coarse, count, count / self.rows.total(), self.unsure[id]
+            rows.append(dict(zip(SCHEMA.names, cells, strict=True)))
+        return pa.Table.from_pylist(rows, SCHEMA)
+
+
+def _counts(categories: pa.ChunkedArray) -> dict[int | None, int]:
+    return {entry["values"]: entry["counts"] for entry in categories.value_counts().to_pylist()}
