@@ -1,61 +1,68 @@
-"""An estimate of K: cut Ward's tree of each coarse label at many heights, and score each cut."""
+"""An estimate of K: cut Ward's tree of each coarse label at many heights, and score each cut.
+
+The score is the likelihood of a mixture on the sphere: how close each row is to the centroid of the
+others in its cluster, less what it costs to name that cluster. A rare category costs little, so the
+score does not favour even sizes.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
+from scipy.stats import entropy
 from sklearn.preprocessing import normalize
 
 from star_dist.categories.clustering import fill_labels
-from star_dist.categories.ward import MIN_INERTIA, Forest, Tree, cluster_sums
+from star_dist.categories.evidence import centroid_cosines, reduced
+from star_dist.categories.ward import Forest, Tree, cluster_sums
 
-FEWEST_ROWS_PER_CATEGORY = 10
+DIMENSIONS = 128
+FEWEST_ROWS_PER_CATEGORY = 8
 MOST_CATEGORIES = 1000
 GROWTH = 1.07  # From one candidate to the next
 REFINEMENTS = 4
+ENTROPY_WEIGHT = 0.11
+# Scores that differ by less than this share of the rows' distance from their centroids are a tie.
+TOLERANCE = 0.025
+HOPELESS = 0.06  # Once the score has fallen this far below the best, finer cuts are not tried.
 
 
-def score_counts(embeddings: np.ndarray, labels: np.ndarray) -> dict[int, float]:
-    """Return the silhouette of each candidate for K, in rising order.
+class Cut(NamedTuple):
+    score: float
+    spread: float  # The mean cosine distance of a row from its centroid
 
-    The rows must be in random order.
-    """
-    labels = fill_labels(embeddings, labels)
-    forest = Forest(embeddings, [np.flatnonzero(labels == label) for label in np.unique(labels)])
-    trees = forest.trees
-    kept = embeddings[np.concatenate([tree.rows for tree in trees])]
+
+def score_counts(embeddings: np.ndarray, labels: np.ndarray) -> dict[int, Cut]:
+    """Score each candidate for K, in rising order. The rows must be in random order."""
+    labels, centred = fill_labels(embeddings, labels), reduced(embeddings, DIMENSIONS)
+    forest = Forest(centred, [np.flatnonzero(labels == label) for label in np.unique(labels)])
+    trees, directions = forest.trees, normalize(centred)
+    kept = directions[np.concatenate([tree.rows for tree in trees])]
     most = min(len(kept) // FEWEST_ROWS_PER_CATEGORY, MOST_CATEGORIES, forest.most_clusters)
 
-    scores: dict[int, float] = {}
+    cuts: dict[int, Cut] = {}
     count = len(trees)
-    while count <= most or not scores:
+    while count <= most or not cuts:
         sizes = forest.sizes(count)
         starts = np.cumsum(sizes) - sizes
-        cuts = [a + _cut(embeddings, t, n) for t, n, a in zip(trees, sizes, starts, strict=True)]
-        scores[count] = cosine_silhouette(kept, np.concatenate(cuts))
+        parts = [a + _cut(directions, t, n) for t, n, a in zip(trees, sizes, starts, strict=True)]
+        clusters = np.unique(np.concatenate(parts), return_inverse=True)[1]
+        fit = float(centroid_cosines(kept, clusters)[np.arange(len(kept)), clusters].mean())
+        cuts[count] = Cut(fit - ENTROPY_WEIGHT * float(entropy(np.bincount(clusters))), 1 - fit)
+        if cuts[count].score < max(cuts.values()).score - HOPELESS:
+            break
         count = max(count + 1, round(count * GROWTH))
-    return scores
+    return cuts
 
 
-def choose_count(scores: dict[int, float], tolerance: float) -> int:
-    """Return the largest K whose score is within the share `tolerance` of the best."""
-    best = max(scores.values())
-    return max(count for count, score in scores.items() if best - score <= tolerance * abs(best))
+def plausible_counts(cuts: dict[int, Cut]) -> list[int]:
+    """Return the candidates that tie with the best, in rising order."""
+    best = max(cuts.values())
+    return [n for n, cut in cuts.items() if best.score - cut.score <= TOLERANCE * abs(best.spread)]
 
 
-def cosine_silhouette(embeddings: np.ndarray, clusters: np.ndarray) -> float:
-    """Return the silhouette of unit vectors.
-
-    A mean cosine is a product with a sum, so it costs rows × K, not rows².
-    """
-    _, clusters, sizes = np.unique(clusters, return_inverse=True, return_counts=True)
-    if len(sizes) == 1:
-        return 0.0
-    rows, others = np.arange(len(clusters)), sizes[clusters] - 1
-    cosines = embeddings @ cluster_sums(embeddings, clusters).T
-    inside = 1 - (cosines[rows, clusters] - 1) / np.maximum(others, 1)
-    cosines /= sizes
-    cosines[rows, clusters] = -np.inf
-    outside = 1 - cosines.max(axis=1)
-    widths = (outside - inside) / np.maximum(inside, outside).clip(min=MIN_INERTIA)
-    return float(np.where(others > 0, widths, 0).mean())
+def choose_count(cuts: dict[int, Cut]) -> int:
+    """Return the largest plausible K, since merging two categories is easier than splitting one."""
+    return plausible_counts(cuts)[-1]
 
 
 def _cut(embeddings: np.ndarray, tree: Tree, size: int) -> np.ndarray:
