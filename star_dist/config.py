@@ -40,7 +40,6 @@ UNSCALED = {"exact_rows": None, "distinct": False}
 UP_TO_FORMAT_4 = {
     "texts.clean": False,
     "texts.templates": False,
-    "encoder.windows": 1,
     "categories.refine": False,
 }
 """How runs behaved before these settings existed."""
@@ -92,8 +91,6 @@ class EncoderSettings(Section):
     """None takes the model's own sentence-transformers pooling, or else the mean."""
     max_tokens: Annotated[int, Field(ge=3)] | None = None
     """Longer texts are cut, at the model's own limit if that is lower. None suits the corpus."""
-    windows: Count = 1
-    """A frozen encoder reads up to this many windows of `max_tokens`, and pools them."""
     prompt: str | None = None
     """Put before every text, as E5 needs "query: ". None takes the model's own default prompt."""
     momentum: Share = 0.99

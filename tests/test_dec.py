@@ -55,7 +55,7 @@ def run(training, folder, callbacks=None):
 
 def categories(training, embeddings):
     shard, settings = training.shard, training.settings
-    catalog = find_catalog(embeddings, shard, [], settings, training.own_centroids())
+    catalog = find_catalog(embeddings, shard, [], settings, training.own_centroids()).catalog
     return catalog, predict_shard(catalog, embeddings, shard)["category"].to_numpy()
 
 

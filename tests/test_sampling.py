@@ -110,7 +110,7 @@ def test_a_large_corpus_is_never_embedded_or_queued_whole(tmp_path, monkeypatch)
     training.encoder.embed = lambda *arguments: seen.append(embed(*arguments)) or seen[-1]
 
     embeddings = training.run(Checkpoints(Location.parse(tmp_path)), Callbacks())
-    catalog = find_catalog(embeddings, training.shard, "abc", training.settings)
+    catalog = find_catalog(embeddings, training.shard, "abc", training.settings).catalog
     found = predict_shard(catalog, embeddings, training.shard)["category"].to_pylist()
 
     assert max(map(len, seen)) <= 304

@@ -40,7 +40,7 @@ def checkpoints(tmp_path):
 
 def accuracy(training, embeddings, fine):
     labels = [str(label) for label in range(training.shard.labels.max() + 1)]
-    catalog = find_catalog(embeddings, training.shard, labels, training.settings)
+    catalog = find_catalog(embeddings, training.shard, labels, training.settings).catalog
     found = catalog.assign(embeddings.cpu().numpy())["category"].to_numpy()
     return supervised_scores(fine, found)["acc"]
 
@@ -169,7 +169,7 @@ def test_awkward_corpora_train(checkpoints, case):
     training = on_vectors(vectors, labels, **changes)
     embeddings = training.run(checkpoints, Callbacks())
     assert all(np.isfinite(list(metrics.values())).all() for metrics in training.history)
-    catalog = find_catalog(embeddings, training.shard, "abcd", training.settings)
+    catalog = find_catalog(embeddings, training.shard, "abcd", training.settings).catalog
     assert len(catalog.names) == categories
     assert set(catalog.coarse) == {"abcd"[label] if label >= 0 else None for label in labels}
 

@@ -77,7 +77,7 @@ def test_a_variant_learns_and_resumes_inside_an_epoch_bit_for_bit(tmp_path, meth
     changes = {"neighbors__method": method, "training__epochs": 2, **scale}
     whole = on_vectors(vectors, labels, **changes)
     embeddings = whole.run(Checkpoints(Location.parse(tmp_path / "whole")), Callbacks())
-    catalog = find_catalog(embeddings, whole.shard, list("abc"), whole.settings)
+    catalog = find_catalog(embeddings, whole.shard, list("abc"), whole.settings).catalog
     found = predict_shard(catalog, embeddings, whole.shard)["category"].to_numpy()
     assert supervised_scores(fine, found)["acc"] > 95
 

@@ -27,6 +27,7 @@ PREDICTION_SCHEMA = pa.schema(
 RELEASED_COLUMNS = ("row", *PREDICTION_SCHEMA.names[:-1])
 """An id column cannot have one of these names. It may have that of a later column."""
 MOST_TOP = 20
+TAUGHT_REACH = 0.75  # Of the outlier threshold. A taught category may be wider than a found one.
 ROWS_PER_PRODUCT = 4096
 # The same text under two coarse labels can make two equal centroids. Rounding must not choose.
 TIE = 2e-6
@@ -74,6 +75,11 @@ class Catalog:
     def found(self) -> int:
         """Return how many of the categories the run found. The others were taught."""
         return self.lessons.found if self.lessons else len(self.ids)
+
+    @property
+    def emptied(self) -> list[int]:
+        """Return the ids of the categories that the answers have left no text."""
+        return self.lessons.emptied if self.lessons else []
 
     def assign(
         self,
@@ -128,15 +134,22 @@ class Catalog:
         chances = np.zeros((len(features), len(self.ids)), np.float32)
         found = slice(self.found)
         positions, chances[:, found] = _pick(self.scores(features), allowed, found)
+        is_taught = np.zeros(len(features), bool)
         for step in self.lessons.steps if self.lessons else ():
             is_own = positions[:, None] == step.sources
             sources = (chances[:, step.sources] + is_own).argmax(axis=1)
-            scores = step.head.scores(features) + step.offsets[sources]
-            chosen, shares = _pick(scores, allowed, step.targets)
+            chosen, shares = _pick(step.scores(features, sources), allowed, step.targets)
             positions = np.where(is_own.any(axis=1), step.targets[chosen], positions)
+            is_taught |= is_own.any(axis=1) & step.is_answered
             moving = chances[:, step.sources].sum(axis=1, keepdims=True)
             chances[:, step.sources] = 0
             chances[:, step.targets] += moving * shares
+        if self.threshold is not None and self.threshold > 0:
+            # A softmax is sure even of a text that is like no category. And until someone has
+            # answered, the outskirts of a category are less often about its topic than its core.
+            cosines = np.vecdot(features[:, : self.centroids.shape[1]], self.centroids[positions])
+            typical = np.where(is_taught, self.threshold * TAUGHT_REACH, (1 + self.threshold) / 2)
+            chances *= (cosines / typical).clip(0.01, 1).astype(np.float32)[:, None]
         return positions, chances
 
     def scores(self, features: np.ndarray) -> np.ndarray:
@@ -163,7 +176,9 @@ class Catalog:
     def _allowed(self, within: Sequence[str | None]) -> np.ndarray:
         """Return which categories have each row's label: [rows, centroids]."""
         labels, rows = np.unique(_keys(within), return_inverse=True)
-        return ((labels[:, None] == _keys(self.coarse)) & (labels != "")[:, None])[rows]
+        own = (labels[:, None] == _keys(self.coarse)) & (labels != "")[:, None]
+        # The texts to ignore have a category with no label, which is open to all.
+        return (own | (own.any(axis=1, keepdims=True) & (_keys(self.coarse) == "")))[rows]
 
     def predictions(
         self, positions: pa.Array, similarities: pa.Array, confidences: pa.Array | None = None

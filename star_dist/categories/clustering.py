@@ -45,15 +45,35 @@ def find_centroids(
 
     There are fewer than K only if there are fewer distinct embeddings.
     """
-    assert isinstance(settings.count, int)
     labels = fill_labels(embeddings, labels)
+    clusters = cluster_rows(embeddings, labels, settings, seed, each)
+    return centroids_of(embeddings, labels, clusters)[0]
+
+
+def cluster_rows(
+    embeddings: np.ndarray,
+    labels: np.ndarray,
+    settings: CategorySettings,
+    seed: int,
+    each: Map = in_turn,
+) -> np.ndarray:
+    """Return each row's cluster, by k-means. Either every row has a label, or none has."""
+    assert isinstance(settings.count, int)
     if settings.clustering == "per_coarse" and labels[0] != NO_LABEL:
         with _thread_pools().limit(limits=1):  # Many small fits are slower on several threads.
-            clusters = _split_labels(embeddings, labels, settings, seed, each)
-    else:
-        flat = functools.partial(k_means, embeddings, settings.count, settings.restarts)
-        clusters = each(flat, [seed])[0].clusters
+            return _split_labels(embeddings, labels, settings, seed, each)
+    flat = functools.partial(k_means, embeddings, settings.count, settings.restarts)
+    return each(flat, [seed])[0].clusters
 
+
+def centroids_of(
+    embeddings: np.ndarray, labels: np.ndarray, clusters: np.ndarray
+) -> tuple[Centroids, np.ndarray]:
+    """Return the centroids, by coarse label and then by falling size, and each row's place there.
+
+    A centroid is the mean of the rows that have its cluster's commonest label.
+    """
+    clusters = np.unique(clusters, return_inverse=True)[1]
     vectors, parents, sizes = [], [], []
     for cluster in np.unique(clusters):
         members = np.flatnonzero(clusters == cluster)
@@ -63,7 +83,8 @@ def find_centroids(
         parents.append(parent)
         sizes.append(len(members))
     order = np.lexsort((np.negative(sizes), parents))
-    return Centroids(normalize(np.stack(vectors))[order], np.array(parents)[order])
+    centroids = Centroids(normalize(np.stack(vectors))[order], np.array(parents)[order])
+    return centroids, np.argsort(order)[clusters]
 
 
 def k_means(embeddings: np.ndarray, count: int, restarts: int, seed: int) -> Partition:

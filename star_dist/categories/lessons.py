@@ -11,6 +11,7 @@ import numpy as np
 from star_dist.categories.linear import Head
 
 NOT_PINNED = -1
+EXCEPTION_LEAD = 0.05
 BARRED = -1e4  # No score makes up for this offset.
 
 
@@ -24,6 +25,19 @@ class Step(NamedTuple):
     targets: np.ndarray  # [T]
     head: Head  # It scores the targets.
     offsets: np.ndarray  # What coming from each source adds to each score: [S, T]
+    is_answered: bool  # Or else it is a split.
+    exceptions: Head  # It gives a positive score to a near copy of an answer that `head` misses.
+    exception_targets: np.ndarray  # The place of each such answer in `targets`
+
+    def scores(self, features: np.ndarray, sources: np.ndarray) -> np.ndarray:
+        """Score the targets, for rows that come from these places in `self.sources`."""
+        scores = self.head.scores(features) + self.offsets[sources]
+        if len(self.exception_targets):
+            nearness = self.exceptions.scores(features)
+            rows = np.flatnonzero(nearness.max(axis=1) > 0)
+            targets = self.exception_targets[nearness[rows].argmax(axis=1)]
+            scores[rows, targets] = scores[rows].max(axis=1) + EXCEPTION_LEAD
+        return scores
 
 
 @dataclass(frozen=True)
@@ -40,8 +54,8 @@ class Lessons:
 
     def pinned(self, contents: Sequence[str | bytes | None]) -> np.ndarray:
         """Return the position of each text's answer, or `NOT_PINNED`."""
-        keys = (None if own is None else key_of(own, self.key_characters) for own in contents)
-        return np.array([self.pins.get(key, NOT_PINNED) for key in keys], np.int64)  # type: ignore[arg-type]
+        keys = (key_of(own or "", self.key_characters) for own in contents)
+        return np.array([self.pins.get(key, NOT_PINNED) for key in keys], np.int64)
 
 
 def key_of(content: str | bytes, characters: int | None = None) -> int:

@@ -1,7 +1,7 @@
 """Ward's tree of each coarse label, and the cut of them all that has a given number of clusters."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -14,6 +14,8 @@ from star_dist.config import MOST_ROWS_PER_TREE
 
 # Copies of one text differ by rounding, which leaves less inertia than this.
 MIN_INERTIA = 1e-5
+
+Matrix = Any  # A NumPy array, or a sparse one
 
 
 class Tree(NamedTuple):
@@ -52,8 +54,8 @@ class Forest:
         return 1 + np.bincount(undone, minlength=len(self.trees))
 
 
-def cluster_sums(embeddings: np.ndarray, clusters: np.ndarray, count: int = 0) -> np.ndarray:
-    """Return the sum of each cluster's embeddings, for at least `count` clusters."""
+def cluster_sums(embeddings: Matrix, clusters: np.ndarray, count: int = 0) -> Matrix:
+    """Return the sum of each cluster's rows, dense or sparse, for at least `count` clusters."""
     rows = np.arange(len(clusters))
     ones, shape = np.ones(len(rows), embeddings.dtype), (max(count, clusters.max() + 1), len(rows))
     return sparse.csr_array((ones, (clusters, rows)), shape) @ embeddings

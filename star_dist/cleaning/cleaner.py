@@ -74,7 +74,10 @@ class Cleaner(BaseModel):
 
     def described(self) -> dict[str, Any]:
         """Return what it removes, as `inspect` and the summary of a run show it."""
-        found = {"wrappers": self.wrappers, "templates": self.templates}
+        found: dict[str, Sequence[Wrapper | Template]] = {
+            "wrappers": self.wrappers,
+            "templates": self.templates,
+        }
         listed = {
             key: [{"text": e.text, "texts": e.texts} for e in own] for key, own in found.items()
         }

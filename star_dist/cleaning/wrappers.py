@@ -69,7 +69,7 @@ def learn_wrappers(texts: Sequence[list[str]]) -> list[Wrapper]:
     likeness = _Likeness(contents)
     wrappers = []
     for key, found in around.items():
-        examples, inline, follows = zip(*found.values(), strict=True)
+        examples, inline, following = zip(*found.values(), strict=True)
         text = examples[0].text
         is_short = length_in_words(text) <= SHORT_WORDS
         is_inline = sum(inline) > len(found) / 2
@@ -85,7 +85,7 @@ def learn_wrappers(texts: Sequence[list[str]]) -> list[Wrapper]:
             and len(found) >= (1 - MOST_CONTENT_SHARE) * counts[key]
             and not ((is_short or is_inline) and likeness.is_topical(list(different.values())))
         ):
-            closes = sum(follows) >= CLOSING_SHARE * len(found)
+            closes = sum(following) >= CLOSING_SHARE * len(found)
             wrappers.append(Wrapper(text=text, texts=len(found), closes=closes))
     return sorted(wrappers, key=lambda wrapper: (-wrapper.texts, wrapper.text))[:MOST_WRAPPERS]
 

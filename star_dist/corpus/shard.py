@@ -32,6 +32,7 @@ class Shard:
     inputs: np.ndarray  # Token ids or frozen embeddings: [rows, width]
     lengths: np.ndarray  # How much of each row of `inputs` is not padding
     labels: np.ndarray  # Indices into the sorted coarse labels, or NO_LABEL
+    known: np.ndarray | None = None  # The number of each row's answer or −1, if the run has answers
 
 
 class Spool:

@@ -10,6 +10,7 @@ from star_dist.categories.catalog import Catalog
 from star_dist.categories.linear import Head
 from star_dist.cleaning.cleaner import Cleaner
 from star_dist.errors import InputError
+from star_dist.model.lessons_file import LESSONS_FILE, with_lessons
 from star_dist.run.folder import MODEL_FILE
 from star_dist.storage import Location, read_record
 
@@ -59,6 +60,13 @@ def read_cleaner(model: Location) -> Cleaner:
 
 
 def read_catalog(model: Location) -> Catalog:
+    """Return the model's categories, with all that it has been taught."""
+    found, lessons = read_found(model), model / LESSONS_FILE
+    return with_lessons(found, lessons) if lessons.is_file() else found
+
+
+def read_found(model: Location) -> Catalog:
+    """Return the categories as the run found them."""
     stored, arrays = read_description(model), read_head(model)
     has_head = "head.weights" in arrays
     return Catalog(
@@ -72,7 +80,9 @@ def read_catalog(model: Location) -> Catalog:
     )
 
 
-def model_id(model: Location) -> str:
+def model_id(model: Location, taught: bool = True) -> str:
     """Return an id that all copies of a model share. Its centroids stand for its backbone."""
     content = (model / MODEL_FILE).read_bytes() + (model / HEAD_FILE).read_bytes()
+    if taught and (model / LESSONS_FILE).is_file():
+        content += (model / LESSONS_FILE).read_bytes()
     return hashlib.sha256(content).hexdigest()[:16]

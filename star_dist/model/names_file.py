@@ -4,6 +4,7 @@ import csv
 import difflib
 import hashlib
 import io
+import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -70,8 +71,8 @@ class Edits:
         return edits
 
     def mark(self) -> str:
-        """Return what ties a file to these categories: a hash of the model's centroids."""
-        centroids = self.catalog.centroids.astype(np.float32).tobytes()
+        """Return what ties a file to these categories: a hash of the found centroids."""
+        centroids = self.catalog.centroids[: self.catalog.found].astype(np.float32).tobytes()
         return f"run-{hashlib.sha256(centroids).hexdigest()[:12]}"
 
     def added_columns(self) -> list[str]:
@@ -131,9 +132,15 @@ class Edits:
             whole = kept[self.target(part["id"])]
             whole["merged"] = [*whole.get("merged", []), part["id"]]
             whole["size"] += part["size"]
-            for key in ("keywords", "examples"):
-                whole[key] = list(dict.fromkeys([*whole.get(key, []), *part.get(key, [])]))
-        return list(kept.values())
+            whole["keywords"] = list(
+                dict.fromkeys([*whole.get("keywords", []), *part.get("keywords", [])])
+            )
+        parts = {category["id"]: category.get("examples", []) for category in categories}
+        for id, whole in kept.items():
+            if "merged" in whole:  # Each part's first example comes before any part's second.
+                turns = itertools.zip_longest(*(parts[own] for own in (id, *whole["merged"])))
+                whole["examples"] = list(dict.fromkeys(filter(None, itertools.chain(*turns))))
+        return [c for id, c in kept.items() if id not in self.catalog.emptied or c["size"]]
 
     def write(self, file: Location, categories: Iterable[Mapping[str, Any]]) -> None:
         """Write a row for each of the unedited `categories`, with what helps to recognise it."""

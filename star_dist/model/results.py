@@ -1,15 +1,18 @@
-"""A run folder as its names.csv has it. The model itself is never changed."""
+"""A run folder as its names.csv has it. Those edits never change the model itself."""
 
 import itertools
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from pyarrow import compute as pc
 
 from star_dist.corpus.writer import write_parquet
 from star_dist.errors import InputError
 from star_dist.model.description import model_id, read_catalog
+from star_dist.model.lessons_file import LESSONS_FILE
 from star_dist.model.names_file import Edits
+from star_dist.model.rows import RunRows, confidence_column
 from star_dist.progress import Progress
 from star_dist.run.folder import RunFolder, read_part
 
@@ -67,6 +70,7 @@ def _require_merges_kept(run: RunFolder, edits: Edits, stored: list[dict[str, An
 
 def apply_edits(run: RunFolder, progress: Progress | None = None) -> Edits:
     """Bring the assignments and categories.json in line with names.csv, or else write that file."""
+    settle_pending(run)
     edits, categories, original = read_edits(run, progress), unedited_categories(run), run.unedited
     stored = _stored_categories(run)
     _require_merges_kept(run, edits, stored)
@@ -80,15 +84,39 @@ def apply_edits(run: RunFolder, progress: Progress | None = None) -> Edits:
         run.check_assignments(record.data.rows if record else 0)  # Or the damage would be kept.
         run.assignments.copy_to(original.assignments)
         original.categories.write_json(stored)  # Last: it marks the copy as whole.
-    edited = edits.applied()
+    edited, confidences = edits.applied(), _pooled_confidences(run, edits)
     for file_name, table in original.read_assignments():
         positions = pc.index_in(table["category"], pa.array(edits.catalog.ids, pa.int64()))
         predictions = edited.predictions(positions, table["similarity"])
         for name in ("category", "name", "coarse"):
             table = table.set_column(table.column_names.index(name), name, predictions[name])
+        if confidences is not None and (place := confidence_column(table)) is not None:
+            absent = table["category"].is_null().to_numpy()
+            pooled = pa.array(confidences[table["row"].to_numpy()], mask=absent)
+            table = table.set_column(place, table.column_names[place], pooled)
         write_parquet(run.assignments / file_name, [table])
     run.categories.write_json(edits.described(categories))
     return edits
+
+
+def _pooled_confidences(run: RunFolder, edits: Edits) -> np.ndarray | None:
+    """Return each row's confidence once merged categories pool their chances, if any are merged."""
+    edited, record = edits.applied(), run.record()
+    if edited.ids == edits.catalog.ids or not (record and run.embeddings.files()):
+        return None
+    return RunRows(run, record).assigned(edited)[1].confidences
+
+
+def settle_pending(run: RunFolder) -> None:
+    """Put the whole results of a `teach` in their places. This may be repeated after a crash."""
+    pending, lessons = run.pending, run.finished_model() / LESSONS_FILE
+    if pending.categories.is_file():  # It is written last.
+        taught = pending.root / LESSONS_FILE
+        taught.copy_file_to(lessons) if taught.is_file() else lessons.delete()
+        pending.assignments.copy_to(run.unedited.assignments)
+        pending.categories.copy_file_to(run.unedited.categories)
+        pending.categories.delete()
+    pending.root.delete()
 
 
 def set_edits_aside(run: RunFolder) -> None:
@@ -104,5 +132,7 @@ def set_edits_aside(run: RunFolder) -> None:
             copies = (run.root / f"names-{name}{suffix}.csv" for suffix in suffixes)
             run.names.copy_file_to(next(copy for copy in copies if not copy.is_file()))
         run.names.delete()
-    run.unedited.categories.delete()
-    run.unedited.root.delete()
+    for copy in (run.pending, run.untaught, run.unedited):
+        copy.categories.delete()
+        copy.root.delete()
+    run.teaching.delete()

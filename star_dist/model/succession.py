@@ -1,13 +1,12 @@
 """Which categories of a new run are those of an old one, and what they inherit."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from star_dist.categories.catalog import nearest_centroids
 from star_dist.model.names_file import Edits
 from star_dist.naming.keywords import keyword_names
 
@@ -24,10 +23,11 @@ class Succession:
     matches: dict[int, int]  # The old one, by the new
 
     @classmethod
-    def find(cls, old: Edits, embeddings: np.ndarray, positions: np.ndarray, count: int) -> Self:
-        """Match by the old model's `embeddings` of some rows, and their new `positions`."""
+    def find(cls, old: Edits, features: np.ndarray, positions: np.ndarray, count: int) -> Self:
+        """Match by the old model's `features` of some rows, and their new `positions`."""
         centroids = old.catalog.centroids
-        before, similarities = nearest_centroids(embeddings, centroids)
+        before, similarities = old.catalog.choose(features)[:2]
+        embeddings = features[:, : centroids.shape[1]]
         fitted = similarities >= (old.catalog.threshold or -1)
         overlap = np.zeros((count, len(centroids)))
         np.add.at(overlap, (positions[fitted], before[fitted]), 1)
@@ -54,9 +54,12 @@ class Succession:
             for new in range(len(self.sizes))
         ]
 
-    def inherited(self, categories: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-        """Return the new `categories`, with their final ids and the old model's names."""
+    def inherited(
+        self, categories: Sequence[dict[str, Any]], known: Mapping[int, str] = {}
+    ) -> list[dict[str, Any]]:
+        """Return the new `categories` with their final ids, and their `known` or old names."""
         names = {new: self.old.catalog.names[old] for new, old in self.matches.items()}
+        names = {new: name for new, name in names.items() if name not in known.values()} | {**known}
         others = {new: entry for new, entry in enumerate(categories) if new not in names}
         keywords, own = ([entry[key] for entry in others.values()] for key in ("keywords", "name"))
         taken = [*names.values(), *self.old.applied().names]
@@ -66,7 +69,7 @@ class Succession:
             for new, (id, entry) in enumerate(zip(self.ids, categories, strict=True))
         ]
 
-    def edited_rows(self) -> dict[int, dict[str, str]]:
+    def edited_rows(self, known: Mapping[int, str] = {}) -> dict[int, dict[str, str]]:
         """Return the rows of names.csv. If a merge's target is gone, another part replaces it."""
         old, rows, heads = self.old, {}, dict[int, int]()
         names = dict(zip(old.catalog.ids, old.applied().names, strict=True))
@@ -77,6 +80,8 @@ class Succession:
             rows[id] = {**old.rows.get(id, {}), "merge_into": "" if head == id else str(head)}
             if head == id:
                 rows[id] |= {"name": names[id], "description": old.cell(target, "description")}
+        for new in known:
+            rows.get(self.ids[new], {}).pop("name", None)
         return rows
 
     def changes(self, coarse: Sequence[str | None]) -> dict[str, list[Any]]:
@@ -94,6 +99,8 @@ class Succession:
                 changes["appeared"].append({"id": ids[new]})
         alive = set(map(self.old.target, changes["kept"]))
         for gone in sorted(set(range(len(old.ids))) - set(self.matches.values())):
+            if old.ids[gone] in old.emptied:
+                continue
             shared = self.overlap[:, gone]
             into = ids[shared.argmax()] if shared.any() else None
             # A merged category's name lives on with its other parts.

@@ -1,9 +1,16 @@
 """The words of a text in any script, and those of a corpus that say nothing."""
 
 import functools
+import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from scipy import sparse
 
 UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
 LANGUAGE_SHARE = 0.03  # A language's stop words must explain this much of the corpus to count.
@@ -34,6 +41,20 @@ def tokens_of(text: str) -> list[str]:
 
 def words_of(text: str) -> list[str]:
     return [token for token in tokens_of(text) if token[:1].isalnum()]
+
+
+def word_matrix(texts: Sequence[str]) -> "sparse.csr_array":
+    """Return 1 where a text has a word that some other text has too: [texts, words]."""
+    from scipy import sparse
+
+    words = [dict.fromkeys(words_of(text)) for text in texts]
+    counts = Counter(word for own in words for word in own)
+    places = {word: n for n, word in enumerate(word for word in counts if counts[word] > 1)}
+    rows = [sorted(places[word] for word in own if word in places) for own in words]
+    starts = np.cumsum([0, *map(len, rows)], dtype=np.int32)
+    columns = np.fromiter(itertools.chain.from_iterable(rows), np.int32)
+    content = np.ones(len(columns), np.float32), columns, starts
+    return sparse.csr_array(content, shape=(len(texts), max(1, len(places))))
 
 
 def stop_words(words: Iterable[str]) -> set[str]:

@@ -51,7 +51,7 @@ def evaluate(
         )
     categories = np.concatenate(outputs)
     if inference == "clustering":
-        count = len(set(edited.ids) - set(edited.lessons.emptied if edited.lessons else ()))
+        count = len(set(edited.ids) - set(edited.emptied))
         if len(labels) < count:
             raise InputError(
                 f"{len(labels):,} rows cannot be clustered into {count:,} categories. "

@@ -40,6 +40,7 @@ class FitResult:
     estimates: dict[str, Any]
     changes: dict[str, Any] = field(default_factory=dict)
     cleaning: dict[str, Any] = field(default_factory=dict)
+    sizes: dict[str, Any] = field(default_factory=dict)
 
 
 def fit(
@@ -133,5 +134,11 @@ def read_result(record: RunRecord, run: RunFolder) -> FitResult:
     categories = json.loads(run.categories.read_bytes())
     history, cleaning = run.read_metrics(), read_cleaner(run.finished_model()).described()
     return FitResult(
-        record, categories, history, run.read_estimates(), run.read_changes(), cleaning
+        record,
+        categories,
+        history,
+        run.read_estimates(),
+        run.read_changes(),
+        cleaning,
+        run.read_sizes(),
     )

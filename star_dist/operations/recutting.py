@@ -1,15 +1,12 @@
 """`recut`: a finished run's embeddings, cut into another number of categories."""
 
-import pyarrow as pa
-
-from star_dist.corpus.writer import write_parquet
 from star_dist.errors import InputError
 from star_dist.model.description import model_id, read_catalog
+from star_dist.model.rows import Assigned, RunRows
 from star_dist.operations.fitting import FitResult, read_result
 from star_dist.operations.outputs import lies_within, output_folder
 from star_dist.operations.reporting import publish
 from star_dist.progress import Progress
-from star_dist.run.embedded import Embedded
 from star_dist.run.folder import RunFolder
 from star_dist.run.lock import locked
 from star_dist.run.records import RunRecord
@@ -51,44 +48,46 @@ def _write_recut(source: RunFolder, run: RunFolder, record: RunRecord, progress:
     """Fill the folder `run`, whose settings `record` holds, and mark it finished."""
     import torch
 
+    from star_dist.model.describing import as_described
     from star_dist.model.predictor import save_with_catalog
     from star_dist.training.counting import with_estimate
-    from star_dist.training.finish import (
-        as_described,
-        describe_categories,
-        find_catalog,
-        predict_shard,
-    )
+    from star_dist.training.finish import describe_categories, find_catalog, predict_shard
+    from star_dist.training.sample import Rows
 
-    settings, data, embedded = record.settings, record.data, Embedded(source.embeddings)
+    settings, data, kept = record.settings, record.data, RunRows(source, record)
     progress.stage("Reading the embeddings")
-    shard, slots = embedded.shard(data.trained), embedded.slots_of_rows(data.rows, data.texts)
+    shard, slots = kept.embedded.shard(data.trained), kept.slots
     history = source.read_metrics()
     source.check_assignments(data.rows)
     run.save_record(record)
 
     progress.stage("Finding the categories")
-    features = torch.from_numpy(shard.inputs)
+    features, rows = (
+        torch.from_numpy(shard.inputs),
+        Rows(kept.embedded.sources, kept.embedded.copies),
+    )
     dimension = read_catalog(source.finished_model()).centroids.shape[1]
-    if settings.estimates_count:
-        settings = with_estimate(settings, features[:, :dimension], shard, run, "trained")
-    catalog = find_catalog(features, shard, list(data.coarse), settings, dimension=dimension)
-    predictions = predict_shard(catalog, features, shard)
+    if settings.estimates_count:  # The untrained embeddings come last, if the run has them.
+        settings = with_estimate(settings, features[:, -dimension:], shard, run, "trained")
+    found = find_catalog(features, shard, list(data.coarse), settings, None, dimension, rows)
+    predictions = predict_shard(found.catalog, features, shard)
 
     progress.stage("Writing the run")
-    categories = describe_categories(catalog, embedded.sources(), embedded.copies(), predictions, 0)
-    catalog = as_described(catalog, categories)
-    predictions = catalog.predictions(predictions["category"], predictions["similarity"])
-    for name, table in source.read_assignments():
-        table = table.select(range(table.column_names.index("category")))  # The row, and its id
-        predicted = predictions.take(slots.take(table["row"]))
-        columns, names = table.columns + predicted.columns, table.schema.names
-        write_parquet(run.assignments / name, [pa.table(columns, names + predicted.schema.names)])
+    categories = describe_categories(found.catalog, rows, predictions, 0, {})
+    catalog = as_described(found.catalog, categories)
+    columns = (predictions[name].to_numpy() for name in ("category", "similarity", "confidence"))
+    kept.write_assignments(catalog, Assigned(*(column[slots] for column in columns)), run)
     run.categories.write_json(categories)
+    run.save_sizes(found.sizes)
     with run.replacing_model() as folder:
         save_with_catalog(source.finished_model(), folder, catalog)
     source.embeddings.copy_to(run.embeddings)
     source.texts.copy_to(run.texts)
     run.save_metrics(history)
+    if source.answers.is_file():
+        progress.notice(
+            f"The answers of {source.root} are not applied to the new categories. To apply them, "
+            f"run: star-dist teach {run.root} {source.answers}"
+        )
     publish(run, record, progress)
     run.save_record(record.model_copy(update={"finished": True}))

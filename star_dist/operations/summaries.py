@@ -39,7 +39,9 @@ def summary_lines(result: FitResult, out: str, with_score: bool = True) -> Itera
     elif len(sizes) + merged < settings.category_count:
         yield f"Too few of the texts are distinct to make {settings.category_count:,} categories."
     yield f"Category sizes run from {min(sizes):,} to {max(sizes):,}."
-    if not data.coarse:
+    if result.sizes.get("gini") is not None:
+        yield _sizes_line(**result.sizes)
+    if not data.coarse and result.sizes.get("assumed") != "uneven":
         yield from _collapse_lines(sizes, data.copies > 0)
     yield from cleaning_lines(result.cleaning, SUMMARY_PASSAGES)
     if data.copies:
@@ -104,6 +106,16 @@ def _change_lines(result: FitResult) -> Iterator[str]:
             yield f"  ... and {len(changes[kind]) - LISTED:,} more, which changes.json lists."
 
 
+def _sizes_line(assumed: str, gini: float) -> str:
+    kind, other = (
+        ("uneven, with a long tail", "even") if assumed == "uneven" else ("fairly even", "uneven")
+    )
+    return (
+        f"The sizes were taken to be {kind} (Gini {gini:.2f}). If you know otherwise, "
+        f"use --set categories.sizes={other}."
+    )
+
+
 def _collapse_lines(sizes: list[int], has_copies: bool) -> Iterator[str]:
     """Without coarse labels, nothing keeps a few categories from taking nearly all the texts."""
     totals = list(itertools.accumulate(sorted(sizes, reverse=True)))
@@ -122,6 +134,8 @@ def _estimate_lines(estimate: dict[str, Any], out: str) -> Iterator[str]:
     """Yield the chosen K, among evenly spaced ones of those that were tried."""
     scores = {entry["count"]: entry["score"] for entry in estimate["considered"]}
     shown = {estimate["chosen"], *list(scores)[:: math.ceil(len(scores) / ALTERNATIVES)]}
+    if len(plausible := estimate.get("plausible", [])) > 1:
+        yield f"The texts fit from {plausible[0]:,} to {plausible[-1]:,} categories about as well."
     yield "That number is an estimate. Some that were considered, each with its score:"
     yield "  " + "  ".join(f"{count:,} ({scores[count]:.3f})" for count in sorted(shown))
     yield f"To try another: star-dist recut {shlex.quote(out)} --categories K --out NEW_RUN"

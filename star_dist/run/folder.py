@@ -100,6 +100,34 @@ class RunFolder:
         return self.root / "estimates.json"
 
     @property
+    def sizes(self) -> Location:
+        """Return what was assumed of the categories' sizes."""
+        return self.root / "sizes.json"
+
+    @property
+    def trends(self) -> Location:
+        return self.root / "trends.csv"
+
+    @property
+    def answers(self) -> Location:
+        return self.root / "answers.csv"
+
+    @property
+    def teaching(self) -> Location:
+        """Return what teaching remembers beside the answers: ids, splits and questions."""
+        return self.root / "teaching.json"
+
+    @property
+    def untaught(self) -> "RunFolder":
+        """Return the assignments and categories.json from before any answer or split."""
+        return RunFolder(self.root / "untaught")
+
+    @property
+    def pending(self) -> "RunFolder":
+        """Return the results of a `teach` that have yet to take the place of the run's own."""
+        return RunFolder(self.root / "pending")
+
+    @property
     def embeddings(self) -> Location:
         return self.root / "embeddings"
 
@@ -195,6 +223,12 @@ class RunFolder:
 
     def read_changes(self) -> dict[str, Any]:
         return read_part(self.changes) if self.changes.is_file() else {}
+
+    def save_sizes(self, sizes: dict[str, Any]) -> None:
+        self.sizes.write_json(sizes) if sizes else self.sizes.delete()
+
+    def read_sizes(self) -> dict[str, Any]:
+        return read_part(self.sizes) if self.sizes.is_file() else {}
 
     def read_estimates(self) -> dict[str, Any]:
         return read_part(self.estimates) if self.estimates.is_file() else {}

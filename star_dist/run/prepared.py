@@ -61,6 +61,11 @@ class Prepared:
         return self.folder / "labelled.npz"
 
     @property
+    def known(self) -> Location:
+        """Return the answers that the run was given, encoded."""
+        return self.folder / "known.npz"
+
+    @property
     def sample(self) -> Self:
         return replace(self, is_sample=True)
 

@@ -3,13 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
+from pyarrow import parquet as pq
 
 from star_dist.corpus.writer import write_parquet
 from star_dist.run.prepared import row_groups
 from star_dist.storage import Location
 
 ROWS_PER_GROUP = 4096
+COLUMNS = pa.schema({"row": pa.int64(), "text": pa.large_string(), "coarse": pa.string()})
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,23 @@ class Texts:
     def files(self) -> list[Location]:
         """Return the files in input order. A run of format 4 or earlier has none."""
         return [file for file in self.folder.files() if file.name.startswith("rows-")]
+
+    def take(self, rows: np.ndarray) -> pa.Table:
+        """Return `row`, `text` and `coarse` of some rows. Only their row groups are read."""
+        wanted, places = np.unique(rows.astype(np.int64), return_inverse=True)
+        files, parts = self.files(), []
+        starts = [int(file.name.removeprefix("rows-").partition(".")[0]) for file in files]
+        owners = np.searchsorted(starts, wanted, side="right") - 1
+        for number in np.unique(owners):
+            file, own = files[number], wanted[owners == number] - starts[number]
+            with file.filesystem.open_input_file(file.path) as source:
+                reader = pq.ParquetFile(source)
+                for group in np.unique(own // ROWS_PER_GROUP):
+                    inside = own[own // ROWS_PER_GROUP == group] % ROWS_PER_GROUP
+                    parts.append(reader.read_row_group(group, COLUMNS.names).take(inside))
+        return pa.concat_tables([COLUMNS.empty_table(), *(p.cast(COLUMNS) for p in parts)]).take(
+            places
+        )
 
     def tables(self, columns: list[str] | None = None) -> Iterator[pa.Table]:
         """Yield all the rows in input order, a few thousand at a time."""

@@ -1,29 +1,37 @@
-"""From a trained encoder to a run's results: centroids, assignments, examples and the model."""
+"""From a trained encoder to a run's results: centroids, a head, assignments and examples."""
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from star_dist import collectives
 from star_dist.categories.catalog import Catalog, outlier_threshold, with_sources
+from star_dist.categories.classifier import fit_head
+from star_dist.categories.clustering import centroids_of, fill_labels
+from star_dist.categories.evidence import UNKNOWN, Evidence
+from star_dist.categories.forming import form_categories
 from star_dist.categories.heads import centroids_for
 from star_dist.config import SAMPLE_ROWS_PER_CATEGORY, Settings
-from star_dist.corpus.shard import Shard, Spool
-from star_dist.naming.keywords import find_keywords, keyword_names
-from star_dist.run.embedded import EXAMPLE_CHARACTERS, Embedded
+from star_dist.corpus.shard import NO_LABEL, Shard, Spool
+from star_dist.model.describing import KEYWORD_TEXTS, Findings, describe
+from star_dist.naming.words import word_matrix
+from star_dist.run.embedded import Embedded
 from star_dist.training.embeddings import Embeddings
 from star_dist.training.methods import method_of
-from star_dist.training.sample import gather_sample
+from star_dist.training.sample import ReadSample, Rows, gather_read_sample, gather_sample
 
 ROWS_PER_BLOCK = 16_384
-EXAMPLES = 5
-EXAMPLE_CANDIDATES = 50  # The most typical rows may be copies of one text.
-KEYWORD_TEXTS = 200  # Of each category, over all ranks
+
+
+class Found(NamedTuple):
+    catalog: Catalog
+    known: dict[int, int]  # The number of the user's name for a category, by its position
+    sizes: dict[str, Any]  # What refining assumed of the sizes, if it took place
 
 
 def find_catalog(
@@ -33,22 +41,49 @@ def find_catalog(
     settings: Settings,
     learned: np.ndarray | None = None,
     dimension: int | None = None,
-) -> Catalog:
+    rows: Rows | None = None,
+) -> Found:
     """Cluster a sample on rank 0, and give every rank the result.
 
-    The first `dimension` of the features, or by default all, are the trained embedding.
+    The first `dimension` of the features, or by default all, are the trained embedding. `rows` has
+    the texts and the copies of this rank's slots, which refining reads.
     """
-    size = settings.clustered_rows
-    catalog = None
-    if sample := gather_sample(features, shard, size, per_label=SAMPLE_ROWS_PER_CATEGORY):
+    size, som, found = settings.clustered_rows, method_of(settings).uses_som, None
+    if settings.categories.refine and learned is None and not som:
+        count = settings.category_count
+        if read := gather_read_sample(features, shard, rows or Rows(), size, count):
+            found = _refined(read, labels, settings, dimension)
+    elif sample := gather_sample(features, shard, size, per_label=SAMPLE_ROWS_PER_CATEGORY):
         trained = np.ascontiguousarray(sample.embeddings[:, :dimension])
-        vectors, parents, places = centroids_for(
-            trained, sample.labels, settings, learned, som=method_of(settings).uses_som
-        )
-        catalog = Catalog.numbered(vectors, parents, labels)
-        threshold = outlier_threshold(catalog.choose(sample.embeddings)[1])
-        catalog = replace(catalog, places=places, threshold=threshold)
-    return collectives.broadcast(catalog)
+        vectors, parents, places = centroids_for(trained, sample.labels, settings, learned, som)
+        catalog = replace(Catalog.numbered(vectors, parents, labels), places=places)
+        found = Found(_with_threshold(catalog, sample.embeddings), {}, {})
+    return collectives.broadcast(found)
+
+
+def _refined(
+    sample: ReadSample, names: Sequence[str], settings: Settings, dimension: int | None
+) -> Found:
+    features, known = sample.features, sample.known
+    trained = np.ascontiguousarray(features[:, :dimension])
+    untrained = np.ascontiguousarray(features[:, -trained.shape[1] :])
+    labels = fill_labels(trained, sample.labels)
+    is_flat = settings.categories.clustering == "flat"
+    grouping = np.full_like(labels, NO_LABEL) if is_flat else labels
+    for name in np.unique(known[known != UNKNOWN]):  # No cluster may span two labels.
+        values, counts = np.unique(grouping[known == name], return_counts=True)
+        grouping = np.where(known == name, values[counts.argmax()], grouping)
+    evidence = Evidence(trained, untrained, grouping, word_matrix(sample.texts), known)
+    formed = form_categories(evidence, settings.categories, settings.seed)
+    (vectors, parents, _), clusters = centroids_of(trained, labels, formed.clusters)
+    catalog = replace(Catalog.numbered(vectors, parents, names), head=fit_head(features, clusters))
+    named = {int(clusters[row]): int(known[row]) for row in np.flatnonzero(known != UNKNOWN)}
+    sizes = {"assumed": formed.sizes, "gini": formed.gini}
+    return Found(_with_threshold(catalog, features[: sample.distinct]), named, sizes)
+
+
+def _with_threshold(catalog: Catalog, features: np.ndarray) -> Catalog:
+    return replace(catalog, threshold=outlier_threshold(catalog.choose(features).similarities))
 
 
 def predict_shard(
@@ -75,66 +110,20 @@ def assignment_tables(
 
 
 def describe_categories(
-    catalog: Catalog,
-    trained: Iterable[pa.RecordBatch],
-    copies: Iterable[pa.RecordBatch],
-    predictions: pa.Table,
-    first_slot: int,
+    catalog: Catalog, rows: Rows, predictions: pa.Table, first_slot: int, given: Mapping[int, str]
 ) -> list[dict[str, Any]]:
-    """Return the content of categories.json on rank 0, named by keywords.
+    """Return the content of categories.json on rank 0. Every rank must call this.
 
-    Every rank must call this.
+    A category is named by keywords, unless its name is `given`.
     """
-    ids, similarities = predictions["category"].to_numpy(), predictions["similarity"].to_numpy()
-    sizes = np.bincount(ids, minlength=len(catalog.names))
-    is_candidate = _places_in_category(ids, -similarities) < EXAMPLE_CANDIDATES
-    share = math.ceil(KEYWORD_TEXTS / collectives.world_size())
-    is_sampled = _places_in_category(ids, np.arange(len(ids))) < share  # Slots are shuffled.
-    for sources in copies:
-        np.add.at(sizes, ids[sources["slot"].to_numpy() - first_slot], 1)
-    candidates = []
-    for sources in trained:
-        rows = sources["slot"].to_numpy() - first_slot
-        is_wanted = is_candidate[rows] | is_sampled[rows]
-        wanted = sources.filter(pa.array(is_wanted)).select(["text", "cleaned"]).to_pydict()
-        for row, text, cleaned in zip(rows[is_wanted], *wanted.values(), strict=True):
-            if text:  # A row with a vector need not have one.
-                words = cleaned[:EXAMPLE_CHARACTERS] if is_sampled[row] else ""
-                candidates.append((-similarities[row], text[:EXAMPLE_CHARACTERS], ids[row], words))
-
-    gathered = collectives.gather_on_rank_0((sizes, candidates))
-    if not gathered:
-        return []
-    sizes = np.sum([part for part, _ in gathered], axis=0)
-    examples: list[dict[str, None]] = [{} for _ in catalog.names]
-    samples: list[list[str]] = [[] for _ in catalog.names]
-    for _, text, category, words in sorted(found for _, part in gathered for found in part):
-        examples[category][text] = None
-        if words:
-            samples[category].append(words)
-    keywords = find_keywords(samples, catalog.coarse, [text for own in examples for text in own])
-    return [
-        {
-            "id": number,
-            "name": name,
-            "description": None,
-            "coarse": catalog.coarse[number],
-            "size": int(sizes[number]),
-            "keywords": keywords[number],
-            "examples": list(examples[number])[:EXAMPLES],
-            **({} if catalog.places is None else {"grid": catalog.places[number].tolist()}),
-        }
-        for number, name in enumerate(keyword_names(keywords, catalog.names))
-    ]
-
-
-def as_described(catalog: Catalog, categories: Sequence[dict[str, Any]]) -> Catalog:
-    ids, names = ([category[key] for category in categories] for key in ("id", "name"))
-    return replace(catalog, ids=ids, names=names)
-
-
-def _places_in_category(ids: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """Return each row's place from 0, when the rows of its category are sorted by their `keys`."""
-    order, places = np.lexsort((keys, ids)), np.empty(len(ids), np.int64)
-    places[order] = np.arange(len(ids)) - np.searchsorted(ids[order], ids[order])
-    return places
+    own = Findings.of(
+        len(catalog.names),
+        predictions["category"].to_numpy(),
+        predictions["similarity"].to_numpy(),
+        rows.sources(),
+        rows.copies(),
+        first_slot,
+        math.ceil(KEYWORD_TEXTS / collectives.world_size()),
+    )
+    findings = collectives.gather_on_rank_0(own)
+    return describe(catalog, findings, given) if findings else []

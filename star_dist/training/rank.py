@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, cast
 import torch
 
 from star_dist import collectives, devices
-from star_dist.categories.catalog import Catalog
 from star_dist.config import Settings
 from star_dist.corpus.shard import Shard, Spool, slot_range
 from star_dist.corpus.writer import write_parquet
 from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.base import Encoder
+from star_dist.model.describing import as_described
 from star_dist.model.names_file import Edits
 from star_dist.model.predictor import save_model
 from star_dist.model.results import set_edits_aside
@@ -32,17 +32,19 @@ from star_dist.training.checkpoints import Checkpoints
 from star_dist.training.counting import with_estimate
 from star_dist.training.embeddings import Embeddings, OnDemand, SideBySide
 from star_dist.training.finish import (
-    as_described,
+    Found,
     assignment_tables,
     describe_categories,
     find_catalog,
     predict_shard,
 )
 from star_dist.training.history import Metrics
+from star_dist.training.known import Known
 from star_dist.training.loop import Callbacks, seed_torch
 from star_dist.training.methods import method_of
 from star_dist.training.pretraining import Pretraining
 from star_dist.training.refresh import Previous
+from star_dist.training.sample import Rows
 from star_dist.training.scoring import Labelled
 from star_dist.training.task import Event, Post, TrainingTask
 from star_dist.training.threads import using_threads
@@ -127,11 +129,21 @@ def _train(
         run.embeddings.delete()
 
     encoder = _untrained_encoder(settings, prepared, shard).to(device)
+    is_adapter = isinstance(encoder, Adapter)
+    # A sample's slots are its own, so the copies of the whole corpus do not go with them.
+    copies = tuple if prepared.is_sample else functools.partial(prepared.copies, shard.slots)
+    rows, known = Rows(spool.sources, copies), None
+    if prepared.known.is_file():
+        known = Known.load(prepared.known)
+        codes, met = known.codes_of(rows, shard.slots)
+        shard, met = replace(shard, known=codes), set().union(*collectives.all_gather_objects(met))
     previous = Previous.load(task.start_from, settings, encoder, shard) if task.start_from else None
     checkpoints = Checkpoints(run.checkpoints, settings.runtime.keep_checkpoints)
     if task.settings.estimates_count:
         reporter.send(Event("stage", "Estimating the number of categories"))
-        settings = with_estimate(settings, OnDemand(encoder, shard), shard, run, "untrained")
+        # An adapter of `--from` has been trained, and the vectors below it have not.
+        untrained = torch.from_numpy(shard.inputs) if is_adapter else OnDemand(encoder, shard)
+        settings = with_estimate(settings, untrained, shard, run, "untrained")
     if settings.pretraining.epochs:
         reporter.send(Event("stage", "Pre-training"))
         _pretrain(task, encoder, shard, device, checkpoints, _PretrainingReporter(task, post))
@@ -146,15 +158,17 @@ def _train(
 
     reporter.send(Event("stage", "Finding the categories"))
     if task.settings.estimates_count:
-        settings = with_estimate(settings, embeddings, shard, run, "trained")
-    features = SideBySide(embeddings, shard) if isinstance(encoder, Adapter) else embeddings
+        settings = with_estimate(settings, embeddings, shard, run, "trained", is_adapter)
+    if known and is_rank_0:
+        rows = rows._replace(examples=known.examples(encoder, met, is_adapter))
+    features = SideBySide(embeddings, shard) if is_adapter else embeddings
     learned = training.own_centroids()
-    catalog = find_catalog(features, shard, task.labels, settings, learned, encoder.dimension)
+    found = find_catalog(features, shard, task.labels, settings, learned, encoder.dimension, rows)
     if task.is_trial:
-        sample = training.scorer.sample(embeddings)
-        reporter.send(Event("scores", training.scorer.scores(sample, catalog.centroids)))
+        reporter.send(Event("scores", training.scorer.final_scores(features, found.catalog)))
         return
-    _write_results(task, encoder, features, spool, catalog, previous)
+    names = {position: known.names[code] for position, code in found.known.items() if known}
+    _write_results(task, encoder, features, spool, found, names, previous)
     if is_rank_0:
         run.save_metrics(training.history)  # A run with no epoch gets the file too.
 
@@ -202,30 +216,32 @@ def _write_results(
     encoder: Encoder,
     features: Embeddings,
     spool: Spool,
-    catalog: Catalog,
+    found: Found,
+    known: dict[int, str],
     previous: Previous | None,
 ) -> None:
-    run, prepared, slots = task.run, task.prepared, spool.shard.slots
+    run, prepared, slots, catalog = task.run, task.prepared, spool.shard.slots, found.catalog
     kept = Embedded(run.embeddings) if task.settings.runtime.keep_embeddings else None
     predictions = predict_shard(catalog, features, spool.shard, kept)
     if kept:
         kept.write_rows(slots.start, spool.sources(), prepared.copies(slots))
     assignments = assignment_tables(spool, prepared.copies(slots), predictions)
     write_parquet(run.assigned / f"rank-{collectives.rank()}.parquet", assignments)
-    copies = prepared.copies(slots)
-    categories = describe_categories(catalog, spool.sources(), copies, predictions, slots.start)
+    rows = Rows(spool.sources, functools.partial(prepared.copies, slots))
+    categories = describe_categories(catalog, rows, predictions, slots.start, known)
     succession = previous.succeeded_by(catalog, features, spool.shard) if previous else None
     if collectives.rank() == 0:
         if succession:
-            categories = succession.inherited(categories)
+            categories = succession.inherited(categories, known)
             catalog = replace(catalog, next_id=succession.next_id)
         catalog = as_described(catalog, categories)
         set_edits_aside(run)
         with run.replacing_model() as folder:
             save_model(folder, encoder, catalog, task.settings, prepared)
         run.categories.write_json(categories)
+        run.save_sizes(found.sizes)
         if succession:
-            Edits(catalog, succession.edited_rows()).write(run.names, categories)
+            Edits(catalog, succession.edited_rows(known)).write(run.names, categories)
             run.changes.write_json(succession.changes(catalog.coarse))
 
 

@@ -11,7 +11,7 @@ from star_dist.model.predictor import adapter_weights
 from star_dist.model.results import read_edits
 from star_dist.model.succession import Succession
 from star_dist.run.folder import RunFolder
-from star_dist.training.embeddings import Embeddings, OnDemand
+from star_dist.training.embeddings import Embeddings, OnDemand, SideBySide
 from star_dist.training.sample import Sample, gather_sample
 
 
@@ -29,7 +29,9 @@ class Previous:
         if weights := adapter_weights(run.finished_model()):
             encoder.load_state_dict(weights)
         size = settings.categories.sample_rows
-        return cls(run, size, gather_sample(OnDemand(encoder, shard), shard, size))
+        embeddings = OnDemand(encoder, shard)
+        features = SideBySide(embeddings, shard) if weights else embeddings
+        return cls(run, size, gather_sample(features, shard, size))
 
     def succeeded_by(
         self, catalog: Catalog, features: Embeddings, shard: Shard
@@ -38,6 +40,6 @@ class Previous:
         sample = gather_sample(features, shard, self.size)
         if sample is None or self.sample is None:
             return None
-        positions = catalog.choose(sample.embeddings)[0]
+        positions = catalog.choose(sample.embeddings).positions
         edits = read_edits(self.run)
         return Succession.find(edits, self.sample.embeddings, positions, len(catalog.ids))

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from star_dist import collectives
+from star_dist.categories.catalog import Catalog
 from star_dist.categories.heads import centroids_for
 from star_dist.categories.scores import (
     nearest_rows,
@@ -14,7 +15,7 @@ from star_dist.categories.scores import (
     supervised_scores,
 )
 from star_dist.config import Settings
-from star_dist.corpus.shard import Shard
+from star_dist.corpus.shard import NO_LABEL, Shard
 from star_dist.encoders.base import Encoder
 from star_dist.storage import Location
 from star_dist.training.embeddings import Embeddings
@@ -66,23 +67,37 @@ class Scorer:
         self, sample: Sample | None, centroids: np.ndarray | None = None
     ) -> dict[str, float]:
         """Return `score`, and `acc` if rows are labelled. Missing `centroids` are found quickly."""
-        shared, each, scores = collectives.broadcast(sample), collectives.shared_map, {}
+        shared, each = collectives.broadcast(sample), collectives.shared_map
         if centroids is None:
             method = method_of(self._settings)
             found = centroids_for(*shared, method.score_settings, som=method.uses_som, each=each)
             centroids = found.vectors
-        neighbors = nearest_rows(*shared, each)
+        catalog = Catalog.numbered(centroids, np.full(len(centroids), NO_LABEL), [])
+        return self._scores(shared, sample, catalog)
+
+    def final_scores(self, features: Embeddings, catalog: Catalog) -> dict[str, float]:
+        """Return the same scores of the categories that the run would end with."""
+        sample, trained = self.sample(features), None
         if sample:
-            categories = (sample.embeddings @ centroids.T).argmax(axis=1)
+            trained = Sample(sample.embeddings[:, : self._encoder.dimension], sample.labels)
+        return self._scores(collectives.broadcast(trained), sample, catalog)
+
+    def _scores(self, trained: Sample, sample: Sample | None, catalog: Catalog) -> dict[str, float]:
+        neighbors, scores = nearest_rows(*trained, collectives.shared_map), {}
+        if sample:
+            categories = catalog.decide(sample.embeddings)[0]
             neighbors = np.hstack([self.untrained_neighbors, neighbors])
             count = self._settings.category_count
             scores["score"] = neighbor_information(categories, neighbors, count)
             if self._settings.training.stop_on == "silhouette":
-                scores["silhouette"] = silhouette(sample.embeddings, categories)
+                scores["silhouette"] = silhouette(trained.embeddings, categories)
             if self._labelled:
                 inputs, lengths, fine = self._labelled
-                cosines = self._encoder.embed(inputs, lengths).cpu().numpy() @ centroids.T
-                scores["acc"] = supervised_scores(fine.tolist(), cosines.argmax(axis=1))["acc"]
+                features = self._encoder.embed(inputs, lengths).cpu().numpy()
+                if sample.embeddings.shape[1] > features.shape[1]:  # They are an adapter's.
+                    features = np.hstack([features, inputs])
+                found = catalog.choose(features).positions
+                scores["acc"] = supervised_scores(fine.tolist(), found)["acc"]
         return collectives.broadcast(scores)
 
     def sample(self, embeddings: Embeddings) -> Sample | None:

@@ -12,6 +12,7 @@ from star_dist.config import Settings
 from star_dist.corpus.shard import Shard
 from star_dist.encoders.base import Encoder
 from star_dist.neighbors.protocol import NeighborSearch
+from star_dist.queue.answered import with_answers
 from star_dist.queue.exact import QueueShard
 from star_dist.queue.positives import alpha_at
 from star_dist.queue.sampled import SampledQueueShard
@@ -94,6 +95,8 @@ class StarTraining(Training):
         if "positives" not in held:
             rows = Rows(held["keys"], self.shard.labels[part.rows], len(self.history))
             held["keys"], positives = self.variant.fill(rows)
+            if self.shard.known is not None and self.variant.keys_are_rows:
+                positives = with_answers(positives, self.shard.known[part.rows])
             held["positives"] = torch.from_numpy(positives)
             if self.search.recall is not None:
                 recall = torch.tensor([self.search.recall], dtype=torch.float64)

@@ -15,7 +15,7 @@ MOST_RECENT_SHARE = 0.6
 class Rise(NamedTuple):
     category: int  # Its column in the counts
     since: int  # The first period of the rise
-    count: int  # Its texts since then
+    texts: int  # Its texts since then
     share: float  # Of all texts since then
     earlier_share: float
 

@@ -109,7 +109,7 @@ def breakdown(texts: Texts, column: str, places: np.ndarray, ids: list[int]) -> 
             ]
         )
         np.add.at(counts, (own[own != NO_CATEGORY], found[own != NO_CATEGORY]), 1)
-    labels, is_used = [*(names[key] for key in shown), OTHER, EMPTY], counts.any(axis=0)
+    labels, is_used = [*(names[key] for key in shown), OTHER, EMPTY], counts.sum(axis=0) > 0
     return {
         "labels": [label for label, used in zip(labels, is_used, strict=True) if used],
         "totals": counts.sum(axis=0)[is_used].tolist(),

@@ -1,0 +1,77 @@
+"""Moving rows between clusters by all the evidence. Each pass costs rows × clusters of a label."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from sklearn.preprocessing import normalize
+
+from star_dist.categories.evidence import UNKNOWN, Evidence, WordModel, centroid_cosines, whitening
+from star_dist.categories.linear import SHARPNESS
+
+PASSES, PASSES_PER_WHITENING = 12, 3
+SIZE_WEIGHT = 0.5
+EVEN_WORD_WEIGHT = 0.5
+SINKHORN_STEPS = 30
+FEWEST_ROWS = 5  # A smaller cluster says too little without each row, so its rows stay.
+
+
+class Refiner:
+    """Refines and judges partitions of one sample, in which no cluster spans two labels."""
+
+    def __init__(self, evidence: Evidence, space: np.ndarray, count: int) -> None:
+        self._space, self._is_known = space, evidence.known != UNKNOWN
+        self._model = WordModel(evidence.words, count)
+        members = (np.flatnonzero(evidence.labels == own) for own in np.unique(evidence.labels))
+        self._labels = [(rows, evidence.words[rows]) for rows in members]
+
+    def refined(self, clusters: np.ndarray, passes: int = PASSES, even: bool = False) -> np.ndarray:
+        """Return better clusters, numbered from 0. None is emptied, and known rows stay.
+
+        With `even`, the clusters of a label are pushed to the same size.
+        """
+        clusters = np.unique(clusters, return_inverse=True)[1]
+        for number in range(passes):
+            if number % PASSES_PER_WHITENING == 0:
+                whitened = self._whitened(clusters)
+            for rows, ids, own, by_words in self._word_scores(clusters):
+                sizes = np.bincount(own)
+                scores = SHARPNESS * centroid_cosines(whitened[rows], own)
+                if even:
+                    scores = _balanced(scores + EVEN_WORD_WEIGHT * by_words)
+                else:
+                    scores += by_words + SIZE_WEIGHT * np.log(sizes, dtype=np.float32)
+                stays = self._is_known[rows] | (sizes[own] < FEWEST_ROWS)
+                moved = np.where(stays, own, scores.argmax(axis=1))
+                while (emptied := np.bincount(moved, minlength=len(ids)) == 0).any():
+                    moved = np.where(emptied[own], own, moved)
+                clusters[rows] = ids[moved]
+        return clusters
+
+    def fit(self, clusters: np.ndarray) -> float:
+        """Return how well the clusters predict rows that they have not seen. It reads no label."""
+        spaces, total = (normalize(self._space), self._whitened(clusters)), 0.0
+        for rows, _, own, by_words in self._word_scores(clusters):
+            places = np.arange(len(own)), own
+            cosines = np.mean([centroid_cosines(space[rows], own)[places] for space in spaces], 0)
+            # A larger cluster fits its rows more loosely, and says less about them.
+            total += (SHARPNESS * cosines + by_words[places] - np.log(np.bincount(own))[own]).sum()
+        return total / len(clusters)
+
+    def _whitened(self, clusters: np.ndarray) -> np.ndarray:
+        return normalize(self._space @ whitening(self._space, clusters))
+
+    def _word_scores(self, clusters: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+        """Yield each label's rows and clusters, each row's place among those, and its scores."""
+        for rows, words in self._labels:
+            ids, own = np.unique(clusters[rows], return_inverse=True)
+            yield rows, ids, own, self._model.scores(words, own)
+
+
+def _balanced(scores: np.ndarray) -> np.ndarray:
+    """Add to each cluster's scores what gives them all the same size (Sinkhorn-Knopp)."""
+    chances = np.exp(scores - scores.max(axis=1, keepdims=True), dtype=np.float64)
+    factors = np.ones(scores.shape[1])
+    for _ in range(SINKHORN_STEPS):
+        factors = 1 / (chances.T @ (1 / (chances @ factors)) + 1e-9)
+        factors /= factors.mean()
+    return scores + np.log(factors)

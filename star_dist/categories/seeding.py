@@ -1,0 +1,42 @@
+"""Giving each category that the user already knows a cluster of its own."""
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from star_dist.categories.evidence import UNKNOWN, Evidence
+from star_dist.categories.merging import merges_of
+
+WARD_POWER = 1.0
+
+
+def with_known(clusters: np.ndarray, evidence: Evidence, count: int) -> np.ndarray:
+    """Return clusters in which each known name has one, which holds all its answered rows.
+
+    A name takes the cluster that has most of its rows. If another name has more there, it starts a
+    new one, and two clusters that nobody has named are merged to keep the `count`.
+    """
+    clusters, known = np.unique(clusters, return_inverse=True)[1], evidence.known
+    rows = np.flatnonzero(known != UNKNOWN)
+    if not len(rows):
+        return clusters
+    votes = np.zeros((known.max() + 1, clusters.max() + 1))
+    np.add.at(votes, (known[rows], clusters[rows]), 1)
+    homes = clusters.max() + 1 + np.arange(len(votes))
+    for name, cluster in zip(*linear_sum_assignment(votes, maximize=True), strict=True):
+        if votes[name, cluster]:
+            homes[name] = cluster
+    clusters[rows] = homes[known[rows]]
+    clusters = np.unique(clusters, return_inverse=True)[1]
+
+    surplus, is_named = clusters.max() + 1 - count, np.zeros(clusters.max() + 1, bool)
+    is_named[clusters[rows]] = True
+    if surplus > 0:
+        into = np.arange(len(is_named))
+        for merge in merges_of(evidence, clusters, WARD_POWER):
+            kept, joined = into[merge.kept], into[merge.joined]
+            if surplus and not (is_named[kept] and is_named[joined]):
+                into[into == joined] = kept
+                is_named[kept] |= is_named[joined]
+                surplus -= 1
+        clusters = np.unique(into, return_inverse=True)[1][clusters]
+    return clusters

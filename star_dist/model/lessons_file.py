@@ -1,0 +1,75 @@
+"""lessons.safetensors: the one file that makes a model a taught one.
+
+It lies beside the found categories and changes none of the model's other files. So it is written
+whole or not at all, and without it the model is exactly what it was.
+"""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import safetensors.numpy
+
+from star_dist.categories.catalog import Catalog
+from star_dist.categories.lessons import Lessons, Step
+from star_dist.categories.linear import Head
+from star_dist.errors import InputError
+from star_dist.storage import Location
+
+FORMAT_VERSION = 1
+LESSONS_FILE = "lessons.safetensors"
+PLAIN_PARTS = ("sources", "targets", "offsets", "exception_targets")
+HEADS = ("head", "exceptions")
+
+
+def write_lessons(file: Location, catalog: Catalog) -> None:
+    lessons, taught = catalog.lessons, slice(catalog.found, None)
+    assert lessons
+    record = {
+        "format_version": FORMAT_VERSION,
+        **{key: getattr(catalog, key)[taught] for key in ("ids", "names", "coarse")},
+        "next_id": catalog.next_id,
+        "is_answered": [step.is_answered for step in lessons.steps],
+        "key_characters": lessons.key_characters,
+        "emptied": lessons.emptied,
+    }
+    arrays = {
+        "record": np.frombuffer(json.dumps(record).encode(), np.uint8),
+        "centroids": catalog.centroids[taught],
+        "pins": np.array(sorted(lessons.pins.items()), np.int64).reshape(-1, 2),
+    }
+    for number, step in enumerate(lessons.steps):
+        arrays |= {f"{number}.{part}": getattr(step, part) for part in PLAIN_PARTS}
+        for head in HEADS:
+            arrays |= {f"{number}.{head}.{n}": a for n, a in getattr(step, head)._asdict().items()}
+    file.write_bytes(
+        safetensors.numpy.save({n: np.ascontiguousarray(a) for n, a in arrays.items()})
+    )
+
+
+def with_lessons(found: Catalog, file: Location) -> Catalog:
+    """Return the `found` categories, with what `file` lays over them."""
+    try:
+        arrays = safetensors.numpy.load(file.read_bytes())
+        record = json.loads(arrays["record"].tobytes())
+    except (safetensors.SafetensorError, KeyError, ValueError):
+        raise InputError(f"{file} is damaged. Delete it, and run star-dist teach again.") from None
+    if record["format_version"] > FORMAT_VERSION:
+        raise InputError(f"{file} comes from a newer star-dist. Upgrade to open it.")
+    steps = [
+        Step(
+            is_answered=is_answered,
+            head=Head(arrays[f"{n}.head.weights"], arrays[f"{n}.head.biases"]),
+            exceptions=Head(arrays[f"{n}.exceptions.weights"], arrays[f"{n}.exceptions.biases"]),
+            **{part: arrays[f"{n}.{part}"] for part in PLAIN_PARTS},
+        )
+        for n, is_answered in enumerate(record["is_answered"])
+    ]
+    pins = dict(arrays["pins"].tolist())
+    return replace(
+        found,
+        centroids=np.concatenate([found.centroids, arrays["centroids"]]),
+        **{key: getattr(found, key) + record[key] for key in ("ids", "names", "coarse")},
+        next_id=record["next_id"],
+        lessons=Lessons(len(found.ids), steps, pins, record["key_characters"], record["emptied"]),
+    )
