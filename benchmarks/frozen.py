@@ -122,8 +122,9 @@ def train(
     training = method_of(settings).training(encoder, shard, len(labels), connect, CPU)
     embeddings = training.run(checkpoints, callbacks or Callbacks())
     if estimates:
-        settings = with_estimate(settings, embeddings, shard, run, "trained")
-    catalog = find_catalog(embeddings, shard, labels, settings, training.own_centroids())
+        settings = with_estimate(settings, embeddings, shard, run, "trained", is_repeated=True)
+    plain = settings.updated({"categories.refine": False})  # These benchmarks judge the training.
+    catalog = find_catalog(embeddings, shard, labels, plain, training.own_centroids()).catalog
     np.save(folder / "centroids.npy", catalog.centroids)
     (folder / "settings.json").write_text(json.dumps(settings.flat()))
     return training
