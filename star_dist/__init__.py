@@ -11,13 +11,28 @@ from star_dist.errors import InputError, StarDistError
 if TYPE_CHECKING:
     from star_dist.api.estimator import StarDist
     from star_dist.api.model import Model, load
+    from star_dist.api.teaching import ask, split, teach
     from star_dist.api.training import fit, tune
 
-__all__ = ["InputError", "Model", "StarDist", "StarDistError", "fit", "load", "tune"]
+__all__ = [
+    "InputError",
+    "Model",
+    "StarDist",
+    "StarDistError",
+    "ask",
+    "fit",
+    "load",
+    "split",
+    "teach",
+    "tune",
+]
 
 _HOMES = {
     "fit": "training",
     "tune": "training",
+    "ask": "teaching",
+    "teach": "teaching",
+    "split": "teaching",
     "load": "model",
     "Model": "model",
     "StarDist": "estimator",

@@ -74,12 +74,14 @@ def as_texts(column: pa.ChunkedArray) -> list[str | None]:
 
 
 @contextmanager
-def as_files(data: Data, columns: Iterable[str | None], folder: Location) -> Iterator[list[str]]:
+def as_files(
+    data: Data, columns: Iterable[str | None], folder: Location, name: str | None = None
+) -> Iterator[list[str]]:
     """Yield paths as they are. The `columns` of anything else go into a hidden file in `folder`."""
     if paths := paths_of(data):
         yield paths
         return
-    file = folder / f"{PREFIX}{uuid.uuid4().hex}.parquet"
+    file = folder / f"{PREFIX}{name or uuid.uuid4().hex}.parquet"
     try:
         write_parquet(file, _tables(converted(data), {column_key(n) for n in columns if n}))
         yield [str(file)]

@@ -14,7 +14,7 @@ from sklearn.base import (
 )
 from sklearn.utils.validation import check_is_fitted
 
-from star_dist.api.data import Data, PathLike, converted, is_column
+from star_dist.api.data import Data, PathLike, as_texts, converted, is_column
 from star_dist.api.training import fit
 from star_dist.errors import InputError
 from star_dist.run.folder import RunFolder
@@ -61,12 +61,14 @@ class StarDist(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, 
         self.quiet = quiet
         self.verbose = verbose
 
-    def fit(self, X: Data, y: Data = None) -> Self:
+    def fit(self, X: Data, y: Data = None, known: Data = None) -> Self:
         """Find the categories.
 
         Args:
             X: A column of texts, or a matrix of vectors.
             y: A coarse label for each row, or None to train without labels.
+            known: The name of each row's category, with None or −1 where it is not known. Those
+                categories keep their names, which `model_.categories` has.
 
         Raises:
             InputError: The data or the settings cannot be used.
@@ -75,15 +77,18 @@ class StarDist(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, 
         if options["out"] is None:
             self._temporary = tempfile.TemporaryDirectory(prefix="star-dist-run-")
             options["out"] = self._temporary.name
-        self.model_ = fit(_column(X), coarse=y, **options)
+        if known is not None:
+            known = [None if name == "-1" else name for name in as_texts(_column(known))]
+        known = known if known and any(known) else None
+        self.model_ = fit(_column(X), coarse=y, known=known, **options)
         run = RunFolder(Location.parse(options["out"]))
         tables = (table.select(["category"]) for _, table in run.read_assignments())
         self.labels_ = pa.concat_tables(tables)["category"].fill_null(NO_CATEGORY).to_numpy()
         return self
 
-    def fit_predict(self, X: Data, y: Data = None) -> np.ndarray:
+    def fit_predict(self, X: Data, y: Data = None, known: Data = None) -> np.ndarray:
         """Fit, and return `labels_`. Unlike most clusterers, this one passes y on."""
-        return self.fit(X, y).labels_
+        return self.fit(X, y, known).labels_
 
     def predict(self, X: Data) -> np.ndarray:
         """Return each row's category id, or −1 for a row with no text."""

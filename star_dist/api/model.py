@@ -155,7 +155,8 @@ class Model:
 
         target = Location.parse(folder)
         require_free(target)
-        export_encoder(self._model, target)
+        for note in export_encoder(self._model, target):
+            PythonProgress().notice(note)
 
     def _rows(
         self, data: Data, coarse: Any, source: Source

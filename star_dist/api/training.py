@@ -31,6 +31,10 @@ def fit(
     coarse: str | Sequence[Any] | None = RECIPES,
     id: str | None = None,
     embedding: str | None = None,
+    answers: Data = None,
+    known: str | Sequence[Any] | None = None,
+    date: str | None = None,
+    by: str | Sequence[str] | None = None,
     recipe: PathLike | None = None,
     start_from: PathLike | None = None,
     workers: int | None = None,
@@ -52,6 +56,11 @@ def fit(
             None trains without labels.
         id: A column to carry into the assignments.
         embedding: A column of vectors to train on, in place of an encoder's.
+        answers: A table or a file with the columns text and answer, for categories known already.
+        known: A column with the category's name for some rows, or beside a single column a name
+            or None for each row.
+        date: A column of dates, to show the categories over time.
+        by: A column to show the categories by, or several.
         recipe: The name of a shipped recipe, or a YAML file.
         start_from: A run whose model and settings to start from. Its categories keep their ids.
         workers: The number of training processes.
@@ -71,8 +80,8 @@ def fit(
     """
     progress = PythonProgress(quiet)
     base = base_settings(_path(recipe), _path(start_from), progress)
-    given = _given(categories, text, id, embedding, workers, seed)
-    with _opened(data, out, base, given, coarse, settings) as (paths, chosen):
+    given = _given(categories, text, id, embedding, date, by, workers, seed)
+    with _opened(data, out, base, given, coarse, known, answers, settings) as (paths, chosen):
         source = Source(paths, encoding=encoding, quotes=quotes)
         with progress:
             result = operations.fit(source, os.fspath(out), chosen, progress, verbose)
@@ -99,6 +108,10 @@ def tune(
     coarse: str | Sequence[Any] | None = RECIPES,
     id: str | None = None,
     embedding: str | None = None,
+    answers: Data = None,
+    known: str | Sequence[Any] | None = None,
+    date: str | None = None,
+    by: str | Sequence[str] | None = None,
     recipe: PathLike | None = None,
     workers: int | None = None,
     seed: int | None = None,
@@ -135,9 +148,10 @@ def tune(
             raise InputError(f"{name} must be 1 or more, not {value}.")
     progress = PythonProgress(quiet)
     base = base_settings(_path(recipe), None, progress)
-    given = _given(categories, text, id, embedding, workers, seed)
+    given = _given(categories, text, id, embedding, date, by, workers, seed)
     with ExitStack() as stack:
-        paths, chosen = stack.enter_context(_opened(data, out, base, given, coarse, settings))
+        opening = _opened(data, out, base, given, coarse, known, answers, settings)
+        paths, chosen = stack.enter_context(opening)
         judged: list[str] = []
         if labelled is not None:
             columns = [*chosen.columns.text, chosen.columns.embedding, fine]
@@ -157,8 +171,9 @@ def _path(path: PathLike | None) -> str | None:
 
 
 def _given(*values: Any) -> dict[str, Any]:
-    keys = "categories.count columns.text columns.id columns.embedding runtime.workers seed"
-    return {key: v for key, v in zip(keys.split(), values, strict=True) if v is not None}
+    columns = (f"columns.{name}" for name in ("text", "id", "embedding", "date", "by"))
+    keys = "categories.count", *columns, "runtime.workers", "seed"
+    return {key: value for key, value in zip(keys, values, strict=True) if value is not None}
 
 
 def _folder(out: PathLike) -> Location:
@@ -176,6 +191,8 @@ def _opened(
     base: Settings,
     given: dict[str, Any],
     coarse: Any,
+    known: Any,
+    answers: Data,
     changes: Mapping[str, Any] | None,
 ) -> Iterator[tuple[list[str], Settings]]:
     """Yield the paths to train on, and the settings."""
@@ -185,15 +202,28 @@ def _opened(
         column = "vector" if is_vectors(data) else "text"
         given = {**given, "columns.text": "text", "columns.id": None}
         given["columns.embedding"] = "vector" if column == "vector" else None
-        data = {column: data, **({} if coarse is None else {"coarse": coarse})}
-        coarse = None if coarse is None else "coarse"
+        others = {"coarse": coarse, "known": known}
+        data = {column: data, **{name: own for name, own in others.items() if own is not None}}
+        coarse, known = (None if own is None else name for name, own in others.items())
     elif not isinstance(coarse, str | None):
         raise InputError("With a table or a file, coarse is the name of a column, or None.")
+    elif not isinstance(known, str | None):
+        raise InputError("With a table or a file, known is the name of a column, or None.")
+    if known is not None:
+        given = {**given, "columns.known": known}
     if coarse is not RECIPES:
         given = {**given, "columns.coarse": coarse}
     settings, folder = base.updated({**given, **flatten(changes or {})}), _folder(out)
     own = settings.columns
-    with as_files(data, [*own.text, own.coarse, own.id, own.embedding], folder) as paths:
+    columns = [*own.text, own.coarse, own.id, own.embedding, own.known, own.date, *own.by]
+    with ExitStack() as stack:
+        paths = stack.enter_context(as_files(data, columns, folder))
+        if answers is not None:
+            # The settings name this file, so it has the same name whenever the call is repeated.
+            files = stack.enter_context(as_files(answers, ["text", "answer"], folder, "answers"))
+            if len(files) > 1:
+                raise InputError("answers takes one file. Join these, or teach the others later.")
+            settings = settings.updated({"answers": files[0]})
         yield paths, settings
     for file in folder.children():
         if file.name.startswith(PREFIX):  # Left by a call that was killed.

@@ -16,6 +16,7 @@ from star_dist.cli.data import datasets, inspect
 from star_dist.cli.interrupts import interruptible
 from star_dist.cli.labelling import evaluate, groups, predict
 from star_dist.cli.presenting import export, name, report, serve
+from star_dist.cli.teaching import ask, review, split, teach
 from star_dist.cli.training import demo, fit, recut, tune
 from star_dist.errors import StarDistError
 
@@ -26,8 +27,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-COMMANDS = (demo, inspect, fit, tune, recut, name, report, predict, groups, evaluate, serve, export)
-for command in (*COMMANDS, datasets):
+FINDING = (demo, inspect, fit, tune, recut)
+CORRECTING = (review, ask, teach, split, name, report)
+APPLYING = (predict, groups, evaluate, serve, export)
+for command in (*FINDING, *CORRECTING, *APPLYING, datasets):
     app.command()(interruptible()(command))
 
 

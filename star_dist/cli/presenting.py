@@ -72,5 +72,5 @@ def export(
     from star_dist import operations
     from star_dist.storage import without_secrets
 
-    operations.export(run, out)
-    print(f"Wrote {without_secrets(out)}.")
+    notes = operations.export(run, out)
+    print(f"Wrote {without_secrets(out)}.", *notes, sep="\n")

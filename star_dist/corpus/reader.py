@@ -109,6 +109,12 @@ class Corpus:
             return replace(corpus, id_type=id_type)
         return corpus
 
+    def checked(self) -> Self:
+        """Refuse files that lack a column, in a corpus that was made without `open`."""
+        for file in self.files:
+            self._check(file)
+        return self
+
     def only(self, number: int) -> Self:
         """Return the corpus of one of the files."""
         return replace(self, files=[self.files[number]], ignored=[], notes=())

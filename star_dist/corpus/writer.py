@@ -5,6 +5,7 @@ import io
 import itertools
 import json
 import posixpath
+import re
 from collections.abc import Callable, Iterable
 
 import pyarrow as pa
@@ -47,10 +48,11 @@ def write_tables(
     schema: pa.Schema,
     tables: Iterable[pa.Table],
     summary: Callable[[], pa.Table] | None = None,
+    with_bom: bool = False,
 ) -> None:
     """Write as the tables come. An earlier file is replaced only once the new one is whole.
 
-    A workbook gets a second sheet from `summary`.
+    A workbook gets a second sheet from `summary`. Excel needs the BOM to see that CSV is UTF-8.
     """
     kind = output_format(target)
     with target.writing() as stream:
@@ -63,7 +65,9 @@ def write_tables(
         if kind == "xlsx":
             stream.write(workbook(schema, tables, summary))
             return
-        with io.TextIOWrapper(stream, encoding="utf-8", newline="") as text:
+        with io.TextIOWrapper(
+            stream, encoding="utf-8-sig" if with_bom else "utf-8", newline=""
+        ) as text:
             if kind == "jsonl":
                 rows = (row for table in tables for row in table.to_pylist())
                 text.writelines(
@@ -81,6 +85,15 @@ def write_parquet(target: Location, tables: Iterable[pa.Table]) -> None:
     rest = iter(tables)
     first = next(rest)
     write_tables(target, first.schema, itertools.chain([first], rest))
+
+
+def guarded(cell: str) -> str:
+    """Return a cell of a CSV file that a spreadsheet will not run as a formula."""
+    return re.sub(FORMULA_START, r"'\1", cell)
+
+
+def unguarded(cell: str) -> str:
+    return (cell[1:] if cell[:1] == "'" and re.match(FORMULA_START, cell[1:]) else cell).strip()
 
 
 def _for_spreadsheet(values: pa.Array | pa.ChunkedArray) -> list[object]:

@@ -15,8 +15,8 @@ from star_dist.storage import Location, temporary_folder
 LAST_FILES = ("modules.json", "config.json")  # No library loads a folder that lacks the second.
 
 
-def export_encoder(model: Predictor, folder: Location) -> None:
-    """Write the encoder to a new folder, or finish the same export there."""
+def export_encoder(model: Predictor, folder: Location) -> list[str]:
+    """Write the encoder to a new folder, or finish the same export there. Say what it lacks."""
     if model.backbone is None or isinstance(model.backbone.model, BiLstm):
         kind = "was trained on vectors" if model.backbone is None else "has a BiLSTM"
         raise InputError(f"This run {kind}, so it has no transformer to export.")
@@ -28,6 +28,18 @@ def export_encoder(model: Predictor, folder: Location) -> None:
     with temporary_folder() as local:
         model.backbone.export(local, layers)
         _deliver(Location.parse(local), folder)
+    notes = []
+    if not model.cleaner.is_idle:
+        notes.append(
+            "The export leaves out the cleaning. It gives the same vectors as embed for texts that "
+            "have no markup, quoted mail, signature, recurring passage or template."
+        )
+    if model.catalog.lessons:
+        notes.append(
+            "The export leaves out what the run was taught, since answers change the categories "
+            "and not the vectors. predict, serve and load apply them."
+        )
+    return notes
 
 
 def _deliver(export: Location, folder: Location) -> None:

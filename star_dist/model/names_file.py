@@ -16,7 +16,7 @@ from star_dist.categories.catalog import Catalog
 from star_dist.corpus.columns import ColumnRequest, column_key
 from star_dist.corpus.files import DataFile
 from star_dist.corpus.sheets import delimited_tables
-from star_dist.corpus.writer import FORMULA_START
+from star_dist.corpus.writer import guarded, unguarded
 from star_dist.errors import InputError
 from star_dist.storage import Location
 
@@ -161,7 +161,7 @@ class Edits:
         text = io.StringIO()
         text.write(self.title)
         for cells in [columns, *([row.get(column, "") for column in columns] for row in rows)]:
-            csv.writer(text).writerow(re.sub(FORMULA_START, r"'\1", str(cell)) for cell in cells)
+            csv.writer(text).writerow(guarded(str(cell)) for cell in cells)
         file.write_bytes(text.getvalue().encode("utf-8-sig"))  # Excel needs the BOM to see UTF-8.
 
 
@@ -173,7 +173,7 @@ def _read_file(file: Location) -> tuple[str, list[dict[str, str]]]:
         lines = file.read_bytes().decode("utf-8-sig").splitlines()
     except UnicodeDecodeError:
         raise InputError(f'{file} is not UTF-8. Save it again, as "CSV UTF-8".') from None
-    header, *rows = ([_unguarded(cell) for cell in row] for row in (tables or [[[]]])[0])
+    header, *rows = ([unguarded(cell) for cell in row] for row in (tables or [[[]]])[0])
     if not wanted.is_header(header):
         raise InputError(
             f"{file} must have the columns id and name. Restore its header, or delete the file."
@@ -197,7 +197,3 @@ def _distinct(header: list[str]) -> list[str]:
         name = key if key in OWN_COLUMNS and key not in header else name
         names.append(f"{name} ({number})".strip() if name in names else name)
     return names
-
-
-def _unguarded(cell: str) -> str:
-    return (cell[1:] if cell[:1] == "'" and re.match(FORMULA_START, cell[1:]) else cell).strip()

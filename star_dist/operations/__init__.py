@@ -10,10 +10,12 @@ from star_dist.operations.recutting import recut
 from star_dist.operations.reporting import report
 from star_dist.operations.serving import serve
 from star_dist.operations.sharding import predict_sharded
+from star_dist.operations.teaching import ask, split, teach
 from star_dist.operations.tuning import tune
 
 __all__ = [
     "FitResult",
+    "ask",
     "evaluate",
     "export",
     "fit",
@@ -24,5 +26,7 @@ __all__ = [
     "recut",
     "report",
     "serve",
+    "split",
+    "teach",
     "tune",
 ]

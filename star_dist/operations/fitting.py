@@ -13,6 +13,7 @@ from star_dist.errors import InputError
 from star_dist.model.description import read_cleaner
 from star_dist.operations.engines import needs_ray, open_engine
 from star_dist.operations.inputs import open_for_training
+from star_dist.operations.knowing import Given
 from star_dist.operations.loading import load_backbone, require_tracker
 from star_dist.operations.outputs import output_folder
 from star_dist.operations.pipeline import Pipeline, as_begun, require_same_encoder
@@ -22,7 +23,6 @@ from star_dist.run.folder import MODEL_FILE, RunFolder
 from star_dist.run.lock import locked
 from star_dist.run.prepared import Prepared
 from star_dist.run.records import RunRecord
-from star_dist.stages.encode import encode
 from star_dist.stages.keep import keep_texts
 from star_dist.tracking import tracking
 from star_dist.training.checks import checked_settings
@@ -41,16 +41,18 @@ class FitResult:
     changes: dict[str, Any] = field(default_factory=dict)
     cleaning: dict[str, Any] = field(default_factory=dict)
     sizes: dict[str, Any] = field(default_factory=dict)
+    is_taught: bool = False
 
 
 def fit(
     source: Source, out: str, settings: Settings, progress: Progress, verbose: bool = False
 ) -> FitResult:
     """Train on `source` into the run folder `out`, or resume the same run there."""
-    old = old_run(settings)
-    settings = checked_settings(settings)
-    run = RunFolder(output_folder(out, source.paths))
-    corpus = open_for_training(as_begun(source, run.record()), settings, progress)
+    old, run = old_run(settings), RunFolder(output_folder(out, source.paths))
+    answers, settings = settings.answers, checked_settings(settings)
+    source = as_begun(source, run.record())
+    corpus = open_for_training(source, settings, progress)
+    given = Given.read(source, answers, settings, old, progress)
     require_tracker(settings)
     record = run.check_settings(settings)
     is_finished = record is not None and record.finished  # Then nothing will be written.
@@ -66,7 +68,7 @@ def fit(
             backbones.append(load_backbone(continued, record, old))
         on_ray = needs_ray(settings.runtime, corpus)
         with open_engine(on_ray, settings.runtime, progress, verbose) as engine:
-            pipeline = Pipeline(engine, corpus, run, claim, progress)
+            pipeline = Pipeline(engine, corpus, run, claim, progress, given)
             if record and record.finished:
                 pipeline.survey(settings, record, None, needs_rows=False)
                 progress.notice("This run has already finished.")
@@ -120,7 +122,7 @@ def _prepare(
     run.save_record(record)
     if survey.shuffled:
         keep_texts(survey.scanned, run, settings)
-        encode(survey.shuffled, prepared, backbone, settings, placement, pipeline.progress)
+        pipeline.encode(survey.shuffled, prepared, backbone, settings, placement)
     if saved := Checkpoints(run.checkpoints).epochs():
         pipeline.progress.notice(f"Resuming after epoch {saved[-1]}.")
     rows, labels = data.trained, list(data.coarse)
@@ -141,4 +143,5 @@ def read_result(record: RunRecord, run: RunFolder) -> FitResult:
         run.read_changes(),
         cleaning,
         run.read_sizes(),
+        run.untaught.categories.is_file(),
     )

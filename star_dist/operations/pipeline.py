@@ -13,11 +13,14 @@ from star_dist.encoders.limits import Opening, choose_limit
 from star_dist.encoders.shape import EncoderShape
 from star_dist.encoders.writing_systems import script_warning
 from star_dist.errors import InputError
+from star_dist.operations.knowing import Given, teach_given
 from star_dist.operations.reporting import publish
 from star_dist.progress import Progress
 from star_dist.run.folder import RunFolder
+from star_dist.run.prepared import Prepared
 from star_dist.run.records import DataRecord, Record, RunRecord
 from star_dist.stages.assign import write_assignments
+from star_dist.stages.encode import encode
 from star_dist.stages.engine import Engine
 from star_dist.stages.keep import date_order
 from star_dist.stages.scan import (
@@ -69,6 +72,7 @@ class Pipeline:
     claim: Location
     """This file in the run folder lets the nodes check that they see the folder."""
     progress: Progress
+    given: Given
 
     def acquire(self, placement: Placement, doing: str = "Training") -> Placement:
         """Say which workers the command uses and why, and wait for them."""
@@ -89,6 +93,7 @@ class Pipeline:
         scanned, data = self._scan(begun)
         if begun:
             begun.data.require_same(data, self.run.root)
+            self.given.require_same(begun.data, self.run)
             settings, data = begun.continued(settings), begun.data
         else:
             check_labels(data, settings)
@@ -106,6 +111,20 @@ class Pipeline:
             self.progress.notice(f"neighbors.k is lowered to {most:,}.")
         return Survey(settings.resolved(data.trained), data, shuffled, scanned)
 
+    def encode(
+        self,
+        shuffled: Shuffled,
+        prepared: Prepared,
+        backbone: "Backbone | None",
+        settings: Settings,
+        placement: Placement,
+    ) -> None:
+        """Write what the workers read: the answers, and then the rows."""
+        prepared.folder.delete()
+        self.given.store(self.run)
+        self.given.encode(prepared, backbone, shuffled.cleaner, settings)
+        encode(shuffled, prepared, backbone, settings, placement, self.progress)
+
     def finish(self, task: TrainingTask, record: RunRecord, tracker: Tracker) -> RunRecord:
         """Train what is left, write the model and the assignments, and mark the run finished."""
         tracker.start(TRACKED_NAME, task.settings, record.provenance())
@@ -118,6 +137,7 @@ class Pipeline:
             estimate = self.run.read_estimates()["untrained"]["chosen"]
             k = with_count(record.settings, estimate).neighbor_count(task.texts)
             record.settings = record.settings.updated({"neighbors.k": k})
+        teach_given(self.run, record, task.start_from, self.progress)
         publish(self.run, record, self.progress)
         self.run.save_record(record)
         tracker.end(TRACKED_NAME)
@@ -142,6 +162,7 @@ class Pipeline:
             skipped=summary.rows.total() - summary.texts.total(),
             unlabelled=summary.texts.total() - summary.labels.total(),
             coarse=merged_counts(summary.labels, labels),
+            answers=self.given.fingerprint,
             reader_version=READER_VERSION,
         )
         return Scan(blocks, summary, labels), data

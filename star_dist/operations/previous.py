@@ -47,7 +47,7 @@ def _inherited(old: str) -> Settings:
     settings = record.requested.model_copy(update={"runtime": RuntimeSettings()})
     # The old backbone is saved with its token limit.
     kept = {"encoder.max_tokens": record.settings.encoder.max_tokens}
-    return settings.updated({**kept, "pretraining.epochs": 0})
+    return settings.updated({**kept, "pretraining.epochs": 0, "answers": None})
 
 
 def require_suitable(

@@ -22,7 +22,6 @@ from star_dist.operations.reporting import publish
 from star_dist.progress import Progress
 from star_dist.run.prepared import stratified_quotas
 from star_dist.run.records import RunRecord
-from star_dist.stages.encode import encode
 from star_dist.stages.keep import keep_texts
 from star_dist.stages.shuffle import Shuffled
 from star_dist.tracking import Tracker, tracking
@@ -183,7 +182,7 @@ class Search:
             if lacks_rows or (self.labelled and not prepared.labelled.is_file()):
                 backbone = None if self.pipeline.corpus.vector else load_backbone(settings, record)
                 if lacks_rows:
-                    encode(shuffled, prepared, backbone, settings, pool, progress)
+                    self.pipeline.encode(shuffled, prepared, backbone, settings, pool)
                 if self.labelled:
                     rows, frozen = self.labelled.texts, settings.encoder.train == "adapter"
                     rows = list(map(shuffled.cleaner.clean, rows)) if backbone else rows

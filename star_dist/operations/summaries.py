@@ -15,6 +15,7 @@ from star_dist.storage import without_secrets
 from star_dist.training.history import kept_epoch
 
 if TYPE_CHECKING:
+    from star_dist.teaching.outcome import Outcome
     from star_dist.tuning.record import SearchRecord
 
 LINE_WIDTH = 100
@@ -36,7 +37,7 @@ def summary_lines(result: FitResult, out: str, with_score: bool = True) -> Itera
         yield f"Coarse labels that are the majority of no category: {len(childless):,}."
     if settings.estimates_count:
         yield from _estimate_lines(result.estimates["trained"], without_secrets(out))
-    elif len(sizes) + merged < settings.category_count:
+    elif len(sizes) + merged < settings.category_count and not result.is_taught:
         yield f"Too few of the texts are distinct to make {settings.category_count:,} categories."
     yield f"Category sizes run from {min(sizes):,} to {max(sizes):,}."
     if result.sizes.get("gini") is not None:
@@ -169,6 +170,28 @@ def search_lines(search: "SearchRecord") -> Iterator[str]:
         )
         if leads.get("the defaults", math.inf) <= high - low:
             yield "Its lead over the defaults is within that spread, and may be luck."
+
+
+def teaching_lines(outcome: "Outcome") -> Iterator[str]:
+    yield f"Answers in answers.csv: {outcome.answers:,}, of which {outcome.new_answers:,} are new."
+    if outcome.new_answers:
+        yield (
+            f"Before it saw the new ones, the model had {outcome.foreseen:,} of them right "
+            f"({outcome.foreseen / outcome.new_answers:.0%}). ask picks hard texts, so it does "
+            "better on the rest. Stop when this share no longer rises."
+        )
+    yield from move_lines(outcome)
+
+
+def move_lines(outcome: "Outcome") -> Iterator[str]:
+    yield f"Texts that moved: {outcome.moved:,}."
+    for title, categories in (("appeared", outcome.appeared), ("emptied", outcome.emptied)):
+        yield f"Categories that {title}: {len(categories):,}."
+        for entry in categories[:LISTED]:
+            had = "had " * (title == "emptied")
+            yield f"  {entry['id']:>5}  {entry['name']} ({had}{entry['size']:,} texts)"
+        if len(categories) > LISTED:
+            yield f"  ... and {len(categories) - LISTED:,} more, which names.csv lists."
 
 
 def tree_lines(result: FitResult) -> Iterator[str]:

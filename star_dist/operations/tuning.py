@@ -9,6 +9,7 @@ from star_dist.corpus.source import Source
 from star_dist.operations.engines import needs_ray, open_engine
 from star_dist.operations.fitting import FitResult, read_result
 from star_dist.operations.inputs import FINE_FIX, open_corpus, open_for_training
+from star_dist.operations.knowing import Given
 from star_dist.operations.loading import require_tracker
 from star_dist.operations.outputs import output_folder
 from star_dist.operations.pipeline import Pipeline, as_begun
@@ -36,10 +37,11 @@ def tune(
     from star_dist.tuning.record import Plan, check_search, read_search
     from star_dist.tuning.space import Space
 
-    settings = checked_settings(settings)
+    answers, settings = settings.answers, checked_settings(settings)
     run = RunFolder(output_folder(out, [*source.paths, *options.labelled]))
     source = as_begun(source, read_search(run))
     corpus = open_for_training(source, settings, progress)
+    given = Given.read(source, answers, settings, None, progress)
     require_tracker(settings)
     options.check(settings)
     labelled = _read_labelled(source, corpus, settings, options, progress)
@@ -55,7 +57,7 @@ def tune(
         # The trials always run on Ray. What comes before and after them runs where `fit` would.
         on_ray = needs_ray(settings.runtime, corpus)
         with open_engine(on_ray, settings.runtime, progress, verbose) as engine:
-            pipeline = Pipeline(engine, corpus, run, claim, progress)
+            pipeline = Pipeline(engine, corpus, run, claim, progress, given)
             search = Search(pipeline, settings, options, plan, labelled, verbose)
             record = search.run(record, encoders)
         return read_result(cast(RunRecord, run.record()), run), record

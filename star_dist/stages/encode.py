@@ -34,7 +34,6 @@ def encode(
     progress: Progress,
 ) -> None:
     """Write the rows in slot order, with the encoder's inputs. Vectors need no `backbone`."""
-    prepared.folder.delete()
     prepared.marker.write_json(backbone.shape() if backbone else [])
     if not shuffled.cleaner.is_idle:
         shuffled.cleaner.save(prepared.cleaning)

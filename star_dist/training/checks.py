@@ -74,6 +74,8 @@ def checked_settings(settings: Settings) -> Settings:
     settings = settings.updated({"encoder.name": absolute_encoder(settings.encoder.name)})
     if settings.start_from:
         settings = settings.updated({"start_from": lasting_name(settings.start_from)})
+    if settings.answers:
+        settings = settings.updated({"answers": lasting_name(settings.answers)})
     if settings.loss.plugin or settings.loss.options:
         from star_dist.losses.plugin import try_out, with_options
 

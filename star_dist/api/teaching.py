@@ -1,0 +1,89 @@
+"""`ask`, `teach` and `split` for Python programs."""
+
+import os
+from contextlib import ExitStack
+
+import pyarrow as pa
+
+from star_dist import operations
+from star_dist.api.data import Data, PathLike, as_files
+from star_dist.api.messages import PythonProgress, rewording_errors
+from star_dist.api.model import Model
+from star_dist.corpus.source import DEFAULT_ENCODING, Source
+from star_dist.operations import summaries
+from star_dist.storage import Location, temporary_folder
+from star_dist.teaching.answers import COLUMNS
+
+
+@rewording_errors()
+def ask(run: PathLike, count: int | None = None, *, quiet: bool = False) -> pa.Table:
+    """Return the texts whose answers would help most. None is ever returned twice.
+
+    Args:
+        run: The path or URI of a folder that `fit` or `tune` wrote.
+        count: How many. The default is one for each category that was found.
+        quiet: Whether to hide the progress.
+
+    Returns:
+        The columns row, text, coarse, suggestion and an empty answer.
+
+    Raises:
+        InputError: The folder is no whole run, or it has not kept its embeddings.
+
+    Example:
+        >>> questions = star_dist.ask("run", 50).to_pandas()
+    """
+    with PythonProgress(quiet) as progress:
+        return operations.ask(os.fspath(run), None, count, progress)
+
+
+@rewording_errors()
+def teach(
+    run: PathLike, answers: Data = None, *, encoding: str = DEFAULT_ENCODING, quiet: bool = False
+) -> Model:
+    """Add `answers` to the run's answers.csv, apply them all, and return the taught model.
+
+    Args:
+        run: The path or URI of a folder that `fit` or `tune` wrote.
+        answers: A table or files with the columns text and answer, and perhaps row.
+        encoding: The encoding of text files.
+        quiet: Whether to hide the progress and the summary.
+
+    Raises:
+        InputError: The answers cannot be used, or the run cannot be taught.
+
+    Example:
+        >>> model = star_dist.teach("run", {"text": ["I paid twice"], "answer": ["Double charge"]})
+    """
+    with ExitStack() as stack, PythonProgress(quiet) as progress:
+        source = None
+        if answers is not None:
+            folder = Location.parse(stack.enter_context(temporary_folder()))
+            source = Source(
+                stack.enter_context(as_files(answers, COLUMNS, folder)), encoding=encoding
+            )
+        outcome = operations.teach(os.fspath(run), source, progress)
+    progress.notice("\n".join(summaries.teaching_lines(outcome)))
+    return Model(run)
+
+
+@rewording_errors()
+def split(run: PathLike, id: int, into: int, *, quiet: bool = False) -> Model:
+    """Divide one category, and return the model. No text outside the category moves.
+
+    Args:
+        run: The path or URI of a folder that `fit` or `tune` wrote.
+        id: The category. Its largest part keeps this id.
+        into: How many parts. 1 takes its splits back.
+        quiet: Whether to hide the progress and the summary.
+
+    Raises:
+        InputError: The run has no such category, or too few texts in it.
+
+    Example:
+        >>> model = star_dist.split("run", 7, into=3)
+    """
+    with PythonProgress(quiet) as progress:
+        outcome = operations.split(os.fspath(run), id, into, progress)
+    progress.notice("\n".join(summaries.move_lines(outcome)))
+    return Model(run)

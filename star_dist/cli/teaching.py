@@ -1,0 +1,86 @@
+"""The commands with which a user corrects a run's categories."""
+
+from contextlib import suppress
+from typing import Annotated
+
+from typer import Argument, Option
+
+from star_dist.cli import flags
+from star_dist.cli.interrupts import resumable
+
+
+def ask(
+    run: flags.Run,
+    out: Annotated[str, Option(metavar="FILE", help="A .xlsx or .csv file, to be filled in.")],
+    count: Annotated[
+        int | None, Option(metavar="N", min=1, help="How many texts. [default: one a category]")
+    ] = None,
+) -> None:
+    """Write the texts whose answers would help most."""
+    import shlex
+
+    from star_dist import operations
+    from star_dist.progress import Progress
+    from star_dist.storage import without_secrets
+
+    with Progress() as progress:
+        questions = operations.ask(run, out, count, progress)
+    if not len(questions):
+        print("Every text has been asked about.")
+        return
+    print(f"Wrote {len(questions):,} questions to {without_secrets(out)}.")
+    print("Fill in the column answer with a category's name, old or new, or (ignore). Then run:")
+    print(without_secrets(f"  star-dist teach {shlex.quote(run)} {shlex.quote(out)}"))
+
+
+def teach(
+    run: flags.Run,
+    files: Annotated[
+        list[str] | None,
+        Argument(metavar="[FILE]...", help="Files with the columns text and answer."),
+    ] = None,
+    encoding: Annotated[
+        str, Option(metavar="NAME", help="Of the text files, such as cp1252 or utf-16.")
+    ] = "utf-8",
+) -> None:
+    """Add the answers in each FILE to RUN/answers.csv, and apply them all."""
+    from star_dist import operations
+    from star_dist.corpus.source import Source
+    from star_dist.operations import summaries
+
+    source = Source(files, encoding=encoding) if files else None
+    with resumable("the answers and the earlier model") as progress:
+        outcome = operations.teach(run, source, progress)
+    print(*summaries.teaching_lines(outcome), sep="\n")
+
+
+def split(
+    run: flags.Run,
+    id: Annotated[int, Argument(metavar="ID", help="The category's id, as names.csv has it.")],
+    into: Annotated[int, Option(metavar="N", min=1, help="How many parts. 1 takes a split back.")],
+) -> None:
+    """Divide one category, and leave the others as they are."""
+    from star_dist import operations
+    from star_dist.operations import summaries
+    from star_dist.progress import Progress
+
+    with Progress() as progress:
+        outcome = operations.split(run, id, into, progress)
+    print(*summaries.move_lines(outcome), sep="\n")
+    if into > 1:
+        print(f"The largest part keeps the id {id} and its name. --into 1 takes the split back.")
+
+
+def review(
+    run: flags.Run,
+    port: Annotated[
+        int | None, Option(metavar="P", min=1, max=65535, help="The port. [default: a free one]")
+    ] = None,
+) -> None:
+    """Work on the categories in your browser, until Ctrl-C."""
+    from star_dist.review.server import ReviewServer
+
+    with suppress(KeyboardInterrupt), ReviewServer(run, port or 0) as server:
+        print(f"Open {server.address}", flush=True)
+        print("Your answers are saved in the run as you go. Ctrl-C ends the review.", flush=True)
+        server.serve_forever()

@@ -1,0 +1,128 @@
+"""From some answers to a step that gives every text of the answered categories its name.
+
+A Gaussian process spreads the answers over the pool, against a prior for each text's present
+category. Where the answers have replaced that category, a few passes by centroids and words then
+tidy the result. A linear head learns it, so that prediction needs neither the pool nor the words.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.preprocessing import normalize
+
+from star_dist.categories.classifier import fit_head_with_offsets
+from star_dist.categories.evidence import WordModel, centroid_cosines, whitening
+from star_dist.categories.lessons import BARRED, Step
+from star_dist.categories.linear import SHARPNESS, Head
+from star_dist.categories.refining import SIZE_WEIGHT
+from star_dist.teaching.pool import Pool
+
+# Against this prior, one answer moves only texts that are much like it.
+STRONG_PRIOR, WEAK_PRIOR = 1.5, 0.75
+PRIOR_NAMES = 3
+LEFT_OVER_SHARE = 0.25  # A category that no answer names goes, if it keeps less than this.
+PASSES, SPREAD_WEIGHT = 3, 20.0
+ANSWER_WEIGHT = 5.0
+COPY_NEIGHBORS = 5
+
+
+class Spread(NamedTuple):
+    step: Step
+    positions: np.ndarray  # Of each row of the pool, after the step
+    emptied: np.ndarray  # Positions
+
+
+def spread(pool: Pool, answered: np.ndarray, answers: np.ndarray, is_new: np.ndarray) -> Spread:
+    """Learn that the `answered` rows of the pool are in the categories at the positions `answers`.
+
+    `is_new` says for each position whether an answer made that category.
+    """
+    sources = np.unique(pool.positions[answered])
+    rows = np.union1d(np.flatnonzero(np.isin(pool.positions, sources)), answered)
+    targets, is_answered = np.union1d(sources, answers), np.isin(rows, answered)
+    origins = np.searchsorted(sources, pool.positions[rows])
+    priors = _priors(sources, pool.positions[answered], answers, is_new)
+
+    expected = np.zeros((len(rows), len(targets)), np.float32)
+    expected[np.arange(len(rows)), np.searchsorted(targets, sources)[origins]] = priors[origins]
+    places, given = np.searchsorted(rows, answered), np.searchsorted(targets, answers)
+    surprises = -expected[places]
+    surprises[np.arange(len(places)), given] += 1
+    scores = expected + pool.influences(rows, answered) @ surprises
+
+    is_named = np.isin(targets, answers)
+    is_open = is_named | (targets == sources[:, None])  # No text enters an unnamed category.
+    scores[~is_open[origins]] = BARRED
+    stays = (targets[scores.argmax(axis=1)] == sources[origins]) & ~is_answered
+    sizes = np.bincount(origins, ~is_answered, len(sources))
+    is_left_over = np.bincount(origins, stays, len(sources)) <= LEFT_OVER_SHARE * sizes
+    emptied = sources[is_left_over & ~np.isin(sources, answers)]
+    scores[:, np.isin(targets, emptied)] = BARRED
+    chosen = scores.argmax(axis=1)
+    chosen[places] = given
+    is_weak = priors < WEAK_PRIOR
+    chosen = _tidied(pool, rows, chosen, scores, is_weak[origins] & ~is_answered)
+
+    # Out of a category that still stands, texts go only where some of the pool's have gone.
+    is_reached = np.zeros_like(is_open)
+    is_reached[origins[~is_answered], chosen[~is_answered]] = True
+    is_gone = np.isin(sources, emptied)
+    is_open &= is_reached | (is_weak | is_gone)[:, None] | (targets == sources[:, None])
+    used, chosen = np.unique(chosen, return_inverse=True)
+    weights = np.where(is_answered, ANSWER_WEIGHT, 1)
+    head, offsets = fit_head_with_offsets(pool.features[rows], chosen, origins, weights)
+    offsets[~is_open[:, used]] = BARRED
+
+    predicted = (head.scores(pool.features[answered]) + offsets[origins[places]]).argmax(axis=1)
+    missed = np.flatnonzero(predicted != chosen[places])
+    exceptions = _near_copies(pool, answered[missed])
+    step = Step(sources, targets[used], head, offsets, True, exceptions, chosen[places][missed])
+    positions = pool.positions.copy()
+    positions[rows] = targets[used][chosen]
+    return Spread(step, positions, np.setdiff1d(sources, targets[used]))
+
+
+def _priors(
+    sources: np.ndarray, before: np.ndarray, answers: np.ndarray, is_new: np.ndarray
+) -> np.ndarray:
+    """Return how firmly each source keeps its texts.
+
+    A user who answers with the names that were found is correcting single texts. One who brings
+    many new names is replacing the categories, and a typical text then speaks for all of its own.
+    """
+    names = np.unique(answers)
+    renaming = is_new[names].sum() / (len(names) + PRIOR_NAMES)
+    is_replaced = np.isin(sources, before[is_new[answers]]) & ~np.isin(sources, answers)
+    return STRONG_PRIOR * (1 - renaming * is_replaced)
+
+
+def _tidied(
+    pool: Pool, rows: np.ndarray, chosen: np.ndarray, scores: np.ndarray, is_free: np.ndarray
+) -> np.ndarray:
+    """Move the free rows by their centroids and their words, as well as by the `scores`."""
+    if not is_free.any():
+        return chosen
+    used, clusters = np.unique(chosen, return_inverse=True)
+    space, words = pool.space[rows], pool.words[rows]
+    whitened, model = normalize(space @ whitening(space, clusters)), WordModel(words, len(used))
+    labels = np.unique(pool.labels[rows], return_inverse=True)[1]
+    is_met = np.zeros((labels.max() + 1, len(used)), bool)
+    is_met[labels, clusters] = True
+    fixed = np.where(is_met[labels], SPREAD_WEIGHT * scores[:, used], -np.inf)
+    for _ in range(PASSES):
+        fits = SHARPNESS * centroid_cosines(whitened, clusters) + model.scores(words, clusters)
+        fits += SIZE_WEIGHT * np.log(np.bincount(clusters))
+        moved = np.where(is_free, (fits + fixed).argmax(axis=1), clusters)
+        while (is_empty := np.bincount(moved, minlength=len(used)) == 0).any():
+            moved = np.where(is_empty[clusters], clusters, moved)
+        clusters = moved
+    return used[clusters]
+
+
+def _near_copies(pool: Pool, rows: np.ndarray) -> Head:
+    """Return a head that is positive for texts much nearer to a row than its neighbours are."""
+    cosines = np.sort(pool.untrained[rows] @ pool.untrained.T, axis=1)
+    reach = (1 + cosines[:, -min(COPY_NEIGHBORS + 1, cosines.shape[1])]) / 2
+    weights = np.zeros((len(rows), pool.features.shape[1]), np.float32)
+    weights[:, -pool.dimension :] = pool.untrained[rows]
+    return Head(weights, -reach.clip(max=0.999))
