@@ -1,7 +1,7 @@
 """The commands that bring a finished run to other people and programs."""
 
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Option
 
@@ -35,13 +35,19 @@ def name(
         print(f"Left with their keyword names: {tally.failed:,}. Repeat the command to ask again.")
 
 
-def report(run: flags.Run) -> None:
+def report(
+    run: flags.Run,
+    texts: Annotated[
+        Literal["masked", "full", "none"],
+        Option(help="Mask addresses and numbers in the texts, show them in full, or show none."),
+    ] = "masked",
+) -> None:
     """Apply your edits of RUN/names.csv to the run's results, and write report.html again."""
     from star_dist import operations
     from star_dist.progress import Progress
 
     with Progress() as progress:
-        page = operations.report(run, progress)
+        page = operations.report(run, progress, texts)
     print(f"Wrote {page}.")
 
 

@@ -2,26 +2,33 @@
 
 from star_dist.errors import InputError
 from star_dist.model.results import apply_edits
+from star_dist.model.rows import RunRows
 from star_dist.progress import Progress
-from star_dist.report.page import write_report
+from star_dist.report.overview import Overview
+from star_dist.report.page import Privacy, earlier_privacy, write_report
 from star_dist.run.folder import RunFolder
 from star_dist.run.lock import locked
 from star_dist.run.records import RunRecord
 from star_dist.storage import Location
 
 
-def report(run: str, progress: Progress) -> Location:
+def report(run: str, progress: Progress, texts: Privacy = "masked") -> Location:
     """Apply names.csv to the run's results, and write its report again."""
     folder, record = finished_run(run)
     with locked(folder.root, progress):
-        publish(folder, record, progress)
+        publish(folder, record, progress, texts)
     return folder.report
 
 
-def publish(run: RunFolder, record: RunRecord, progress: Progress) -> None:
-    """Apply names.csv to the run's assignments and categories, and write its report."""
+def publish(
+    run: RunFolder, record: RunRecord, progress: Progress, texts: Privacy | None = None
+) -> None:
+    """Apply names.csv to the run's assignments and categories, and write its trends and report."""
     progress.stage("Writing the report")
-    write_report(run, record, apply_edits(run, progress), progress)
+    overview = Overview(RunRows(run, record), apply_edits(run, progress))
+    if overview.trends:
+        overview.trends.write(run.trends, {c["id"]: c["name"] for c in overview.categories})
+    write_report(overview, texts or earlier_privacy(run.report), progress)
 
 
 def finished_run(run: str) -> tuple[RunFolder, RunRecord]:

@@ -1,25 +1,24 @@
-"""Plotly's descriptions of the map and the training curves."""
+"""The places of a sample of texts on the map, and Plotly's descriptions of the training curves."""
 
 import html
-import textwrap
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from star_dist.categories.catalog import Catalog
-from star_dist.run.embedded import Embedded
+from star_dist.model.rows import RunRows
+from star_dist.run.folder import read_part
 from star_dist.training.history import Metrics
 
 Figure = dict[str, Any]
 
 FEWEST_POINTS, MOST_POINTS, POINTS_PER_CATEGORY = 1200, 5000, 10
-HOVER_WIDTH = 60
+LEAST_POINTS_PER_CATEGORY = 2
 PERPLEXITY = 30
 # From principal components, t-SNE needs no phase of exaggeration, so the fewest iterations that
 # scikit-learn allows are enough. The wider angle of Barnes-Hut makes each one cheaper.
 TSNE_OPTIONS = {"early_exaggeration": 1, "max_iter": 250, "angle": 0.8, "random_state": 0}
-CURVES = {"loss": "Loss", "score": "Label-free score", "acc": "ACC", "base": "B"}
+CURVES = {"loss": "Loss", "score": "Score after the epoch", "acc": "ACC", "base": "B"}
 
 
 def as_text(text: str) -> str:
@@ -27,40 +26,29 @@ def as_text(text: str) -> str:
     return html.escape(text, quote=False)
 
 
-def text_map(embedded: Embedded, catalog: Catalog, texts: int) -> Figure | None:
-    """Return a t-SNE of a random sample (STAR, section 5.7), if the run has kept its embeddings."""
-    wanted = min(max(POINTS_PER_CATEGORY * len(catalog.ids), FEWEST_POINTS), MOST_POINTS, texts)
-    if wanted < 4 or not embedded.folder.files():
+def map_points(rows: RunRows, places: np.ndarray, found: int) -> dict[str, Any] | None:
+    """Return the `rows`, `x` and `y` of a t-SNE of a random sample (STAR, section 5.7).
+
+    `places` has each row's category. One that the sample misses gets points beside its nearest
+    texts. The sample's places are kept with the embeddings, since t-SNE takes seconds.
+    """
+    wanted = min(
+        max(POINTS_PER_CATEGORY * found, FEWEST_POINTS), MOST_POINTS, rows.record.data.trained
+    )
+    if wanted < 4 or not rows.run.embeddings.files():
         return None
-    vectors, sample = embedded.first(wanted)
-    x, y = map_places(vectors).astype(float).round(2).T.tolist()
-    predicted = catalog.assign(vectors).to_pydict()
-    labels = [
-        "<br>".join([f"<b>{as_text(name[:HOVER_WIDTH])}</b>", *map(as_text, _lines(text))])
-        for name, text in zip(predicted["name"], sample, strict=True)
-    ]
-    # The golden angle keeps the hues of a coarse label's categories, which lie close, far apart.
-    hues = {id: round(place * 137.5) % 360 for place, id in enumerate(dict.fromkeys(catalog.ids))}
-    colours = [f"hsl({hues[id]},65%,{38 + hues[id] % 3 * 9}%)" for id in predicted["category"]]
-    points = {
-        "mode": "markers",
-        "x": x,
-        "y": y,
-        "text": labels,
-        "customdata": predicted["category"],
-        "hoverinfo": "text",
-        "marker": {"color": colours, "size": 7 if wanted <= FEWEST_POINTS else 5},
-        "unselected": {"marker": {"opacity": 0.12}},
-    }
-    layout = {
-        "xaxis": {"visible": False},
-        "yaxis": {"visible": False, "scaleanchor": "x"},
-        "dragmode": "pan",
-        "hovermode": "closest",
-        "hoverlabel": {"bgcolor": "white", "align": "left"},
-        "margin": dict.fromkeys("lrtb", 0),
-    }
-    return {"data": [points], "layout": layout}
+    vectors, kept = rows.embedded.first(wanted), rows.run.embeddings / f"map-{wanted}.json"
+    if not kept.is_file():
+        kept.write_json(map_places(vectors).astype(float).round(2).tolist())
+    points, of_slots = np.array(read_part(kept)), places[rows.first_rows]
+    rare = np.flatnonzero(np.bincount(of_slots[:wanted], minlength=places.max() + 1) == 0)
+    extra = np.array(
+        [n for own in rare for n in np.flatnonzero(of_slots == own)[:LEAST_POINTS_PER_CATEGORY]],
+        int,
+    )
+    nearest = (rows.features(extra)[0][:, : vectors.shape[1]] @ vectors.T).argmax(axis=1)
+    x, y = np.concatenate([points, points[nearest] + 0.3]).round(2).T.tolist()
+    return {"rows": rows.first_rows[np.append(np.arange(wanted), extra)].tolist(), "x": x, "y": y}
 
 
 def map_places(vectors: np.ndarray) -> np.ndarray:
@@ -73,26 +61,15 @@ def map_places(vectors: np.ndarray) -> np.ndarray:
     return TSNE(perplexity=perplexity, init=start, **TSNE_OPTIONS).fit_transform(vectors)
 
 
-def _lines(text: str | None) -> list[str]:
-    return textwrap.wrap(text or "", HOVER_WIDTH, max_lines=3, placeholder="…")
-
-
-def curves(history: Sequence[Metrics]) -> Figure | None:
-    """Return the training curves side by side, each on its own axes."""
-    if not history:
-        return None
-    shown = {key: title for key, title in CURVES.items() if key in history[0]}
-    epochs, data = [metrics["epoch"] for metrics in history], []
-    layout: Figure = {
-        "grid": {"rows": 1, "columns": len(shown), "pattern": "independent", "xgap": 0.3},
-        "showlegend": False,
-        "margin": {"t": 10, "r": 10, "b": 45},
+def curves(history: Sequence[Metrics]) -> dict[str, Figure]:
+    """Return a chart for each training curve, by the id of its element."""
+    epochs = [metrics["epoch"] for metrics in history]
+    across = {"title": {"text": "Epoch"}, "dtick": 1 + len(epochs) // 8, "fixedrange": True}
+    return {
+        f"curve-{key}": {
+            "data": [{"x": epochs, "y": [own[key] for own in history], "mode": "lines+markers"}],
+            "layout": {"xaxis": across, "yaxis": {"title": {"text": title}, "fixedrange": True}},
+        }
+        for key, title in CURVES.items()
+        if history and key in history[0]
     }
-    for number, (key, title) in enumerate(shown.items(), start=1):
-        axis = str(number) if number > 1 else ""
-        values = [metrics[key] for metrics in history]
-        line = {"x": epochs, "y": values, "name": title, "mode": "lines+markers"}
-        data.append({**line, "xaxis": f"x{axis}", "yaxis": f"y{axis}"})
-        layout[f"xaxis{axis}"] = {"title": {"text": "Epoch"}, "dtick": 1 + len(epochs) // 8}
-        layout[f"yaxis{axis}"] = {"title": {"text": title}}
-    return {"data": data, "layout": layout}

@@ -1,99 +1,171 @@
 """Writing report.html from a run folder."""
 
 from collections import Counter, defaultdict
-from importlib import resources
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, Literal
 
 import numpy as np
 
 from star_dist.categories.catalog import Catalog
-from star_dist.model.names_file import Edits
-from star_dist.model.results import unedited_categories
+from star_dist.model.totals import UNSURE
+from star_dist.naming.masking import MASKED, masked, masked_opening
 from star_dist.progress import Progress
 from star_dist.report import figures
-from star_dist.run.embedded import Embedded
-from star_dist.run.folder import RunFolder
-from star_dist.run.records import RunRecord
+from star_dist.report.overview import Overview, shared_part
+from star_dist.run.embedded import EXAMPLE_CHARACTERS
+from star_dist.storage import Location
+from star_dist.trends.tables import NO_CATEGORY
+
+Privacy = Literal["masked", "full", "none"]
 
 SHOWN_EXAMPLES = 8
 EXAMPLE_BYTES = 4 * 2**20  # All categories share this, so that the page stays small.
 LEAST_EXAMPLE_BYTES = 80
+POINT_BYTES = 400
+SET_APART = "Set apart"
 
 
-def write_report(run: RunFolder, record: RunRecord, edits: Edits, progress: Progress) -> None:
-    """Write report.html, with the categories as `edits` have them."""
+def write_report(overview: Overview, texts: Privacy, progress: Progress) -> None:
+    """Write report.html. `texts` says how much of the user's texts it may hold."""
     import jinja2
     from plotly.offline import get_plotlyjs
 
-    catalog, categories = edits.applied(), edits.described(unedited_categories(run))
-    _note_shared_names(categories, progress)
-    names = dict(zip(edits.catalog.ids, catalog.names, strict=True))  # Merged ids are included.
-    links = dict(zip(edits.catalog.ids, catalog.ids, strict=True))
-    plots = {
-        "map": figures.text_map(Embedded(run.embeddings), catalog, record.data.trained),
-        "curves": figures.curves(run.read_metrics()),
-    }
-    search = None
+    run, record, edits = overview.rows.run, overview.rows.record, overview.edits
+    shown: Callable[[str], str] = str if texts == "full" else masked
+    catalog, ignored = edits.applied(), overview.ignored
+    categories = [_as_shown(category, texts, shown) for category in overview.categories]
+    _note_shared_names([c for c in overview.categories if c["id"] not in ignored], progress)
+    sizes = {category["id"]: category["size"] for category in categories}
+    ids = edits.catalog.ids  # Merged ids are included.
+    own_names = (
+        edits.cell(id, "name") or own for id, own in zip(ids, edits.catalog.names, strict=True)
+    )
+    curves, search = figures.curves(run.read_metrics()), None
+    plots = dict(curves)
     if run.search.is_file():
         from star_dist.report.trials import search_content
 
         search, search_plots = search_content(run.search)
-        plots |= search_plots
-    folder = resources.files(__package__)
+        plots |= {name: plot for name, plot in search_plots.items() if plot}
+    if points := overview.points():
+        points["texts"] = [_cut(_shown_text(text, texts), POINT_BYTES) for text in points["texts"]]
+        del points["rows"]
+    trends = overview.trends.content(ignored) if overview.trends else None
+    by_size = sorted(sizes.keys() - ignored, key=lambda id: (-sizes[id], id))
+    content = {
+        "names": dict(zip(ids, map(shown, catalog.names), strict=True)),
+        "links": dict(zip(ids, catalog.ids, strict=True)),
+        "by_size": by_size,
+        "points": points,
+        "plots": plots,
+        "trends": trends,
+        "breakdowns": [
+            {**own, "column": shown(own["column"]), "labels": list(map(shown, own["labels"]))}
+            for own in overview.breakdowns()
+        ],
+    }
+    tree = _tree(categories, ignored, record.data.coarse)
+    for family in tree:
+        family["label"] = family["label"] and shown(family["label"])
+    confidences, has_text = overview.confidences, overview.places != NO_CATEGORY
+
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
-    environment.filters["count"] = "{:,}".format
-    page = environment.from_string((folder / "page.html").read_text("utf-8")).render(
-        title=run.root.name,
+    environment.filters.update(count="{:,}".format, percent="{:.0%}".format, shown=shown)
+    page = environment.from_string(shared_part("page.html")).render(
+        **content,
+        content=content,
+        title=masked(run.root.name) if "@" in run.root.name and texts != "full" else run.root.name,
+        texts=texts,
+        masked=MASKED,
         record=record,
-        tree=_tree(categories),
-        total=len(categories),
-        largest=max(category["size"] for category in categories),
-        nearest=nearest_categories(catalog),
-        names=names,
-        links=links,
+        tree=tree,
+        totals_differ=any(family["labelled"] not in (None, family["size"]) for family in tree),
+        sizes=sizes,
+        largest=max(sizes.values()),
+        ignored=sum(sizes[id] for id in ignored),
+        unsure=None if confidences is None else int((confidences[has_text] < UNSURE).sum()),
+        is_taught=bool(catalog.lessons and catalog.lessons.pins),
+        rises={rise["id"]: rise for rise in trends["rises"]} if trends else {},
+        nearest=nearest_categories(catalog, by_size),
+        own_names=dict(zip(ids, map(shown, own_names), strict=True)),
         changes=run.read_changes(),
+        curves=curves,
         search=search,
-        plots={name: plot for name, plot in plots.items() if plot},
-        style=(folder / "page.css").read_text("utf-8"),
-        scripts=[get_plotlyjs(), (folder / "page.js").read_text("utf-8")],
+        style=shared_part("look.css") + shared_part("page.css"),
+        scripts=[get_plotlyjs(), shared_part("parts.js"), shared_part("page.js")],
     )
     run.report.write_bytes(page.encode())
 
 
+def earlier_privacy(report: Location) -> Privacy:
+    """Return how to write a page anew: masked, or with no texts if the last one had none."""
+    has_none = report.is_file() and b'name="texts" content="none"' in report.read_bytes()[:500]
+    return "none" if has_none else "masked"
+
+
+def _shown_text(text: str, texts: Privacy) -> str:
+    if texts == "masked":
+        return masked_opening(text[:EXAMPLE_CHARACTERS], EXAMPLE_CHARACTERS)
+    return text if texts == "full" else ""
+
+
+def _as_shown(
+    category: dict[str, Any], texts: Privacy, shown: Callable[[str], str]
+) -> dict[str, Any]:
+    return {
+        **category,
+        "name": shown(category["name"]),
+        "description": shown(category["description"] or ""),
+        "keywords": list(map(shown, category.get("keywords", []))),
+        "examples": [own for text in category["examples"] if (own := _shown_text(text, texts))],
+    }
+
+
 def _note_shared_names(categories: list[dict[str, Any]], progress: Progress) -> None:
-    (_, name), count = Counter((c["coarse"], c["name"]) for c in categories).most_common(1)[0]
-    if count > 1:
-        progress.notice(
-            f"{count:,} sibling categories are named {name!r}. They stay apart unless names.csv "
-            "joins them with merge_into."
-        )
+    for (_, name), count in Counter((c["coarse"], c["name"]) for c in categories).most_common(1):
+        if count > 1:
+            progress.notice(
+                f"{count:,} sibling categories are named {name!r}. They stay apart unless "
+                "names.csv joins them with merge_into."
+            )
 
 
-def nearest_categories(catalog: Catalog) -> dict[int, tuple[int, float]]:
+def nearest_categories(catalog: Catalog, among: Collection[int]) -> dict[int, tuple[int, float]]:
     """Return for each id the other id with the closest centroid, and the cosine between them."""
     ids, nearest = np.array(catalog.ids), {}
-    for id in set(catalog.ids):
-        if (others := ids != id).any():
-            cosines = (catalog.centroids @ catalog.centroids[~others].T).max(axis=1)[others]
+    is_shown = np.isin(ids, list(among))
+    for id in among:
+        if (others := is_shown & (ids != id)).any():
+            cosines = (catalog.centroids @ catalog.centroids[ids == id].T).max(axis=1)[others]
             nearest[id] = int(ids[others][cosines.argmax()]), float(cosines.max())
     return nearest
 
 
-def _tree(categories: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Return the coarse labels and their categories, each by falling size."""
+def _tree(
+    categories: list[dict[str, Any]],
+    ignored: Collection[int] = (),
+    labelled: Mapping[str, int] = {},
+) -> list[dict[str, Any]]:
+    """Return the coarse labels and their categories by falling size, and the ignored ones last."""
     room = EXAMPLE_BYTES // sum(min(len(c["examples"]), SHOWN_EXAMPLES) or 1 for c in categories)
     families = defaultdict(list)
     for category in sorted(categories, key=lambda category: -category["size"]):
-        shown = category["examples"][:SHOWN_EXAMPLES]
+        shown = category["examples"][: max(SHOWN_EXAMPLES, 1 + len(category.get("merged", [])))]
         examples = [_cut(text, max(room, LEAST_EXAMPLE_BYTES)) for text in shown]
-        families[category["coarse"]].append({**category, "examples": examples})
-    sizes = {label: sum(c["size"] for c in own) for label, own in families.items()}
+        key = (True, SET_APART) if category.get("id") in ignored else (False, category["coarse"])
+        families[key].append({**category, "examples": examples})
+    sizes = {key: sum(c["size"] for c in own) for key, own in families.items()}
     return [
-        {"label": label, "size": sizes[label], "categories": families[label]}
-        for label in sorted(sizes, key=lambda label: -sizes[label])
+        {
+            "label": label,
+            "size": sizes[is_apart, label],
+            "labelled": None if is_apart else labelled.get(label),
+            "categories": families[is_apart, label],
+        }
+        for is_apart, label in sorted(sizes, key=lambda key: (key[0], -sizes[key]))
     ]
 
 

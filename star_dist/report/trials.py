@@ -16,7 +16,7 @@ FEWEST_TRIALS = 3  # Importance means nothing until this many have completed.
 
 def search_content(file: Location) -> tuple[dict[str, Any], dict[str, Figure | None]]:
     record = read_record(file, SearchRecord, FORMAT_VERSION)
-    metric = "ACC" if record.plan.labelled else "Label-free score"
+    metric = "ACC" if record.plan.labelled else "score"
     best = record.ranked()[0]
     lines = [
         {
@@ -24,14 +24,15 @@ def search_content(file: Location) -> tuple[dict[str, Any], dict[str, Figure | N
             "y": trial.curve,
             "mode": "lines+markers",
             "name": f"Trial {trial.number}",
-            "line": {"color": "#2563eb" if trial is best else "#b6bdc9"},
+            "line": {"color": "#3b76f0" if trial is best else "#98a1b0"},
         }
         for trial in sorted(record.trials, key=lambda trial: trial is best)
     ]
-    axes = {"xaxis": {"title": {"text": "Epoch"}}, "yaxis": {"title": {"text": metric}}}
-    layout = {**axes, "showlegend": False, "margin": {"t": 10, "r": 10, "b": 45}}
-    content = {"metric": metric, "trials": record.trials, "best": best.number}
-    return content, {"trials": {"data": lines, "layout": layout}, "importance": _importance(record)}
+    title = f"{metric[0].upper()}{metric[1:]} after the epoch"
+    axes = {"xaxis": {"title": {"text": "Epoch"}}, "yaxis": {"title": {"text": title}}}
+    seeds = [own.score for own in (best, *record.repeats_of(best)) if own.score is not None]
+    content = {"metric": metric, "trials": record.trials, "best": best, "seeds": seeds}
+    return content, {"trials": {"data": lines, "layout": axes}, "importance": _importance(record)}
 
 
 def _importance(record: SearchRecord) -> Figure | None:

@@ -74,19 +74,15 @@ class Embedded:
         lengths, codes = np.full(slots, dimension, np.int32), np.concatenate(labels, dtype=np.int32)
         return Shard(range(slots), slots, np.asarray(vectors), lengths, codes)
 
-    def first(self, count: int) -> tuple[np.ndarray, list[str | None]]:
-        """Return the vectors and texts of the first slots, which are a random sample."""
+    def first(self, count: int) -> np.ndarray:
+        """Return the trained embeddings of the first slots, which are a random sample."""
         vectors: list[np.ndarray] = []
         for batch in self._batches("vectors"):
             values = batch["vector"].flatten().to_numpy().reshape(len(batch), -1)
             vectors += list(values[: count - len(vectors)])
             if len(vectors) == count:
-                break
-        parts = [batch.filter(pc.less(batch["slot"], count)) for batch in self.sources()]
-        texts = pa.Table.from_batches(parts, SOURCES).sort_by("slot")["text"].to_pylist()
-        if not len(vectors) == len(texts) == count:
-            raise self._damaged()
-        return np.stack(vectors), texts
+                return np.stack(vectors)
+        raise self._damaged()
 
     def slots_of_rows(self, rows: int, texts: int) -> pa.Array:
         """Return the slot of each of the `rows`, or null if it is not one of the `texts`."""

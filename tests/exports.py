@@ -1,0 +1,53 @@
+"""A help desk's export, made of the demo's model-written messages, as the walk-through uses it.
+
+`python -m tests.exports FOLDER` writes tickets.xlsx, and next-month.xlsx with a month more.
+"""
+
+import datetime
+import random
+import sys
+from pathlib import Path
+
+import xlsxwriter
+
+from tests.helpers import demo_rows
+
+FIRST_DAY, DAYS, MORE_DAYS = datetime.date(2025, 1, 1), 224, 30
+RISING = "card_declined"
+WRAPPERS = [
+    "{text}",
+    "Hello,\n{text}\n\nKind regards,\nOffice {n}\noffice{n}@example.com | +44 20 7946 0{n}",
+    "{text}\n\nThis message is confidential and meant only for its addressee. If it reached you "
+    "by mistake, please delete it.",
+    "<div>{text}</div><div><br></div><div>Sent from my phone</div>",
+    "{text} You can reach me at customer{n}@example.org.",
+]
+COLUMNS = ["ticket", "created", "team", "channel", "body"]
+
+
+def tickets(days=DAYS):
+    """Return the rows. Declined cards rise in the last six weeks, and crashes come by chat."""
+    chance, rows = random.Random(0), []
+    for message in demo_rows():
+        is_rising = message["fine"] == RISING and chance.random() < 0.7
+        day = chance.randrange(DAYS - 42 if is_rising else 0, DAYS + MORE_DAYS * (not is_rising))
+        is_chat = chance.random() < (0.7 if message["fine"] == "crashes" else 0.15)
+        body = chance.choice(WRAPPERS).format(text=message["text"], n=chance.randrange(100, 999))
+        channel = "chat" if is_chat else chance.choice(["e-mail", "e-mail", "web form"])
+        created = FIRST_DAY + datetime.timedelta(day)
+        rows.append([created, message["coarse"], channel, body, message["fine"]])
+    kept = sorted(row for row in rows if (row[0] - FIRST_DAY).days < days)
+    names = [*COLUMNS, "fine"]
+    return [dict(zip(names, [1001 + n, *row], strict=True)) for n, row in enumerate(kept)]
+
+
+def write_export(file, rows):
+    with xlsxwriter.Workbook(file, {"default_date_format": "dd/mm/yyyy"}) as book:
+        sheet = book.add_worksheet()
+        for number, row in enumerate([COLUMNS, *([own[name] for name in COLUMNS] for own in rows)]):
+            sheet.write_row(number, 0, row)
+
+
+if __name__ == "__main__":
+    write_export(Path(sys.argv[1]) / "tickets.xlsx", tickets())
+    write_export(Path(sys.argv[1]) / "next-month.xlsx", tickets(DAYS + MORE_DAYS))
