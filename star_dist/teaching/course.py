@@ -113,7 +113,10 @@ class Course:
     def _parents(self, ids: list[int]) -> dict[int, int]:
         """Return the category that each part was split from, for the splits that still apply."""
         parts = {id for split in self.memory.splits for id in split.ids[1:]}
-        present, parents = {*self.found.ids, *(id for id in ids if id not in parts)}, dict[int, int]()
+        present, parents = (
+            {*self.found.ids, *(id for id in ids if id not in parts)},
+            dict[int, int](),
+        )
         for split in self.memory.splits:
             if split.ids[0] in present:
                 present.update(split.ids)

@@ -1,0 +1,73 @@
+// The view in which questions are answered one after another, by keyboard alone.
+
+// `given` has the last name that was given to a text of each category, which is offered first.
+const asking = { items: null, place: 0, isLoading: false, given: new Map() };
+const OFFERED = 5;
+
+function offered({ category, options }) {
+  const names = [asking.given.get(category), ...options].filter((name) => name && name !== IGNORE);
+  return [...new Set(names)].slice(0, OFFERED);
+}
+
+async function showQuestion() {
+  const item = asking.items?.[asking.place];
+  const note = (text) => byId("question").replaceChildren(el("p", { className: "quiet" }, text));
+  const options = item ? offered(item) : [];
+  byId("options").replaceChildren(
+    ...options.map((name, n) =>
+      el("button", { onclick: () => reply(name) }, el("kbd", {}, `${n + 1}`), el("span", { className: "name", dir: "auto" }, name))),
+  );
+  byId("question-count").textContent = item ? `Question ${asking.place + 1} of ${asking.items.length}. Which category is this text in?` : "";
+  if (!isNarrow() && !byId("dialog").open) byId("typed").focus();
+  if (item) {
+    const about = [item.coarse, `row ${item.row}`].filter(Boolean).join(" · ");
+    byId("question").replaceChildren(el("div", { className: "text", dir: "auto" }, item.text), el("p", { className: "quiet text" }, about));
+  } else if (asking.items?.length === 0) {
+    note("Every text has been asked about.");
+  } else if (!asking.isLoading) {
+    note("Choosing the texts whose answers would help most…");
+    asking.isLoading = true;
+    const items = await queue.then(() => call("questions")).finally(() => (asking.isLoading = false));
+    Object.assign(asking, { items, place: 0 });
+    showQuestion();
+  }
+}
+
+// With no name, the question is skipped. The next one shows at once, and comes back if saving fails.
+function reply(name) {
+  const { items, place } = asking;
+  const item = items?.[place];
+  if (!item) return;
+  const comeBack = () => {
+    Object.assign(asking, { items, place });
+    showView();
+  };
+  const saved = name ? answer([item.row], name, comeBack) : inTurn(() => save("skip", { row: item.row }));
+  saved.catch(() => (asking.items !== items || asking.place > place) && comeBack());
+  if (name && name !== IGNORE) asking.given.set(item.category, name);
+  byId("typed").value = "";
+  asking.place += 1;
+  showQuestion();
+}
+
+function onQuestionKey(event) {
+  const item = asking.items?.[asking.place];
+  if (byId("typed").value || event.ctrlKey || event.metaKey || event.altKey) return;
+  const keys = { 0: () => reply(IGNORE), ArrowRight: () => reply(null), ArrowLeft: undo };
+  (item ? offered(item) : []).forEach((name, n) => (keys[n + 1] = () => reply(name)));
+  if (event.key in keys) {
+    event.preventDefault();
+    if (!event.repeat) keys[event.key]();
+  } else if (/^\p{L}$/u.test(event.key)) {
+    byId("typed").focus();
+  }
+}
+
+byId("reply").onsubmit = (event) => {
+  event.preventDefault();
+  const name = byId("typed").value.trim();
+  if (name) reply(name);
+};
+byId("ignore-question").onclick = () => reply(IGNORE);
+byId("skip").onclick = () => reply(null);
+byId("back").onclick = undo;

@@ -1,0 +1,150 @@
+// Talking to the server: saving in order, undoing, and following a long operation.
+
+const byId = (id) => document.getElementById(id);
+const IGNORE = "(ignore)";
+const state = { overview: null, undos: [], saving: 0, hasFailed: false };
+let queue = Promise.resolve();
+
+const categoryOf = (id) => state.overview.categories.find((category) => category.id === id);
+const nameOf = (id) => categoryOf(id)?.name ?? "";
+
+async function call(action, body = {}) {
+  const request = { method: "POST", body: JSON.stringify(body) };
+  const response = await fetch(`/api/${action}${location.search}`, request).catch(() => {
+    throw new Error("The review has ended. Run star-dist review again, and open the address that it prints.");
+  });
+  const result = await response.json();
+  if (!response.ok) throw new Error(result.error);
+  return result;
+}
+
+function showProblem(error) {
+  Object.assign(byId("problem"), { textContent: error?.message ?? "", hidden: !error });
+}
+addEventListener("unhandledrejection", (event) => {
+  event.preventDefault();
+  showProblem(event.reason);
+});
+
+// The page says "Saved" only once every change is in its file.
+function showChanges(changes = {}) {
+  const { answers, unapplied, names } = Object.assign(state.overview, changes, { version: state.overview.version });
+  const saved = `Saved · ${counted(answers, "answer")}`;
+  byId("saved").textContent = state.saving ? "Saving…" : state.hasFailed ? "Not saved" : saved;
+  byId("apply").textContent = unapplied ? `Apply ${counted(unapplied, "change")}` : "Apply";
+  byId("apply").disabled = !unapplied;
+  byId("undo").disabled = !state.undos.length;
+  byId("undo").title = state.undos.at(-1)?.what ?? "";
+  const all = new Set([...state.overview.categories.map((category) => category.name), ...names]);
+  byId("names").replaceChildren(...[...all].map((value) => el("option", { value })));
+}
+
+// Changes reach the server one at a time, in the order in which they were made.
+function inTurn(work) {
+  state.saving += 1;
+  showChanges();
+  const done = queue.then(work);
+  queue = done
+    .then(() => null, (error) => error)
+    .then((error) => {
+      Object.assign(state, { saving: state.saving - 1, hasFailed: Boolean(error) });
+      showProblem(error);
+      showChanges();
+    });
+  return done;
+}
+
+async function save(action, body) {
+  const { earlier, value, ...changes } = await call(action, body);
+  showChanges(changes);
+  return { earlier, value };
+}
+
+function answer(rows, name, afterUndo) {
+  return inTurn(async () => {
+    const { earlier } = await save("answer", { replies: rows.map((row) => ({ row, name })) });
+    const replies = rows.map((row, n) => ({ row, name: earlier[n], expected: name })).reverse();
+    const what = name ? `Take back the answer “${name}”` : "Put the answer back";
+    state.undos.push({ what, afterUndo, run: () => save("answer", { replies }) });
+  });
+}
+
+async function edit(id, column, wanted, what) {
+  await inTurn(async () => {
+    const { earlier, value } = await save("edit", { id, column, value: wanted });
+    state.undos.push({ what, run: () => save("edit", { id, column, value: earlier, expected: value }) });
+  });
+  await refresh();
+}
+
+async function undo() {
+  const last = await inTurn(async () => {
+    const own = state.undos.pop();
+    await own?.run();
+    return own;
+  });
+  if (last?.afterUndo) last.afterUndo();
+  else await refresh();
+}
+
+function showDialog(title, ...content) {
+  const dialog = byId("dialog");
+  dialog.replaceChildren(el("h2", { id: "dialog-title" }, title), ...content.flat().filter(Boolean));
+  if (!dialog.open) dialog.showModal();
+  return dialog;
+}
+
+// Returns the field's value, or null if the user cancels.
+function prompted(title, hint, field, verb) {
+  return new Promise((resolve) => {
+    const cancel = el("button", { type: "button", onclick: () => dialog.close() }, "Cancel");
+    const buttons = el("div", { className: "toolbar" }, cancel, el("button", { className: "primary" }, verb));
+    const form = el("form", { method: "dialog", onsubmit: () => resolve(field.value.trim() || null) }, field, buttons);
+    const dialog = showDialog(title, el("p", { className: "quiet" }, hint), form);
+    dialog.addEventListener("close", () => resolve(null), { once: true });
+    field.setAttribute("aria-label", title);
+    field.focus();
+    field.select?.();
+  });
+}
+
+async function runJob(action, body) {
+  let status = await call(action, body);
+  const stage = el("p", { role: "status" });
+  const dialog = showDialog("Applying…", stage, el("progress"));
+  dialog.oncancel = (event) => event.preventDefault();
+  try {
+    while (status.is_running) {
+      stage.textContent = `${status.stage}…`;
+      await new Promise((resolve) => setTimeout(resolve, 200));
+      status = await call("progress");
+    }
+    if (status.error) throw new Error(status.error);
+    await refresh();
+  } catch (error) {
+    dialog.close();
+    throw error;
+  } finally {
+    dialog.oncancel = null;
+  }
+  showOutcome(status);
+}
+
+function showOutcome({ outcome, notices }) {
+  const line = (text, number) =>
+    el("div", { className: "line" }, el("span", { className: "name" }, text), el("span", { className: "size" }, count(number)));
+  const list = (title, lines) => lines.length > 0 && el("div", {}, el("h3", {}, title), lines);
+  const sized = (categories) => categories.slice(0, 10).map(({ name, size }) => line(name, size));
+  const { foreseen, new_answers: given, appeared, emptied } = outcome;
+  const close = el("button", { className: "primary", onclick: () => byId("dialog").close() }, "Done");
+  showDialog(
+    `${counted(outcome.moved, "text")} moved`,
+    given > 0 && el("p", {}, `The model already had ${foreseen} of your ${counted(given, "new answer")} right. Stop when that share no longer rises.`),
+    list("Largest moves", outcome.moves.map(([from, to, number]) => line(`${from} → ${to}`, number))),
+    list(`Appeared: ${appeared.length}`, sized(appeared)),
+    list(`Emptied: ${emptied.length}`, sized(emptied)),
+    notices.map((notice) => el("p", { className: "quiet text" }, notice)),
+    el("div", { className: "toolbar" }, close),
+  );
+  close.focus({ preventScroll: true });
+}
