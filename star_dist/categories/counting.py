@@ -12,7 +12,7 @@ from scipy.stats import entropy
 from sklearn.preprocessing import normalize
 
 from star_dist.categories.clustering import fill_labels
-from star_dist.categories.evidence import centroid_cosines, reduced
+from star_dist.categories.evidence import reduced
 from star_dist.categories.ward import Forest, Tree, cluster_sums
 
 DIMENSIONS = 128
@@ -46,12 +46,19 @@ def score_counts(embeddings: np.ndarray, labels: np.ndarray) -> dict[int, Cut]:
         starts = np.cumsum(sizes) - sizes
         parts = [a + _cut(directions, t, n) for t, n, a in zip(trees, sizes, starts, strict=True)]
         clusters = np.unique(np.concatenate(parts), return_inverse=True)[1]
-        fit = float(centroid_cosines(kept, clusters)[np.arange(len(kept)), clusters].mean())
-        cuts[count] = Cut(fit - ENTROPY_WEIGHT * float(entropy(np.bincount(clusters))), 1 - fit)
+        fit, cost = fit_and_entropy(kept, clusters)
+        cuts[count] = Cut(fit - ENTROPY_WEIGHT * cost, 1 - fit)
         if cuts[count].score < max(cuts.values()).score - HOPELESS:
             break
         count = max(count + 1, round(count * GROWTH))
     return cuts
+
+
+def fit_and_entropy(directions: np.ndarray, clusters: np.ndarray) -> tuple[float, float]:
+    """Return the mean cosine of a row to the others of its cluster, and the sizes' entropy."""
+    sums, sizes = cluster_sums(directions, clusters), np.bincount(clusters)
+    others = normalize(sums[clusters] - directions) * (sizes[clusters] > 1)[:, None]
+    return float(np.vecdot(directions, others).mean()), float(entropy(sizes))
 
 
 def plausible_counts(cuts: dict[int, Cut]) -> list[int]:

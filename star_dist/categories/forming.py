@@ -3,18 +3,22 @@
 from typing import NamedTuple
 
 import numpy as np
+from sklearn.preprocessing import normalize
 
 from star_dist.categories.clustering import cluster_rows
+from star_dist.categories.counting import ENTROPY_WEIGHT, fit_and_entropy
 from star_dist.categories.evidence import UNKNOWN, Evidence, keyword_vectors, reduced
 from star_dist.categories.merging import gini, merged, merges_of
 from star_dist.categories.refining import Refiner
 from star_dist.categories.seeding import with_known
 from star_dist.config import CategorySettings
+from star_dist.corpus.shard import NO_LABEL
 
 DIMENSIONS = 128
 PIECES_PER_CATEGORY, FEWEST_PIECES, MOST_PIECES = 3, 40, 4000
 PIECE_PASSES = 3
 LONG_TAIL_GINI = 0.5
+SLICE_WEIGHT, LEAST_ENTROPY = 0.035, 0.02
 RESTARTS = 3  # Refining makes up for the others.
 KEYWORD_WEIGHT = 1.1
 
@@ -22,7 +26,6 @@ KEYWORD_WEIGHT = 1.1
 class Formed(NamedTuple):
     clusters: np.ndarray  # Each row's, numbered from 0
     sizes: str  # "even" or "uneven", as the settings say or as was concluded
-    gini: float | None  # If it was concluded, this is of the sizes that it was concluded from.
 
 
 def form_categories(evidence: Evidence, settings: CategorySettings, seed: int) -> Formed:
@@ -31,31 +34,52 @@ def form_categories(evidence: Evidence, settings: CategorySettings, seed: int) -
     assert isinstance(count, int)
     settings = settings.model_copy(update={"restarts": min(settings.restarts, RESTARTS)})
     space = reduced(evidence.untrained, DIMENSIONS)
-    refiner, inequality = Refiner(evidence, space, count), None
-    if settings.sizes != "even":
-        pieces = small_pieces(evidence, space, settings, seed)
-        tailed = merged(pieces, merges_of(evidence, pieces), count)
-        inequality = gini(tailed) if settings.sizes == "auto" else None
-        if inequality is None or inequality >= LONG_TAIL_GINI:
-            # Refining would hand a large category's outskirts to its small neighbours. It is
-            # needed only to let the known categories grow around their answers.
-            passes = PIECE_PASSES * bool((evidence.known != UNKNOWN).any())
-            clusters = refiner.refined(with_known(tailed, evidence, count), passes)
-            return Formed(clusters, "uneven", inequality)
+    refiner = Refiner(evidence, space, count)
 
     def refined_from(start: np.ndarray) -> np.ndarray:
         clusters = with_known(cluster_rows(start, evidence.labels, settings, seed), evidence, count)
         clusters = refiner.refined(clusters)
         return refiner.refined(clusters, even=True) if settings.sizes == "even" else clusters
 
+    candidates = [] if settings.sizes == "uneven" else [refined_from(space)]
+    if settings.sizes != "even":
+        pieces = small_pieces(evidence, space, settings, seed)
+        tailed = merged(pieces, merges_of(evidence, pieces), count)
+        if not candidates or _has_long_tail(normalize(space), candidates[0], tailed):
+            # Refining would hand a large category's outskirts to its small neighbours. It is
+            # needed only to let the known categories grow around their answers.
+            passes = PIECE_PASSES * bool((evidence.known != UNKNOWN).any())
+            clusters = refiner.refined(with_known(tailed, evidence, count), passes)
+            return Formed(clusters, "uneven")
+
     # Training sharpens even categories and blurs others, so the untrained space competes with it.
-    candidates, start = [refined_from(space)], space
+    starts = [space]
     if not np.allclose(evidence.trained, evidence.untrained, atol=1e-5):
-        candidates.append(refined_from(start := reduced(evidence.trained, DIMENSIONS)))
-    if evidence.words.nnz:  # An encoder may not know the very words that tell two topics apart.
-        keywords = KEYWORD_WEIGHT * keyword_vectors(evidence.words, candidates[-1])
-        candidates.append(refined_from(np.hstack([start, keywords])))
-    return Formed(max(candidates, key=refiner.fit), "even", inequality)
+        starts.append(reduced(evidence.trained, DIMENSIONS))
+        candidates.append(refined_from(starts[-1]))
+    # An encoder may not know the very words that tell two topics apart. Without labels to part
+    # the rows, k-means has more ways to go wrong, so it has a second try from the first's words.
+    for _ in range(bool(evidence.words.nnz) * (2 if evidence.labels[0] == NO_LABEL else 1)):
+        candidates += [
+            refined_from(np.hstack([start, KEYWORD_WEIGHT * keyword_vectors(evidence.words, own)]))
+            for start, own in zip(starts, candidates[-len(starts) :], strict=True)
+        ]
+    return Formed(max(candidates, key=refiner.fit), "even")
+
+
+def _has_long_tail(directions: np.ndarray, even: np.ndarray, tailed: np.ndarray) -> bool:
+    """Return whether the `even` clusters are slices of the `tailed` ones, and not real categories.
+
+    Evening out the sizes raises their entropy. Between real categories that buys a much closer
+    fit, and between slices little. The more unequal the sizes are, the more it has to buy.
+    """
+    (even_fit, even_entropy), (fit, entropy) = (
+        fit_and_entropy(directions, own) for own in (even, tailed)
+    )
+    price = ENTROPY_WEIGHT if gini(tailed) >= LONG_TAIL_GINI else SLICE_WEIGHT
+    return even_entropy - entropy > LEAST_ENTROPY and even_fit - fit < price * (
+        even_entropy - entropy
+    )
 
 
 def small_pieces(

@@ -51,9 +51,10 @@ def merged(pieces: np.ndarray, merges: list[Merge], count: int) -> np.ndarray:
 
 
 def gini(clusters: np.ndarray) -> float:
-    """Return how unequal the clusters' sizes are, from 0 for all equal towards 1."""
+    """Return how unequal the clusters' sizes are, from 0 if equal to 1 if one has every row."""
     sizes = np.sort(np.bincount(clusters))
-    return float((2 * np.arange(len(sizes)) + 1 - len(sizes)) @ sizes / (len(sizes) * sizes.sum()))
+    ranks = 2 * np.arange(len(sizes)) + 1 - len(sizes)
+    return float(ranks @ sizes / (max(1, len(sizes) - 1) * sizes.sum()))
 
 
 def _products(sums: np.ndarray | sparse.csr_array) -> np.ndarray:

@@ -40,8 +40,8 @@ def summary_lines(result: FitResult, out: str, with_score: bool = True) -> Itera
     elif len(sizes) + merged < settings.category_count and not result.is_taught:
         yield f"Too few of the texts are distinct to make {settings.category_count:,} categories."
     yield f"Category sizes run from {min(sizes):,} to {max(sizes):,}."
-    if result.sizes.get("gini") is not None:
-        yield _sizes_line(**result.sizes)
+    if result.sizes and settings.categories.sizes == "auto":
+        yield _sizes_line(result.sizes["assumed"])
     if not data.coarse and result.sizes.get("assumed") != "uneven":
         yield from _collapse_lines(sizes, data.copies > 0)
     yield from cleaning_lines(result.cleaning, SUMMARY_PASSAGES)
@@ -107,12 +107,12 @@ def _change_lines(result: FitResult) -> Iterator[str]:
             yield f"  ... and {len(changes[kind]) - LISTED:,} more, which changes.json lists."
 
 
-def _sizes_line(assumed: str, gini: float) -> str:
+def _sizes_line(assumed: str) -> str:
     kind, other = (
         ("uneven, with a long tail", "even") if assumed == "uneven" else ("fairly even", "uneven")
     )
     return (
-        f"The sizes were taken to be {kind} (Gini {gini:.2f}). If you know otherwise, "
+        f"The sizes were taken to be {kind}. If you know otherwise, "
         f"use --set categories.sizes={other}."
     )
 

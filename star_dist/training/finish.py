@@ -78,7 +78,7 @@ def _refined(
     (vectors, parents, _), clusters = centroids_of(trained, labels, formed.clusters)
     catalog = replace(Catalog.numbered(vectors, parents, names), head=fit_head(features, clusters))
     named = {int(clusters[row]): int(known[row]) for row in np.flatnonzero(known != UNKNOWN)}
-    sizes = {"assumed": formed.sizes, "gini": formed.gini}
+    sizes = {"assumed": formed.sizes}
     return Found(_with_threshold(catalog, features[: sample.distinct]), named, sizes)
 
 
