@@ -39,6 +39,14 @@ def demo_run(tmp_path_factory):
 
 
 @pytest.fixture
+def teachable_run(demo_run, tmp_path):
+    """A copy with its embeddings, whose map has been worked out already."""
+    run = shutil.copytree(demo_run, tmp_path / "run", ignore=shutil.ignore_patterns("backbone"))
+    (run / "model/backbone").symlink_to(demo_run / "model/backbone")
+    return run
+
+
+@pytest.fixture
 def own_run(demo_run, tmp_path):
     ignored = shutil.ignore_patterns("backbone", "embeddings")  # Large, and slow to make a map of
     run = shutil.copytree(demo_run, tmp_path / "run", ignore=ignored)

@@ -15,12 +15,15 @@ from star_dist.categories.evidence import WordModel, centroid_cosines, whitening
 from star_dist.categories.lessons import BARRED, Step
 from star_dist.categories.linear import SHARPNESS, Head
 from star_dist.categories.refining import SIZE_WEIGHT
-from star_dist.teaching.pool import Pool
+from star_dist.teaching.pool import NOISE, Pool
 
 # Against this prior, one answer moves only texts that are much like it.
 STRONG_PRIOR, WEAK_PRIOR = 1.5, 0.75
 PRIOR_NAMES = 3
-LEFT_OVER_SHARE = 0.25  # A category that no answer names goes, if it keeps less than this.
+# A category that no answer names goes if it keeps less than this, or under a weak prior twice it.
+LEFT_OVER_SHARE = 0.25
+SUBTOPIC_LIKENESS, SUBTOPIC_QUANTILE = 1.04, 0.25
+FEWEST_PAIRS, MOST_COMPARED = 6, 500
 PASSES, SPREAD_WEIGHT = 3, 20.0
 ANSWER_WEIGHT = 5.0
 COPY_NEIGHBORS = 5
@@ -42,6 +45,8 @@ def spread(pool: Pool, answered: np.ndarray, answers: np.ndarray, is_new: np.nda
     targets, is_answered = np.union1d(sources, answers), np.isin(rows, answered)
     origins = np.searchsorted(sources, pool.positions[rows])
     priors = _priors(sources, pool.positions[answered], answers, is_new)
+    bars = np.array([_subtopic_prior(pool, source, answered, answers) for source in sources])
+    is_weak, priors = (priors < WEAK_PRIOR) & (bars == 0), np.maximum(priors, bars)
 
     expected = np.zeros((len(rows), len(targets)), np.float32)
     expected[np.arange(len(rows)), np.searchsorted(targets, sources)[origins]] = priors[origins]
@@ -55,13 +60,13 @@ def spread(pool: Pool, answered: np.ndarray, answers: np.ndarray, is_new: np.nda
     scores[~is_open[origins]] = BARRED
     stays = (targets[scores.argmax(axis=1)] == sources[origins]) & ~is_answered
     sizes = np.bincount(origins, ~is_answered, len(sources))
-    is_left_over = np.bincount(origins, stays, len(sources)) <= LEFT_OVER_SHARE * sizes
+    most = np.where(is_weak, 2 * LEFT_OVER_SHARE, LEFT_OVER_SHARE) * sizes
+    is_left_over = np.bincount(origins, stays, len(sources)) <= most
     emptied = sources[is_left_over & ~np.isin(sources, answers)]
     scores[:, np.isin(targets, emptied)] = BARRED
     chosen = scores.argmax(axis=1)
     chosen[places] = given
-    is_weak = priors < WEAK_PRIOR
-    chosen = _tidied(pool, rows, chosen, scores, is_weak[origins] & ~is_answered)
+    chosen = _tidied(pool, rows, chosen, scores, (is_weak | (bars > 0))[origins] & ~is_answered)
 
     # Out of a category that still stands, texts go only where some of the pool's have gone.
     is_reached = np.zeros_like(is_open)
@@ -94,6 +99,27 @@ def _priors(
     renaming = is_new[names].sum() / (len(names) + PRIOR_NAMES)
     is_replaced = np.isin(sources, before[is_new[answers]]) & ~np.isin(sources, answers)
     return STRONG_PRIOR * (1 - renaming * is_replaced)
+
+
+def _subtopic_prior(pool: Pool, source: int, answered: np.ndarray, answers: np.ndarray) -> float:
+    """Return the prior that keeps the rest of a category, if its answers are about a part of it.
+
+    Enough answers outweigh any fixed prior. But if those of each name are more like each other
+    than like the category, a text follows them only if it is as near to them as they are.
+    """
+    is_own = (pool.positions[answered] == source) & (answers != source)
+    own, names = answered[is_own][:MOST_COMPARED], answers[is_own][:MOST_COMPARED]
+    rest = np.setdiff1d(np.flatnonzero(pool.positions == source), answered)[:MOST_COMPARED]
+    is_pair = (names[:, None] == names) & ~np.eye(len(own), dtype=bool)
+    if is_pair.sum() < FEWEST_PAIRS or not len(rest):
+        return 0
+    inner, has_mate = pool.kernel(own, own), is_pair.any(axis=1)
+    if inner[is_pair].mean() < SUBTOPIC_LIKENESS * pool.kernel(own[has_mate], rest).mean():
+        return 0
+    precision = np.linalg.inv(inner + NOISE * np.eye(len(own)))
+    left_out = 1 - precision.sum(axis=1) / precision.diagonal()
+    bar = min(np.quantile(left_out[has_mate], SUBTOPIC_QUANTILE), 0.95)
+    return float(bar / (1 - bar))
 
 
 def _tidied(

@@ -1,0 +1,281 @@
+"""ask, teach and split, on the demo's messages."""
+
+import csv
+import json
+import shutil
+
+import numpy as np
+import pytest
+import xlsxwriter
+from pyarrow import parquet as pq
+from python_calamine import CalamineWorkbook
+
+import star_dist
+from star_dist import operations
+from star_dist.corpus.source import Source
+from star_dist.errors import InputError
+from star_dist.model import results
+from star_dist.model.description import model_id
+from star_dist.operations.reporting import finished_run
+from star_dist.storage import Location
+from star_dist.teaching import outcome
+from tests.helpers import RELEASED, Recorded, categories_of, demo_rows, edit_names, write_vectors
+
+ROWS = demo_rows()
+FINE = np.array([row["fine"] for row in ROWS])
+
+
+@pytest.fixture
+def run(teachable_run):
+    return teachable_run
+
+
+def column(run, name="name"):
+    return pq.read_table(run / "assignments")[name].to_numpy()
+
+
+def teach(run, answers=None):
+    """Teach names by row or by text, and return the outcome and the notices."""
+    progress, source = Recorded(), None
+    if answers:
+        with (file := run.parent / "answers-to-add.csv").open("w", newline="") as stream:
+            rows = ([k, "", v] if isinstance(k, int) else ["", k, v] for k, v in answers.items())
+            csv.writer(stream).writerows([["row", "text", "answer"], *rows])
+        source = Source([str(file)])
+    return operations.teach(str(run), source, progress), "\n".join(progress.lines)
+
+
+def rows_of(fine, count=None):
+    return np.flatnonzero(fine == FINE)[:count].tolist()
+
+
+def id_of(run, fine):
+    return int(np.bincount(column(run, "category")[fine == FINE]).argmax())
+
+
+def test_two_rounds_give_the_users_own_names_everywhere(run):
+    first = star_dist.ask(run)
+    assert first.column_names == ["row", "text", "coarse", "suggestion", "answer"]
+    assert len(set(first["suggestion"].to_pylist()[:12])) == 12
+    result, _ = teach(run, {row: FINE[row] for row in first["row"].to_pylist()})
+    assert (result.new_answers, result.foreseen, len(result.appeared)) == (20, 0, 12)
+    assert len(result.emptied) == 12
+
+    second = star_dist.ask(run, 30)["row"].to_pylist()
+    assert len({*second, *first["row"].to_pylist()}) == 50
+    result, _ = teach(run, {row: FINE[row] for row in second})
+    assert 15 < result.foreseen <= result.new_answers == 30
+    assert (column(run) == FINE).mean() > 0.94
+    assert {entry["name"] for entry in categories_of(run).values()} == set(FINE)
+    predicted = star_dist.load(run).predict([row["text"] for row in ROWS])
+    assert (predicted["name"].to_numpy() == column(run)).all()
+    np.testing.assert_allclose(predicted["confidence"], column(run, "confidence"), atol=1e-3)
+
+
+def test_a_stray_answer_moves_only_its_neighbours_and_can_be_taken_back_exactly(run):
+    before, first_id = pq.read_table(run / "assignments"), model_id(Location.parse(run / "model"))
+    categories, row = categories_of(run), rows_of("late_parcel")[0]
+    source, target = id_of(run, "late_parcel"), id_of(run, "crashes")
+    teach(run, {row: categories[target]["name"].upper()})
+    moved = np.flatnonzero(column(run, "category") != before["category"].to_numpy())
+    assert row in moved and len(moved) <= 5
+    assert set(before["category"].take(moved).to_pylist()) == {source}
+    assert all(
+        categories_of(run)[id] == categories[id] for id in categories.keys() - {source, target}
+    )
+
+    (run / "answers.csv").write_text("row,text,answer\n")
+    teach(run)
+    assert pq.read_table(run / "assignments").equals(before)
+    assert (model_id(Location.parse(run / "model")), categories_of(run)) == (first_id, categories)
+
+
+def test_a_new_name_takes_its_topic_out_of_a_wider_category(run, tmp_path):
+    operations.recut(str(run), str(wide := tmp_path / "wide"), 4, Recorded())
+    teach(wide, dict.fromkeys(rows_of("invoice_request", 6), "Invoices"))
+    is_taken = column(wide) == "Invoices"
+    assert is_taken[FINE == "invoice_request"].mean() > 0.6
+    assert is_taken[FINE != "invoice_request"].sum() <= 8
+    assert len(categories_of(wide)) == 5
+
+
+def test_the_weight_of_the_answers_merges_two_categories(run):
+    gone, kept = id_of(run, "crashes"), categories_of(run)[id_of(run, "slow_loading")]
+    rows = np.flatnonzero(column(run, "category") == gone)[:8].tolist()
+    result, _ = teach(run, dict.fromkeys(rows, kept["name"]))
+    assert [entry["id"] for entry in result.emptied] == [gone]
+    assert gone not in categories_of(run)
+
+
+def test_the_result_depends_only_on_the_answers_that_remain_and_ids_stay(run, tmp_path):
+    other = shutil.copytree(run, tmp_path / "other", symlinks=True)
+    crashes, late = (dict.fromkeys(rows_of(f, 3), f) for f in ("crashes", "late_parcel"))
+    teach(run, crashes | late)
+    teach(other, late | {rows_of("double_charge")[0]: "mistake"})
+    first_id = id_of(other, "late_parcel")
+    edit_names(other, {first_id: {"description": "Mine"}})
+    (other / "answers.csv").unlink()
+    teach(other, crashes)
+    teach(other, late)
+    assert (column(run) == column(other)).all()
+    assert (id_of(other, "late_parcel"), categories_of(other)[first_id]["description"]) == (
+        first_id,
+        "Mine",
+    )
+
+
+def test_edits_in_names_csv_hold_and_an_answer_may_use_the_new_name(run):
+    crashes, slow = id_of(run, "crashes"), id_of(run, "slow_loading")
+    edit_names(run, {crashes: {"name": "App trouble"}, slow: {"merge_into": crashes}})
+    result, _ = teach(run, {rows_of("search_results")[0]: "app  trouble"})
+    assert not result.appeared
+    assert column(run)[rows_of("search_results")[0]] == "App trouble"
+    assert categories_of(run)[crashes]["merged"] == [slow]
+
+
+def test_examples_that_are_not_in_the_corpus_describe_a_category(run):
+    examples = ["Do you sell gift vouchers?", "How can I buy a gift card for my sister?"]
+    teach(run, dict.fromkeys(examples, "Gifts") | {"thanks a lot!": "(Ignore)"})
+    model = star_dist.load(run)
+    names = model.predict([*examples, "thanks  a lot!", ROWS[0]["text"]])["name"].to_pylist()
+    assert names == ["Gifts", "Gifts", "(ignore)", column(run)[0]]
+    assert np.isin(column(run), ["Gifts", "(ignore)"]).sum() < 15
+    assert "Set apart" in (run / "report.html").read_text()
+
+
+def test_a_split_moves_nothing_outside_and_can_be_taken_back(run, tmp_path):
+    operations.recut(str(run), str(wide := tmp_path / "wide"), 4, Recorded())
+    before, id = column(wide, "category"), id_of(wide, "double_charge")
+    result = operations.split(str(wide), id, 3, Recorded())
+    after = column(wide, "category")
+    assert (after[before != id] == before[before != id]).all()
+    assert len(result.appeared) == 2
+    assert (
+        len({id_of(wide, fine) for fine in ("double_charge", "invoice_request", "card_declined")})
+        == 3
+    )
+
+    part, row = result.appeared[0], int(np.flatnonzero(after == id)[0])
+    teach(wide, {row: part["name"]})
+    assert column(wide, "category")[row] == part["id"]
+    assert (column(wide, "category") != after).sum() <= 6
+    (wide / "answers.csv").unlink()
+    operations.split(str(wide), id, 1, Recorded())
+    assert (column(wide, "category") == before).all()
+    for wrong, message in [((99, 2), "no category 99"), ((id, 1), "has not been split")]:
+        with pytest.raises(InputError, match=message):
+            operations.split(str(wide), *wrong, Recorded())
+
+
+def test_slips_get_notices_and_a_second_answer_replaces_the_first(run):
+    teach(run, {0: "Late parcels", 1: "late  PARCELS"})
+    assert column(run)[0] == column(run)[1]
+    _, notices = teach(run, {1: "Late parcles"})
+    assert "'Late parcles' is nearly 'Late parcels'" in notices
+    assert "replace the first" in notices
+    with (run / "answers.csv").open(encoding="utf-8-sig") as file:
+        assert [(row["row"], row["answer"]) for row in csv.DictReader(file)] == [
+            ("0", "Late parcels"),
+            ("1", "Late parcles"),
+        ]
+
+
+def test_a_workbook_is_matched_by_row_whatever_excel_did_to_a_text(run, tmp_path):
+    operations.ask(str(run), str(file := tmp_path / "q.xlsx"), 6, Recorded())
+    header, *rows = CalamineWorkbook.from_path(file).get_sheet_by_index(0).to_python()
+    rows[0][1], rows[0][4], rows[1][4] = "#NAME?", "=Refunds", 2024
+    with xlsxwriter.Workbook(file, {"strings_to_formulas": False}) as book:
+        sheet = book.add_worksheet()
+        for number, row in enumerate([header, *rows]):
+            sheet.write_row(number, 0, row)
+    with pytest.raises(InputError, match="has not been taught"):
+        operations.ask(str(run), str(file), 6, Recorded())
+    assert operations.teach(str(run), Source([str(file)]), Recorded()).answers == 2
+    assert list(column(run)[[int(rows[0][0]), int(rows[1][0])]]) == ["=Refunds", "2024"]
+    assert "'=Refunds" in (run / "answers.csv").read_text()
+    assert teach(run)[0].moved == 0
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("text,label\na,b\n", "no column 'answer'"),
+        ("text,answer\na,\n", "No row of .* has an answer"),
+        ("row,text,answer\n9999,,b\n", "about row 9999"),
+        ("row,text,answer\nfirst,a,b\n", "row is 'first'"),
+        ("text,answer\n,b\n", "neither a text nor a row"),
+    ],
+)
+def test_a_bad_file_is_refused_and_changes_nothing(run, tmp_path, content, message):
+    (file := tmp_path / "bad.csv").write_text(content)
+    with pytest.raises(InputError, match=message):
+        operations.teach(str(run), Source([str(file)]), Recorded())
+    assert not (run / "answers.csv").exists()
+
+
+@pytest.mark.parametrize("step", ["write_lessons", "settle_pending"])
+def test_an_interrupted_teach_leaves_the_earlier_model_whole(run, monkeypatch, step):
+    before, answers = column(run), dict.fromkeys(rows_of("crashes", 3), "Crashes")
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(outcome, step, interrupt)
+        teach(run, answers)
+    folder = finished_run(str(run))[0]
+    assert results.read_edits(folder).catalog.lessons is None
+    assert (column(run) == before).all()
+    teach(run)
+    assert set(column(run)[list(answers)]) == {"Crashes"}
+
+
+def test_a_run_of_the_last_release_is_taught_from_what_it_kept(tmp_path):
+    run = shutil.copytree(RELEASED / "v3/adapter", tmp_path / "run")
+    questions = star_dist.ask(run, 3)
+    model = star_dist.teach(run, {"text": questions["text"], "answer": ["Mine"] * 3})
+    assert set(model.predict(questions["text"])["name"].to_pylist()) == {"Mine"}
+    assert (model.predict(RELEASED / "v3/data.csv")["name"].to_numpy() == column(run)).all()
+    shutil.rmtree(run / "embeddings")
+    with pytest.raises(InputError, match=r"no embeddings/.*fit its input, .*data\.csv"):
+        star_dist.teach(run)
+
+
+def test_known_categories_keep_their_names_and_the_rest_are_found(tmp_path):
+    table = pq.read_table(write_vectors(tmp_path / "data.parquet"))
+    fine = table["fine"].to_numpy()
+    known = [f"mine {own}" if own < 2 and row < 40 else None for row, own in enumerate(fine)]
+    vectors, coarse = np.stack(table["vec"].to_numpy()), table["coarse"].to_numpy()
+    estimator = star_dist.StarDist(6, settings={"training.epochs": 2}).fit(vectors, coarse, known)
+    names = {entry["id"]: entry["name"] for entry in estimator.model_.categories}
+    assert len(names) == 6
+    for own in (0, 1):
+        assert np.mean([names[id] == f"mine {own}" for id in estimator.labels_[fine == own]]) > 0.9
+    with pytest.raises(InputError, match="name 240 categories"):
+        star_dist.StarDist(6).fit(vectors, coarse, list(range(240)))
+
+
+@pytest.mark.slow
+def test_answers_survive_a_refresh_and_reach_a_copy_of_a_template(tmp_path):
+    form = "Automatic notice: payment run {} failed at 08:{} on host pay-{} and will be tried again"
+    notices = [form.format(9000 + n, 10 + n, n) for n in range(40)]
+    data = {
+        "text": [row["text"] for row in ROWS] + notices,
+        "coarse": [row["coarse"] for row in ROWS] + ["billing"] * 40,
+    }
+    answers = {"text": ["The app closes by itself", "It crashes on start"], "answer": ["Crash"] * 2}
+    options = {"settings": {"training.epochs": 2}, "quiet": True}
+    star_dist.fit(data, run := tmp_path / "run", 13, answers=answers, **options)
+    assert (column(run)[:480][FINE == "crashes"] == "Crash").mean() > 0.6
+    assert len(set(column(run)[480:])) == 1
+    assert (column(run) == column(run)[480]).sum() < 45
+    with pytest.raises(InputError, match="began with other answers"):
+        star_dist.fit(data, run, 13, answers={**answers, "answer": ["a", "b"]}, **options)
+
+    teach(run, {483: "Odd one", 484: "Notices"})
+    ids = {entry["name"]: id for id, entry in categories_of(run).items()}
+    model = star_dist.fit(data, new := tmp_path / "new", start_from=run, quiet=True)
+    assert list(column(new)[[483, 484]]) == ["Odd one", "Notices"]
+    assert model.predict(notices[3:5])["category"].to_pylist() == [ids["Odd one"], ids["Notices"]]
+    assert {entry["name"]: id for id, entry in categories_of(new).items()}["Crash"] == ids["Crash"]
+    assert json.loads((new / "run.json").read_text())["finished"]
