@@ -11,6 +11,7 @@ each round, and keeps them in OUT/teaching.jsonl. OUT may be the yardstick's.
 import argparse
 import json
 import shutil
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -44,7 +45,8 @@ def random_labels(splits: Splits, count: int) -> float:
     for seed in range(RANDOM_DRAWS):
         rows = np.random.default_rng(seed).permutation(len(train))[:count]
         labels = splits.train["fine"].to_numpy()[rows]
-        classifier = LogisticRegression(C=100, max_iter=200).fit(train[rows], labels)
+        with warnings.catch_warnings(action="ignore"):  # Most labels come only once.
+            classifier = LogisticRegression(C=100, max_iter=200).fit(train[rows], labels)
         accuracies.append(classifier.score(test, splits.test["fine"].to_numpy()))
     return 100 * float(np.mean(accuracies))
 

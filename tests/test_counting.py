@@ -1,21 +1,13 @@
 import numpy as np
 import pytest
 import torch
-from sklearn.metrics import silhouette_score
 
 from star_dist.categories import ward
-from star_dist.categories.counting import choose_count, cosine_silhouette, score_counts
+from star_dist.categories.counting import Cut, choose_count, plausible_counts, score_counts
 from star_dist.run.folder import RunFolder
 from star_dist.storage import Location
 from star_dist.training.counting import with_estimate
-from tests.helpers import blobs, configured, shard_of
-
-
-def test_the_silhouette_is_scikit_learns():
-    vectors, _, fine = blobs(200, noise=0.3)
-    fine[0] = 99  # A cluster of one row
-    expected = silhouette_score(vectors, fine, metric="cosine")
-    assert cosine_silhouette(vectors, fine) == pytest.approx(expected, abs=1e-5)
+from tests.helpers import blobs, configured, shard_of, unit
 
 
 @pytest.mark.parametrize("labelled", [True, False])
@@ -24,7 +16,7 @@ def test_it_finds_clear_categories_in_a_part_of_the_rows(monkeypatch, categories
     monkeypatch.setattr(ward, "MOST_ROWS_PER_TREE", 300)
     vectors, labels, _ = blobs(900, categories=categories, noise=0.08)
     scores = score_counts(vectors, labels if labelled else np.full(900, -1))
-    assert choose_count(scores, 0.02) == categories
+    assert choose_count(scores) == categories
     assert min(scores) == (categories // 2 if labelled else 1)
 
 
@@ -34,9 +26,15 @@ def test_equal_texts_get_one_category_for_each_label(rows, labels):
     assert list(score_counts(vectors, np.arange(rows) % labels)) == [labels]
 
 
-def test_near_the_best_score_the_finer_cut_wins():
-    scores = {4: 0.3, 5: 0.5, 6: 0.495, 7: 0.4}
-    assert (choose_count(scores, 0), choose_count(scores, 0.02)) == (5, 6)
+def test_near_the_best_score_the_finer_cut_wins_and_the_ties_are_listed():
+    cuts = {4: Cut(0.3, 0.5), 5: Cut(0.5, 0.4), 6: Cut(0.495, 0.4), 7: Cut(0.4, 0.3)}
+    assert (plausible_counts(cuts), choose_count(cuts)) == ([5, 6], 6)
+
+
+def test_it_counts_rare_categories_beside_a_large_one():
+    random, fine = np.random.default_rng(0), np.repeat(np.arange(6), [500, 120, 60, 30, 20, 15])
+    vectors = unit(unit(random.normal(size=(6, 32)))[fine] + 0.06 * random.normal(size=(745, 32)))
+    assert choose_count(score_counts(random.permutation(vectors), np.full(745, -1))) in (6, 7)
 
 
 def test_a_resumed_run_keeps_its_estimate(tmp_path):

@@ -14,6 +14,7 @@ from star_dist.errors import InputError, StarDistError
 from star_dist.naming import chats
 from star_dist.naming.chats import LocalChat, ServedChat
 from star_dist.naming.keywords import find_keywords, keyword_names
+from star_dist.naming.masking import masked, masked_opening
 from star_dist.naming.prompt import messages_for
 from star_dist.naming.replies import BadReplyError, parse_reply
 from star_dist.progress import Progress
@@ -33,7 +34,7 @@ def test_keywords_set_a_category_apart_from_its_siblings():
     ]
     declined, lost, password, none = find_keywords(texts, ["cards", "cards", "login", "login"])
     assert (declined, lost, password[0], none) == (
-        ["declined", "working"],
+        ["card declined", "working"],
         ["lost", "stolen"],
         "पासवर्ड",
         [],
@@ -44,6 +45,50 @@ def test_keyword_names_differ():
     keywords = [list("abcd"), list("abce"), list("abc"), [], ["x"]]
     names = keyword_names(keywords, ["1", "2", "3", "app 4", "5"], taken=["X"])
     assert names == ["a, b, c", "a, b, c, e", "a, b, c (2)", "app 4", "x (2)"]
+    long = keyword_names([["international transfer", "beneficiary", "fee"]] * 3, ["x"] * 3)
+    assert len(set(long)) == 3 and max(map(len, long)) <= 32
+
+
+@pytest.mark.parametrize(
+    ("forms", "topics"),
+    [
+        (["我想问一下{}的问题", "请问{}怎么办", "我的{}还没有好"], ["退款", "密码", "快递"]),
+        (["{}がわかりません", "{}を確認したいです"], ["パスワード", "請求"]),
+        (["ฉันลืม{}", "ขอ{}ใหม่"], ["บัตร", "เงิน"]),
+        (["Ich kann mein {} nicht finden", "Wo ist denn das {}?"], ["Paket", "Passwort"]),
+        (["I lost my {}", "{} not working"], ["gift card", "direct debit"]),
+    ],
+)
+def test_the_first_keyword_is_the_topic_in_any_language(forms, topics):
+    texts = [[form.format(topic) for form in forms] for topic in topics]
+    keywords = find_keywords(texts, [None] * len(topics))
+    assert [own[0] for own in keywords] == [topic.lower() for topic in topics]
+
+
+def test_greetings_people_numbers_and_addresses_make_no_name():
+    form = "Hi Marta, {} 48213 to XXXX at 4 Sample Road, or bo@shop.example.\nThanks, Oskar"
+    texts = [[form.format("refund")] * 3, ["refund please", "crash"] * 4]
+    assert find_keywords(texts, [None, None])[0] == ["refund"]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("write to a.b+c@shop.example.", "write to [e-mail]."),
+        ("call (020) 7946-0958 or +1 555 010 0199", "call [number] or [number]"),
+        ("card 4111-1111-1111-1111, account 123456", "card [number], account [number]"),
+        ("IBAN DE89 3704 0044 0532 0130 00 please", "IBAN [number] please"),
+        ("https://a.example/r?t=x and a.example/u/9f8e7d6c5b", "[link] and [link]"),
+        ("error 404 on 2025-03-04 12:30, 1,299.50 EUR, https://a.example/help", None),
+    ],
+)
+def test_addresses_long_numbers_and_secret_links_are_masked(text, expected):
+    assert masked(text) == (expected or text)
+
+
+@pytest.mark.parametrize("ending", ["ana.bell", "4111 11"])
+def test_an_address_that_a_cut_has_halved_is_hidden_too(ending):
+    assert masked_opening(text := f"write to {ending}", len(text)) == "write to…"
 
 
 @pytest.mark.parametrize(

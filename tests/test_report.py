@@ -6,7 +6,8 @@ import shutil
 import numpy as np
 import pyarrow as pa
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
+from pyarrow import parquet as pq
 from sklearn.manifold import trustworthiness
 
 from star_dist import operations
@@ -14,18 +15,11 @@ from star_dist.progress import Progress
 from star_dist.report import page as report
 from star_dist.report.figures import map_places
 from star_dist.run.embedded import Embedded
+from star_dist.run.texts import Texts
 from star_dist.storage import Location
-from tests.helpers import RELEASED, edit_names
+from tests.helpers import RELEASED, categories_of, demo_rows, edit_names
 
 MARKUP = '</script><img src=x onerror="window.ran=1"><a href="http://x">{{7*7}}</a> &amp; %{x}'
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (path := shutil.which("chromium")):
-        pytest.skip("needs chromium on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
 
 
 @pytest.fixture
@@ -35,12 +29,13 @@ def visit(browser):
     page.on("pageerror", events.append)
     page.on("console", lambda message: message.type == "error" and events.append(message.text))
     page.on("request", lambda r: r.url.startswith("file:") or events.append(r.url))
-    yield lambda run: page.goto((run / "report.html").as_uri()) and page
+    yield lambda run, part="": (page.goto((run / "report.html").as_uri() + part), page)[1]
     page.close()
     assert events == []
 
 
 def point_at_the_map(page):
+    page.locator("#map").scroll_into_view_if_needed()
     box = page.locator("#map .point").first.bounding_box()
     page.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
 
@@ -54,17 +49,87 @@ def test_search_links_and_the_map_lead_to_categories(demo_run, visit):
     page.fill("#search", "PASSWORD reset")
     expect(shown).to_have_count(1)
     shown.locator("summary").click()
+    first = shown.locator(".name").inner_text()
     nearest = shown.locator("a").inner_text()
     shown.locator("a").click()
     expect(page.locator(".category[open] .name")).to_have_text(nearest)
 
+    page.go_back()
+    expect(page.locator(".category[open] .name")).to_have_text(first)
+    page.go_back()
+    expect(page.locator(".category[open]")).to_have_count(0)
+
+    page.wait_for_function("() => map.layout.xaxis.autorange")
     point_at_the_map(page)
     name = page.locator("#map .hovertext .line").first.text_content()
     page.mouse.down()
     page.mouse.up()
     expect(page.locator(".category[open] .name")).to_have_text(name)
-    page.mouse.wheel(0, -300)
     page.wait_for_function("() => map.layout.xaxis.autorange === false")
+
+
+def test_every_text_in_the_page_is_searched_and_the_address_opens_a_category(demo_run, visit):
+    page = visit(demo_run, "#category-7")
+    expect(page.locator(".category[open]")).to_have_attribute("data-id", "7")
+    page.fill("#search", "11")
+    expect(page.locator(".category:visible")).to_have_attribute("data-id", "11")
+    examples = [text for entry in categories_of(demo_run).values() for text in entry["examples"]]
+    text = next(row["text"] for row in demo_rows() if row["text"] not in examples)
+    page.fill("#search", text.upper().replace("E", "É").replace("?", ""))
+    expect(page.locator(".matches li")).to_have_text([text])
+
+
+def test_the_map_works_by_keyboard_on_a_dark_phone_and_the_page_prints_whole(demo_run, visit):
+    page = visit(demo_run)
+    page.emulate_media(color_scheme="dark")
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.focus("#map")
+    page.locator("#reading").scroll_into_view_if_needed()
+    page.keyboard.press("ArrowRight")
+    page.keyboard.press("Enter")
+    expect(page.locator("#reading .text")).to_have_text(demo_rows()[0]["text"])
+    expect(page.locator("#reading")).to_be_in_viewport()
+    expect(page.locator("body")).to_have_css("background-color", "rgb(20, 24, 31)")
+    page.wait_for_function("() => document.documentElement.scrollWidth <= 390")
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    expect(page.locator(".examples li:visible")).to_have_count(60)
+
+
+@pytest.mark.parametrize("texts", ["masked", "full", "none"])
+def test_private_parts_are_masked_in_the_whole_file(teachable_run, texts):
+    private = [
+        "ana.b@shop.example",
+        "4111 1111 1111 1111",
+        "+44 20 7946 0958",
+        "reset?token=abc123",
+    ]
+    text = "Mail {}, card {}, call {}, see https://shop.example/{} about the zebra".format(*private)
+    run, stored = teachable_run, Texts(Location.parse(teachable_run / "texts"))
+    stored.write(pq.read_table(run / "texts").set_column(1, "text", [[text] * 480]))
+    entries = [{**entry, "examples": [text]} for entry in categories_of(run).values()]
+    (run / "categories.json").write_text(json.dumps(entries))
+    edit_names(run, {0: {"name": private[0], "description": private[1]}})
+    operations.report(str(run), Progress(), texts)
+    page = (run / "report.html").read_text()
+    assert [part in page for part in private] == [texts == "full"] * 4
+    assert ("about the zebra" in page) == (texts != "none")
+    assert ("Names of people are not masked" in page) == (texts == "masked")
+    operations.teach(str(run), None, Progress())
+    page = (run / "report.html").read_text()
+    assert (private[0] in page, "about the zebra" in page) == (False, texts != "none")
+
+
+def test_changes_and_merges_show_each_part(tmp_path, visit):
+    run = shutil.copytree(RELEASED / "v3/refreshed", tmp_path / "run")
+    edit_names(run, {5: {"merge_into": 2}})
+    operations.report(str(run), Progress())
+    parts = {
+        entry["id"]: entry for entry in json.loads((run / "unedited/categories.json").read_bytes())
+    }
+    assert categories_of(run)[2]["examples"][:2] == [parts[id]["examples"][0] for id in (2, 5)]
+    expect(visit(run).locator("#changes")).to_contain_text(
+        f"{parts[5]['name']}, which has since joined"
+    )
 
 
 def test_markup_in_texts_labels_and_names_stays_text(tmp_path, visit):
@@ -103,11 +168,12 @@ def test_a_search_shows_its_trials_and_importance(tmp_path, visit):
     page = visit(run)
     expect(page.locator("table tr")).to_have_count(4)
     expect(page.locator("#trials .trace")).to_have_count(3)
+    expect(page.locator("caption")).to_contain_text("is the best")
     expect(page.locator("#importance")).to_contain_text("loss.temperature")
 
 
 def test_neighbours_on_the_map_are_neighbours_in_the_embeddings(demo_run):
-    vectors, _ = Embedded(Location.parse(demo_run / "embeddings")).first(480)
+    vectors = Embedded(Location.parse(demo_run / "embeddings")).first(480)
     assert trustworthiness(vectors, map_places(vectors), n_neighbors=10) > 0.92
 
 

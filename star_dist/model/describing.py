@@ -13,6 +13,7 @@ from star_dist.run.embedded import EXAMPLE_CHARACTERS
 
 EXAMPLES = 5
 EXAMPLE_CANDIDATES = 50  # The most typical rows may be copies of one text.
+PLAIN_LEAD = 0.1
 KEYWORD_TEXTS = 200  # Of each category, over all ranks
 
 
@@ -20,7 +21,7 @@ class Findings(NamedTuple):
     """What some consecutive slots add to the description."""
 
     sizes: np.ndarray
-    texts: list[tuple[float, str, int, str]]  # Minus the similarity, text, category, cleaned text
+    texts: list[tuple[float, str, int, str]]  # Its rank as an example, text, category, cleaned text
 
     @classmethod
     def of(
@@ -49,7 +50,10 @@ class Findings(NamedTuple):
                 if text:  # A row with a vector need not have one.
                     words = cleaned[:EXAMPLE_CHARACTERS] if is_sampled[row] else ""
                     opening = text[:EXAMPLE_CHARACTERS]
-                    texts.append((-float(similarities[row]), opening, int(positions[row]), words))
+                    # Of the typical texts, those with nothing around the message read best.
+                    is_plain = is_typical[row] and len(text) <= len(cleaned)
+                    rank = -float(similarities[row]) - PLAIN_LEAD * bool(is_plain)
+                    texts.append((rank, opening, int(positions[row]), words))
         return cls(sizes, texts)
 
 

@@ -7,7 +7,7 @@ from pyarrow import compute as pc
 
 from star_dist.categories.catalog import Catalog
 
-UNSURE = 0.5  # A row with a lower confidence is more likely wrong than right.
+UNSURE = 0.7  # A row with a lower confidence is worth reading.
 SCHEMA = pa.schema(
     [
         ("category", pa.int64()),

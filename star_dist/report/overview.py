@@ -1,12 +1,15 @@
 """What the report and the review page both show of a run, with the edits in names.csv applied."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import resources
 from typing import Any
 
 import numpy as np
 
+from star_dist.cleaning.cleaner import Cleaner
+from star_dist.model.description import read_cleaner
 from star_dist.model.names_file import Edits
 from star_dist.model.results import unedited_categories
 from star_dist.model.rows import RunRows, stored_places
@@ -72,8 +75,15 @@ class Overview:
         if points := map_points(self.rows, self.places, self.edits.catalog.found):
             rows = np.array(points["rows"])
             points["ids"] = np.array(self.ids)[self.places[rows]].tolist()
-            points["texts"] = self.rows.take(rows)["text"].fill_null("").to_pylist()
+            texts = self.rows.take(rows)["text"].fill_null("").to_pylist()
+            points["texts"] = list(map(self.unwrapped, texts))
         return points
+
+    @functools.cached_property
+    def unwrapped(self) -> Callable[[str], str]:
+        """Return a function that leaves of a text what is worth reading."""
+        cleaner = read_cleaner(self.rows.run.finished_model())
+        return Cleaner(cleans=cleaner.cleans, wrappers=cleaner.wrappers).clean
 
     @property
     def _texts(self) -> Texts:

@@ -73,7 +73,7 @@ def write_report(overview: Overview, texts: Privacy, progress: Progress) -> None
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
-    environment.filters.update(count="{:,}".format, percent="{:.0%}".format, shown=shown)
+    environment.filters.update(count="{:,}".format, percent=_percent, shown=shown)
     page = environment.from_string(shared_part("page.html")).render(
         **content,
         content=content,
@@ -87,6 +87,7 @@ def write_report(overview: Overview, texts: Privacy, progress: Progress) -> None
         largest=max(sizes.values()),
         ignored=sum(sizes[id] for id in ignored),
         unsure=None if confidences is None else int((confidences[has_text] < UNSURE).sum()),
+        unsure_below=UNSURE,
         is_taught=bool(catalog.lessons and catalog.lessons.pins),
         rises={rise["id"]: rise for rise in trends["rises"]} if trends else {},
         nearest=nearest_categories(catalog, by_size),
@@ -167,6 +168,10 @@ def _tree(
         }
         for is_apart, label in sorted(sizes, key=lambda key: (key[0], -sizes[key]))
     ]
+
+
+def _percent(share: float) -> str:
+    return f"{share:.1%}" if 0 < share < 0.095 else f"{share:.0%}"
 
 
 def _cut(text: str, size: int) -> str:

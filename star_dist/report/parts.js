@@ -139,6 +139,7 @@ function drawShares(element, trends, ids, nameOf) {
     text: periodNotes(trends, trends.counts[id]),
     mode: "lines+markers",
     line: { color: hue(id) },
+    opacity: ids.length > 1 && trends.rises.length && !trends.rises.some((rise) => rise.id === id) ? 0.35 : 1,
     marker: { size: 7, symbol: trends.is_part.map((isPart) => (isPart ? "circle-open" : "circle")) },
   }));
   const yaxis = { title: { text: "Share of texts" }, tickformat: ".0%", rangemode: "tozero", fixedrange: true };

@@ -21,7 +21,7 @@ async function showQuestion() {
   if (!isNarrow() && !byId("dialog").open) byId("typed").focus();
   if (item) {
     const about = [item.coarse, `row ${item.row}`].filter(Boolean).join(" · ");
-    byId("question").replaceChildren(el("div", { className: "text", dir: "auto" }, item.text), el("p", { className: "quiet text" }, about));
+    byId("question").replaceChildren(el("div", { className: "text", dir: "auto" }, item.unwrapped), el("p", { className: "quiet text" }, about));
   } else if (asking.items?.length === 0) {
     note("Every text has been asked about.");
   } else if (!asking.isLoading) {

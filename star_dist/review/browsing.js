@@ -2,7 +2,7 @@
 
 const browsing = { category: null, rows: null, page: 0, items: [], request: 0, map: null };
 const NEARBY_POINTS = 25;
-const LONG_TEXT = 200;
+const LONG_TEXT = 100;
 const isNarrow = () => matchMedia("(max-width: 720px)").matches;
 const checkedRows = () => [...document.querySelectorAll("#texts :checked")].map((box) => +box.value);
 const dot = (id) => el("span", { className: "dot", style: `background: ${hue(id)}` });
@@ -104,16 +104,20 @@ async function split({ id, name }) {
   });
 }
 
-function textItem({ row, text, coarse, category, confidence, answer: given }) {
-  const body = el("div", { className: "text", dir: "auto" }, text);
-  const toggle = (event) => (event.target.textContent = body.classList.toggle("whole") ? "Less" : "More");
+function textItem({ row, text, unwrapped, coarse, category, confidence, answer: given }) {
+  const body = el("div", { className: "text", dir: "auto" }, unwrapped);
+  const toggle = ({ target }) => {
+    const isWhole = body.classList.toggle("whole");
+    body.textContent = isWhole ? text : unwrapped;
+    target.textContent = isWhole ? "Less" : "Whole text";
+  };
   const takeBack = () => answer([row], null).then(showTexts);
   const about = el("div", { className: "about quiet" },
     browsing.category === null && categoryLink(category),
-    el("span", { className: confidence < 0.5 ? "unsure" : "" }, `${percent(confidence)} sure`),
+    el("span", { className: confidence < 0.7 ? "unsure" : "" }, `${percent(confidence)} sure`),
     coarse && el("span", { className: "name" }, coarse),
     el("span", {}, `row ${row}`),
-    text.length > LONG_TEXT && el("button", { className: "plain", onclick: toggle }, "More"),
+    (text.length > LONG_TEXT || text !== unwrapped) && el("button", { className: "plain", onclick: toggle }, "Whole text"),
     given && el("span", { className: "badge name" }, `Answer: ${given}`),
     given && el("button", { className: "plain", onclick: takeBack }, "Take back"));
   return el("li", {}, el("input", { type: "checkbox", value: row, ariaLabel: `Select row ${row}` }), el("div", {}, body, about));

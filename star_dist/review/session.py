@@ -216,6 +216,7 @@ class Session:
             row, text = item["row"], item["text"] or ""
             item["answer"] = named.get(row) or named.get(Answer(row, text, "").identity())
             item["category"], item["text"] = ids[overview.places[row]], text[:SHOWN_CHARACTERS]
+            item["unwrapped"] = overview.unwrapped(text)[:SHOWN_CHARACTERS]
             item["confidence"] = round(float(overview.confidences[row]), 3)
         return items
 

@@ -22,7 +22,7 @@ STRONG_PRIOR, WEAK_PRIOR = 1.5, 0.75
 PRIOR_NAMES = 3
 # A category that no answer names goes if it keeps less than this, or under a weak prior twice it.
 LEFT_OVER_SHARE = 0.25
-SUBTOPIC_LIKENESS, SUBTOPIC_QUANTILE = 1.04, 0.25
+SUBTOPIC_LIKENESS, SUBTOPIC_QUANTILE = 1.08, 0.25
 FEWEST_PAIRS, MOST_COMPARED = 6, 500
 PASSES, SPREAD_WEIGHT = 3, 20.0
 ANSWER_WEIGHT = 5.0
@@ -45,7 +45,12 @@ def spread(pool: Pool, answered: np.ndarray, answers: np.ndarray, is_new: np.nda
     targets, is_answered = np.union1d(sources, answers), np.isin(rows, answered)
     origins = np.searchsorted(sources, pool.positions[rows])
     priors = _priors(sources, pool.positions[answered], answers, is_new)
-    bars = np.array([_subtopic_prior(pool, source, answered, answers) for source in sources])
+    bars = np.array(
+        [
+            _subtopic_prior(pool, source, answered, answers, prior < WEAK_PRIOR)
+            for source, prior in zip(sources, priors, strict=True)
+        ]
+    )
     is_weak, priors = (priors < WEAK_PRIOR) & (bars == 0), np.maximum(priors, bars)
 
     expected = np.zeros((len(rows), len(targets)), np.float32)
@@ -101,16 +106,19 @@ def _priors(
     return STRONG_PRIOR * (1 - renaming * is_replaced)
 
 
-def _subtopic_prior(pool: Pool, source: int, answered: np.ndarray, answers: np.ndarray) -> float:
+def _subtopic_prior(
+    pool: Pool, source: int, answered: np.ndarray, answers: np.ndarray, is_weak: bool
+) -> float:
     """Return the prior that keeps the rest of a category, if its answers are about a part of it.
 
     Enough answers outweigh any fixed prior. But if those of each name are more like each other
-    than like the category, a text follows them only if it is as near to them as they are.
+    than like the category, a text follows them only if it is as near to them as they are. Where
+    the categories are being replaced, that must hold of all its answers, whatever their names.
     """
     is_own = (pool.positions[answered] == source) & (answers != source)
     own, names = answered[is_own][:MOST_COMPARED], answers[is_own][:MOST_COMPARED]
     rest = np.setdiff1d(np.flatnonzero(pool.positions == source), answered)[:MOST_COMPARED]
-    is_pair = (names[:, None] == names) & ~np.eye(len(own), dtype=bool)
+    is_pair = ((names[:, None] == names) | is_weak) & ~np.eye(len(own), dtype=bool)
     if is_pair.sum() < FEWEST_PAIRS or not len(rest):
         return 0
     inner, has_mate = pool.kernel(own, own), is_pair.any(axis=1)

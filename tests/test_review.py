@@ -1,0 +1,208 @@
+"""The review page, served by the real command and driven in Chromium."""
+
+import csv
+import http.client
+import json
+import subprocess
+import sys
+from contextlib import contextmanager
+from urllib.parse import urlsplit
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+from pyarrow import parquet as pq
+
+from star_dist.model.rows import RunRows
+from star_dist.operations.reporting import finished_run
+from star_dist.run import texts as stored_texts
+from star_dist.storage import Location
+from tests.helpers import categories_of, demo_rows, edit_names
+
+MARKUP = '<img src=x onerror="window.ran=1">'
+pytestmark = pytest.mark.slow
+
+
+@contextmanager
+def reviewing(run):
+    """Yield the address, and end the command with SIGKILL."""
+    command = [sys.executable, "-m", "star_dist", "review", str(run)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process.stdout.readline().split()[-1]
+        finally:
+            process.kill()
+
+
+@pytest.fixture
+def address(teachable_run):
+    with reviewing(teachable_run) as address:
+        yield address
+
+
+@pytest.fixture
+def tab(browser):
+    """Fails on any error in a page, and on any request to another server."""
+    pages, events = [], []
+
+    def opened(address, width=1400):
+        pages.append(page := browser.new_page(viewport={"width": width, "height": 850}))
+        page.on("pageerror", events.append)
+        origin = address.partition("/?")[0]
+        page.on(
+            "request", lambda request: request.url.startswith(origin) or events.append(request.url)
+        )
+        page.goto(address)
+        expect(page.locator("#texts li")).to_have_count(50, timeout=30_000)
+        return page
+
+    yield opened
+    for page in pages:
+        page.close()
+    assert events == []
+
+
+def answers_of(run):
+    with (run / "answers.csv").open(encoding="utf-8-sig") as file:
+        return {row["text"]: row for row in csv.DictReader(file)}
+
+
+def wait_for_outcome(page):
+    expect(page.locator("#dialog h2")).to_contain_text("moved", timeout=60_000)
+    page.keyboard.press("Enter")
+
+
+def test_questions_are_answered_by_keyboard_and_what_is_saved_survives_a_kill(teachable_run, tab):
+    with reviewing(teachable_run) as address:
+        page, asked = tab(address), []
+        page.click("text=Questions")
+        for number, keys in enumerate([["1"], ["0"], ["ArrowRight"], [*"Mine", "Enter"], ["2"]], 1):
+            expect(page.locator("#question-count")).to_contain_text(
+                f"Question {number} ", timeout=30_000
+            )
+            asked.append((page.inner_text("#question .text"), page.inner_text("#options .name")))
+            for key in keys:
+                page.keyboard.press(key)
+        page.keyboard.press("ArrowLeft")
+        expect(page.locator("#question .text")).to_have_text(asked[4][0])
+        expect(page.locator("#saved")).to_have_text("Saved · 3 answers")
+    expected = {asked[0][0]: asked[0][1], asked[1][0]: "(ignore)", asked[3][0]: "Mine"}
+    assert {text: row["answer"] for text, row in answers_of(teachable_run).items()} == expected
+    page.keyboard.press("1")
+    expect(page.locator("#saved")).to_have_text("Not saved")
+    expect(page.locator("#question .text")).to_have_text(asked[4][0])
+
+    with reviewing(teachable_run) as address:
+        page = tab(address)
+        expect(page.locator("#apply")).to_have_text("Apply 3 changes")
+        page.keyboard.press("Control+Enter")
+        wait_for_outcome(page)
+        expect(page.locator("#categories")).to_contain_text("Mine")
+        expect(page.locator("#apply")).to_be_disabled()
+
+
+def test_browsing_moving_renaming_merging_splitting_and_undoing(teachable_run, address, tab):
+    page, entries = tab(address), page_entries
+    page.click("#next")
+    expect(page.locator("#texts .text").first).to_have_text(demo_rows()[50]["text"])
+    page.fill("#words", "PÄSS-word")
+    with_word = [row for row in demo_rows() if "password" in row["text"].lower()]
+    expect(page.locator("#total")).to_have_text(f"{len(with_word)} texts")
+    page.locator("#texts input").first.check()
+    page.click("#move")
+    page.keyboard.type(MARKUP + "\n")
+    expect(page.locator("#texts .badge")).to_have_text(f"Answer: {MARKUP}")
+    page.fill("#words", "")
+    page.select_option("#coarse", "billing")
+    expect(page.locator("#total")).to_have_text("120 texts")
+    page.select_option("#coarse", "")
+    page.focus("#map")
+    page.keyboard.press("ArrowRight")
+    page.keyboard.press("Enter")
+    expect(page.locator("#total")).to_have_text("25 texts")
+
+    entries(page).nth(1).click()
+    page.click("text=Rename")
+    page.keyboard.type("=Renamed\n")
+    expect(page.locator("#heading h2")).to_have_text("=Renamed")
+    page.click("text=Merge into…")
+    page.click("#dialog .primary")
+    expect(entries(page)).to_have_count(12)
+    page.click("#undo")
+    expect(entries(page)).to_have_count(13)
+    page.click("#categories >> text==Renamed")
+    page.click("#heading >> text=Split")
+    page.keyboard.press("Enter")
+    wait_for_outcome(page)
+    expect(entries(page)).to_have_count(15)
+    assert {"=Renamed", MARKUP} <= {
+        entry["name"] for entry in categories_of(teachable_run).values()
+    }
+    page.click("#undo")
+    wait_for_outcome(page)
+    expect(entries(page)).to_have_count(14)
+    page.click("text=Ignore all")
+    expect(page.locator("#categories h3").last).to_have_text("Set apart")
+    assert page.evaluate("window.ran") is None
+    assert page.locator("img").count() == 0
+
+
+def page_entries(page):
+    return page.locator("#categories button")
+
+
+def test_two_tabs_and_a_spreadsheet_lose_nothing_and_a_phone_fits(teachable_run, address, tab):
+    wide, phone, texts = tab(address), tab(address, width=390), [row["text"] for row in demo_rows()]
+
+    def ignore(page, row, total):
+        page.locator("#texts input").nth(row).check()
+        page.click("#ignore")
+        expect(page.locator("#saved")).to_contain_text(f"Saved · {total} answer")
+
+    ignore(wide, 0, 1)
+    saved = f'row;text;answer;note\n0;"{texts[0]}";Changed;mine\n;a new text;Other;\n'
+    (teachable_run / "answers.csv").write_text(saved, encoding="utf-8-sig")
+    edit_names(teachable_run, {5: {"name": "From Excel"}})
+    ignore(phone, 1, 3)
+    wide.click("#undo")
+    expect(wide.locator("#problem")).to_contain_text("changed elsewhere")
+    page_entries(wide).nth(1).click()
+    wide.click("text=Rename")
+    wide.keyboard.type("From the page\n")
+    expect(wide.locator("#categories")).to_contain_text("From Excel")
+    answers = answers_of(teachable_run)
+    assert [row["answer"] for row in answers.values()] == ["Changed", "Other", "(ignore)"]
+    assert answers[texts[0]]["note"] == "mine"
+    assert phone.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_it_needs_its_token_and_refuses_other_hosts_and_origins(teachable_run, address):
+    parts = urlsplit(address)
+
+    def status(path, body=None, **headers):
+        connection = http.client.HTTPConnection(parts.hostname, parts.port)
+        connection.request("POST" if body else "GET", path, body, headers)
+        return connection.getresponse().status
+
+    reply, action = json.dumps({"replies": [{"row": 0, "name": "a"}]}), f"/api/answer?{parts.query}"
+    assert parts.hostname == "127.0.0.1"
+    assert status(f"/?{parts.query}") == 200
+    assert status("/") == status("/?token=wr%C3%B6ng") == 403
+    assert status("/api/answer", reply) == 403
+    assert status(action, reply, Origin="http://shop.example") == 403
+    assert status(action, reply, Host=f"shop.example:{parts.port}") == 403
+    assert status(action, "{") == 400
+    assert status(action, reply.replace("0", "9999")) == 409
+    assert not (teachable_run / "answers.csv").exists()
+    assert status(action, reply) == 200
+
+
+def test_a_page_of_texts_is_read_from_its_row_groups(teachable_run, monkeypatch):
+    table = pq.read_table(teachable_run / "texts")
+    monkeypatch.setattr(stored_texts, "ROWS_PER_GROUP", 16)
+    texts = stored_texts.Texts(Location.parse(teachable_run / "texts"))
+    texts.write(table[:100])
+    texts.write(table[100:])
+    rows = np.array([479, 3, 100, 99, 3, 116])
+    taken = RunRows(*finished_run(str(teachable_run))).take(rows)
+    assert taken.to_pylist() == table.take(rows).to_pylist()
