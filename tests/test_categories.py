@@ -96,7 +96,9 @@ def test_acc_pairs_categories_and_labels_one_to_one():
     scores = supervised_scores(list("aaaabbcc"), np.array([0, 0, 0, 1, 2, 2, 2, 2]))
     assert scores["acc"] == 62.5
     perfect = supervised_scores(list("aabc"), np.array([5, 5, 0, 9]))
-    assert perfect == pytest.approx({"acc": 100, "ari": 100, "nmi": 100})
+    assert perfect == pytest.approx(
+        {"acc": 100, "ari": 100, "nmi": 100, "found": 3, "true_categories": 3}
+    )
 
 
 def test_the_label_free_score_falls_when_categories_merge_or_are_random():

@@ -51,7 +51,7 @@ def test_the_demo_shows_what_it_found_and_nothing_else(tmp_path):
     assert [line for line in done.stderr.splitlines() if not line.startswith(OUR_LINES)] == []
 
     scores = json.loads(star_dist("evaluate", "run", DEMO, "--json", cwd=tmp_path).stdout)
-    assert set(scores) == {"acc", "ari", "nmi", "rows"}
+    assert set(scores) == {"acc", "ari", "nmi", "rows", "found", "true_categories"}
     assert scores["acc"] > 80
 
 

@@ -28,6 +28,9 @@ def read(tmp_path, content):
     return Edits.read(Location.parse(tmp_path / "names.csv"), CATALOG)
 
 
+NAMED = ["category", "name", "coarse", "outlier"]
+
+
 def test_edits_reach_every_result_and_can_be_taken_back(own_run, tmp_path):
     folder, before = RunFolder(Location.parse(own_run)), categories_of(own_run)
     saved, names = pq.read_table(own_run / "assignments"), (own_run / "names.csv").read_bytes()
@@ -39,7 +42,7 @@ def test_edits_reach_every_result_and_can_be_taken_back(own_run, tmp_path):
     operations.report(str(own_run), Progress())
     edited, merged = pq.read_table(own_run / "assignments"), categories_of(own_run)
     predicted = pq.read_table(tmp_path / "p.parquet")
-    assert predicted.drop(["row", "similarity"]).equals(edited.drop(["row", "similarity"]))
+    assert predicted.select(NAMED).equals(edited.select(NAMED))
     assert edited["category"].to_pylist() == [id % 11 for id in saved["category"].to_pylist()]
     assert list(merged) == list(range(11))
     assert merged[0]["size"] == before[0]["size"] + before[11]["size"]

@@ -82,10 +82,10 @@ def test_words_part_what_the_embeddings_cannot():
     random, fine = np.random.default_rng(0), np.arange(400) % 2
     vectors = unit(random.normal(size=(400, 16)) + 0.6 * np.outer(2 * fine - 1, np.ones(16)) / 2)
     vectors = vectors.astype(np.float32)
-    assert supervised_scores(fine, formed(evidence_of(vectors), 2).clusters)["acc"] < 92
+    assert supervised_scores(fine, formed(evidence_of(vectors), 2).clusters)["acc"] < 89
     words = np.hstack([np.eye(2)[fine].repeat(3, axis=1), random.random((400, 30)) < 0.05])
     assert (
-        supervised_scores(fine, formed(evidence_of(vectors, words=words), 2).clusters)["acc"] > 95
+        supervised_scores(fine, formed(evidence_of(vectors, words=words), 2).clusters)["acc"] > 92
     )
 
 

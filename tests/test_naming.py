@@ -34,7 +34,7 @@ def test_keywords_set_a_category_apart_from_its_siblings():
     ]
     declined, lost, password, none = find_keywords(texts, ["cards", "cards", "login", "login"])
     assert (declined, lost, password[0], none) == (
-        ["card declined", "working"],
+        ["declined", "working"],
         ["lost", "stolen"],
         "पासवर्ड",
         [],
@@ -88,7 +88,8 @@ def test_addresses_long_numbers_and_secret_links_are_masked(text, expected):
 
 @pytest.mark.parametrize("ending", ["ana.bell", "4111 11"])
 def test_an_address_that_a_cut_has_halved_is_hidden_too(ending):
-    assert masked_opening(text := f"write to {ending}", len(text)) == "write to…"
+    text = f"write to {ending}"
+    assert masked_opening(text, len(text)) == "write to…"
 
 
 @pytest.mark.parametrize(

@@ -96,7 +96,16 @@ def test_predictions_line_up_with_the_input_and_keep_the_earlier_permissions():
     Path("out.csv").chmod(0o640)
     operations.predict("run", Source(["data/a.csv"], id="id"), "out.csv", Progress())
     written = pd.read_csv("out.csv")
-    assert list(written) == ["id", "category", "name", "coarse", "similarity", "outlier", "row"]
+    assert list(written) == [
+        "id",
+        "category",
+        "name",
+        "coarse",
+        "similarity",
+        "outlier",
+        "row",
+        "confidence",
+    ]
     assert (list(written["id"]), list(written["row"])) == (list("abc"), [0, 1, 2])
     assert stat.S_IMODE(Path("out.csv").stat().st_mode) == 0o640
 

@@ -9,6 +9,7 @@ from pyarrow import parquet as pq
 
 import star_dist
 from star_dist import operations
+from star_dist.config import RuntimeSettings
 from star_dist.corpus.source import Source
 from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.backbone import Backbone
@@ -174,3 +175,23 @@ def test_a_marked_names_file_still_belongs_to_its_run():
     run = RELEASED / "v4/adapter"
     assert "run_mark" in (run / "names.csv").read_text(encoding="utf-8-sig")
     assert star_dist.load(run).categories[0]["name"] == "Mine"
+
+
+@released("run", "teaching.json")
+def test_a_taught_run_keeps_its_lessons_and_they_can_be_taken_back(run, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "run")
+    assert star_dist.load(copy).predict(["my invoice"])["name"].to_pylist() == ["Mine"]
+    operations.report(str(copy), Progress())
+    assert (copy / "trends.csv").read_bytes() == (run / "trends.csv").read_bytes()
+    (copy / "answers.csv").unlink()
+    operations.split(str(copy), 0, 1, Progress())
+    assert pq.read_table(copy / "assignments").equals(pq.read_table(run / "untaught/assignments"))
+
+
+def test_shards_that_were_begun_without_confidence_are_finished_without_it(tmp_path):
+    released = RELEASED / "v4"
+    folder = shutil.copytree(released / "predictions", tmp_path / "predictions")
+    next(folder.glob("rows-*")).unlink()
+    source, runtime = Source([str(released / "data.csv")]), RuntimeSettings(engine="local")
+    operations.predict_sharded(str(released / "search"), source, str(folder), runtime, Progress())
+    assert pq.read_table(folder).schema.equals(pq.read_table(released / "predictions").schema)

@@ -126,10 +126,10 @@ def test_changes_and_merges_show_each_part(tmp_path, visit):
     parts = {
         entry["id"]: entry for entry in json.loads((run / "unedited/categories.json").read_bytes())
     }
-    assert categories_of(run)[2]["examples"][:2] == [parts[id]["examples"][0] for id in (2, 5)]
-    expect(visit(run).locator("#changes")).to_contain_text(
-        f"{parts[5]['name']}, which has since joined"
-    )
+    page = visit(run)
+    firsts = [parts[id]["examples"][0] for id in (2, 5)]
+    assert page.locator("#category-2 .examples li").all_text_contents()[:2] == firsts
+    expect(page.locator("#changes")).to_contain_text(f"{parts[5]['name']}, which has since joined")
 
 
 def test_markup_in_texts_labels_and_names_stays_text(tmp_path, visit):

@@ -4,7 +4,6 @@ import csv
 import difflib
 import hashlib
 import io
-import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -132,14 +131,8 @@ class Edits:
             whole = kept[self.target(part["id"])]
             whole["merged"] = [*whole.get("merged", []), part["id"]]
             whole["size"] += part["size"]
-            whole["keywords"] = list(
-                dict.fromkeys([*whole.get("keywords", []), *part.get("keywords", [])])
-            )
-        parts = {category["id"]: category.get("examples", []) for category in categories}
-        for id, whole in kept.items():
-            if "merged" in whole:  # Each part's first example comes before any part's second.
-                turns = itertools.zip_longest(*(parts[own] for own in (id, *whole["merged"])))
-                whole["examples"] = list(dict.fromkeys(filter(None, itertools.chain(*turns))))
+            for key in ("keywords", "examples"):
+                whole[key] = list(dict.fromkeys([*whole.get(key, []), *part.get(key, [])]))
         return [c for id, c in kept.items() if id not in self.catalog.emptied or c["size"]]
 
     def write(self, file: Location, categories: Iterable[Mapping[str, Any]]) -> None:

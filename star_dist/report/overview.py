@@ -1,6 +1,7 @@
 """What the report and the review page both show of a run, with the edits in names.csv applied."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import resources
@@ -31,7 +32,16 @@ class Overview:
 
     @functools.cached_property
     def categories(self) -> list[dict[str, Any]]:
-        return self.edits.described(unedited_categories(self.rows.run))
+        """Return the categories. The parts of a merged one take turns in its examples."""
+        unedited = unedited_categories(self.rows.run)
+        parts, categories = (
+            {c["id"]: c["examples"] for c in unedited},
+            self.edits.described(unedited),
+        )
+        for whole in (category for category in categories if "merged" in category):
+            turns = itertools.zip_longest(*(parts[id] for id in (whole["id"], *whole["merged"])))
+            whole["examples"] = list(dict.fromkeys(filter(None, itertools.chain(*turns))))
+        return categories
 
     @property
     def ids(self) -> list[int]:

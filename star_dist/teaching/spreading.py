@@ -71,7 +71,7 @@ def spread(pool: Pool, answered: np.ndarray, answers: np.ndarray, is_new: np.nda
     scores[:, np.isin(targets, emptied)] = BARRED
     chosen = scores.argmax(axis=1)
     chosen[places] = given
-    chosen = _tidied(pool, rows, chosen, scores, (is_weak | (bars > 0))[origins] & ~is_answered)
+    chosen = _tidied(pool, rows, chosen, scores, is_weak[origins] & ~is_answered)
 
     # Out of a category that still stands, texts go only where some of the pool's have gone.
     is_reached = np.zeros_like(is_open)
