@@ -130,6 +130,12 @@ def teach_given(
     if old:  # Names keep their ids, and no id of the old run's is given out again.
         Memory(ids=Memory.read(old).ids, next_id=Memory.read(old).next_id).save(run)
     outcome = Teacher(RunRows(run, record), progress).teach()
+    if changes := run.read_changes():  # The answers may have brought an old category back.
+        back = {entry["id"] for entry in outcome.appeared} & {e["id"] for e in changes["vanished"]}
+        vanished = [entry for entry in changes["vanished"] if entry["id"] not in back]
+        run.changes.write_json(
+            {**changes, "kept": [*changes["kept"], *sorted(back)], "vanished": vanished}
+        )
     progress.notice(f"Answers applied, which answers.csv holds: {outcome.answers:,}.")
 
 

@@ -29,7 +29,7 @@ COLLAPSED_SHARE, COLLAPSED_DIVISOR = 0.9, 4  # Nine texts in ten, in a quarter o
 def summary_lines(result: FitResult, out: str, with_score: bool = True) -> Iterator[str]:
     settings, data = result.record.settings, result.record.data
     sizes = [category["size"] for category in result.categories]
-    parents = {category["coarse"] for category in result.categories}
+    parents = {category["coarse"] for category in result.categories} - {None}
     merged = sum(len(category.get("merged", [])) for category in result.categories)
     under = f" under {len(parents):,} coarse labels" if data.coarse else ""
     yield f"Found {len(sizes):,} categories{under} in {data.texts:,} texts."
