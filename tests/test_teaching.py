@@ -3,6 +3,8 @@
 import csv
 import json
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -279,3 +281,20 @@ def test_answers_survive_a_refresh_and_reach_a_copy_of_a_template(tmp_path):
     assert model.predict(notices[3:5])["category"].to_pylist() == [ids["Odd one"], ids["Notices"]]
     assert {entry["name"]: id for id, entry in categories_of(new).items()}["Crash"] == ids["Crash"]
     assert json.loads((new / "run.json").read_text())["finished"]
+
+
+@pytest.mark.slow
+@pytest.mark.ray
+def test_known_categories_and_dates_go_through_two_workers(tmp_path):
+    table = pq.read_table(write_vectors(file := tmp_path / "data.parquet"))
+    fine = table["fine"].to_numpy()
+    known = [f"mine {own}" if own < 2 and row < 40 else None for row, own in enumerate(fine)]
+    days = [f"{1 + row % 28}/{1 + row % 9}/2025" for row in range(len(fine))]
+    pq.write_table(table.append_column("known", [known]).append_column("day", [days]), file)
+    flags = "--embedding vec --categories 6 --known known --date day --by coarse --workers 2"
+    command = [sys.executable, "-m", "star_dist", "fit", file, "--out", run := tmp_path / "run"]
+    subprocess.run([*command, *flags.split(), "--set", "training.epochs=2"], check=True)
+    for own in (0, 1):
+        assert (column(run)[fine == own] == f"mine {own}").mean() > 0.9
+    with (run / "trends.csv").open() as trends:
+        assert sum(int(row["count"]) for row in csv.DictReader(trends)) == len(fine)

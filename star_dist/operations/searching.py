@@ -157,10 +157,12 @@ class Search:
             check_labels(data, settings.updated({"categories.count": count}))
             if count > min(self.plan.sample or data.texts, data.texts):
                 raise InputError(f"Cannot find {count:,} categories in {rows:,} texts.")
-        if not self.labelled and space.root.keys() & {"categories.count", *ENCODING_SETTINGS}:
+        scaling = {"categories.count", "categories.sizes", "categories.refine", *ENCODING_SETTINGS}
+        if not self.labelled and space.root.keys() & scaling:
             self.pipeline.progress.notice(
-                "The label-free score depends on K and on the untrained encoder, so it compares "
-                "trials that differ in those poorly. Give --labelled for such a search."
+                "The label-free score depends on K and on the untrained encoder, and on what is "
+                "assumed of the sizes, so it compares trials that differ in those poorly. Give "
+                "--labelled for such a search."
             )
         return SearchRecord(
             settings=settings,

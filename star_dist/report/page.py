@@ -60,7 +60,14 @@ def write_report(overview: Overview, texts: Privacy, progress: Progress) -> None
         "plots": plots,
         "trends": trends,
         "breakdowns": [
-            {**own, "column": shown(own["column"]), "labels": list(map(shown, own["labels"]))}
+            {
+                **own,
+                "column": shown(own["column"]),
+                "labels": [
+                    _cut(shown(label[:EXAMPLE_CHARACTERS]), LEAST_EXAMPLE_BYTES)
+                    for label in own["labels"]
+                ],
+            }
             for own in overview.breakdowns()
         ],
     }

@@ -165,7 +165,9 @@ def _train(
     learned = training.own_centroids()
     found = find_catalog(features, shard, task.labels, settings, learned, encoder.dimension, rows)
     if task.is_trial:
-        reporter.send(Event("scores", training.scorer.final_scores(features, found.catalog)))
+        is_uneven = found.sizes.get("assumed") == "uneven"
+        scores = training.scorer.final_scores(features, found.catalog, is_uneven)
+        reporter.send(Event("scores", scores))
         return
     names = {position: known.names[code] for position, code in found.known.items() if known}
     _write_results(task, encoder, features, spool, found, names, previous)

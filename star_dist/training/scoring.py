@@ -75,20 +75,24 @@ class Scorer:
         catalog = Catalog.numbered(centroids, np.full(len(centroids), NO_LABEL), [])
         return self._scores(shared, sample, catalog)
 
-    def final_scores(self, features: Embeddings, catalog: Catalog) -> dict[str, float]:
+    def final_scores(
+        self, features: Embeddings, catalog: Catalog, is_uneven: bool
+    ) -> dict[str, float]:
         """Return the same scores of the categories that the run would end with."""
         sample, trained = self.sample(features), None
         if sample:
             trained = Sample(sample.embeddings[:, : self._encoder.dimension], sample.labels)
-        return self._scores(collectives.broadcast(trained), sample, catalog)
+        return self._scores(collectives.broadcast(trained), sample, catalog, is_uneven)
 
-    def _scores(self, trained: Sample, sample: Sample | None, catalog: Catalog) -> dict[str, float]:
+    def _scores(
+        self, trained: Sample, sample: Sample | None, catalog: Catalog, is_uneven: bool = False
+    ) -> dict[str, float]:
         neighbors, scores = nearest_rows(*trained, collectives.shared_map), {}
         if sample:
             categories = catalog.decide(sample.embeddings)[0]
             neighbors = np.hstack([self.untrained_neighbors, neighbors])
             count = self._settings.category_count
-            scores["score"] = neighbor_information(categories, neighbors, count)
+            scores["score"] = neighbor_information(categories, neighbors, count, is_uneven)
             if self._settings.training.stop_on == "silhouette":
                 scores["silhouette"] = silhouette(trained.embeddings, categories)
             if self._labelled:
