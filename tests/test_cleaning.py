@@ -69,6 +69,8 @@ def test_a_wrapper_that_is_new_is_known_by_its_layout(cleaner, form):
     [
         "Why is <div> not allowed inside List<T> if a < b?",
         "Hello,\nI was charged twice\nPlease help",
+        "CAUTION: this came from outside\nHello,\nApp crashes\nPlease fix it",
+        "I hope you are all well.\nHowever,\nMy card was charged twice\nI need a refund",
         "> only a quotation\n> and no more",
         "Diese Nachricht ist vertraulich.",
         "<p></p>",

@@ -5,7 +5,10 @@ import re
 from star_dist.cleaning.passages import has_words, length_in_words
 
 SIGNATURE_LINES, SIGNATURE_LINE_WORDS, SIGN_OFF_WORDS = 8, 12, 3
-HEADER_LINES = 3
+NAME_WORDS, HEADER_LINES = 4, 3
+GREETING = re.compile(  # Below a banner, one of these looks just like a sign-off.
+    r"(hi|hello|hey|dear|good|hallo|guten|liebe|lieber|sehr|hola|bonjour|ciao|olá)\b|[你您]好", re.I
+)
 ORIGINAL_MESSAGE = re.compile(r"-{4,} ?[^-]{5,40} ?-{4,}")
 HEADER = re.compile(r"[^\W\d]{1,15}( [^\W\d]{1,10})? ?[:：] ?\S.*")
 ADDRESS = re.compile(r"\w@\w")
@@ -59,6 +62,8 @@ def _end_of_message(lines: list[str]) -> int:
         if (
             sign_off[-1] in ",，"
             and length_in_words(sign_off) <= SIGN_OFF_WORDS
+            and not GREETING.match(sign_off)
+            and length_in_words(name) <= NAME_WORDS
             and not (name[0].islower() or name[-1] in ".!。！")
             and length_in_words(" ".join(lines[:number])) > SIGN_OFF_WORDS
             and is_signature(lines[number + 1 : end])
