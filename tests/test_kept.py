@@ -87,6 +87,11 @@ def test_json_keeps_numbers_and_lists_and_keys_that_come_late(tmp_path):
     lines = predicted(file, tmp_path / "out.jsonl", keep=None).read_text().splitlines()
     for line, record in zip(lines, records, strict=True):
         assert record.items() <= json.loads(line).items()
+    file.write_text('{"text": "app", "empty": {}}')
+    assert (
+        pq.read_table(predicted(file, tmp_path / "o.parquet", keep=None))["empty"][0].as_py()
+        == "{}"
+    )
 
 
 def test_an_id_keeps_its_name_and_a_missing_column_is_named(tmp_path):

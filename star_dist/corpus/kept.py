@@ -62,7 +62,8 @@ def values_array(values: Sequence[Any], texts: Iterable[str | None] | None = Non
     kinds = set(map(type, values)) - {type(None)}
     if len(kinds) <= 1 or kinds == {int, float}:
         with suppress(pa.ArrowException, OverflowError, UnicodeError):
-            return pa.array(values)
+            if "struct<>" not in str((array := pa.array(values)).type):  # Parquet has no such type.
+                return array
     texts = map(as_cell, values) if texts is None else texts
     return pa.array(
         [text and text.encode(errors="replace").decode() for text in texts], pa.string()
@@ -86,7 +87,9 @@ def type_of(values: pa.Array | pa.ChunkedArray, reads_spelling: bool) -> pa.Data
     for pattern, spelled in SPELLINGS.items() if reads_spelling else ():
         if pc.all(pc.match_substring_regex(values, pattern)).as_py():
             with suppress(pa.ArrowInvalid):  # There is no 31 February.
-                return values.cast(spelled).type
+                typed = values.cast(spelled)
+                if len(typed.unique()) == len(values.unique()):  # Version 1.10 is not 1.1.
+                    return typed.type
     return pa.string() if pa.types.is_string_view(kind) else kind
 
 

@@ -69,7 +69,7 @@ def write_tables(
             stream, encoding="utf-8-sig" if with_bom else "utf-8", newline=""
         ) as text:
             if kind == "jsonl":
-                rows = (row for table in tables for row in table.to_pylist())
+                rows = (row for table in tables for row in _for_json(table).to_pylist())
                 text.writelines(
                     json.dumps(row, ensure_ascii=False, default=str) + "\n" for row in rows
                 )
@@ -85,6 +85,15 @@ def write_parquet(target: Location, tables: Iterable[pa.Table]) -> None:
     rest = iter(tables)
     first = next(rest)
     write_tables(target, first.schema, itertools.chain([first], rest))
+
+
+def _for_json(table: pa.Table) -> pa.Table:
+    """JSON has neither NaN nor infinity."""
+    for place, values in enumerate(table.columns):
+        if pa.types.is_floating(values.type):
+            finite = pc.if_else(pc.is_finite(values), values, None)
+            table = table.set_column(place, table.field(place), finite)
+    return table
 
 
 def guarded(cell: str) -> str:
