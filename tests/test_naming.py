@@ -79,6 +79,9 @@ def test_greetings_people_numbers_and_addresses_make_no_name():
         ("card 4111-1111-1111-1111, account 123456", "card [number], account [number]"),
         ("IBAN DE89 3704 0044 0532 0130 00 please", "IBAN [number] please"),
         ("https://a.example/r?t=x and a.example/u/9f8e7d6c5b", "[link] and [link]"),
+        ("a.example:8443/r?t=x, or 10.0.0.1/r?t=x", "[link] or [link]"),
+        ("4111,1111,1111,1111 or ０３−１２３４−５６７８", "[number] or [number]"),
+        ("请联系我bo@shop.example谢谢", "请联系我[e-mail]谢谢"),
         ("error 404 on 2025-03-04 12:30, 1,299.50 EUR, https://a.example/help", None),
     ],
 )

@@ -5,13 +5,18 @@ import re
 FEWEST_DIGITS, FEWEST_GROUPED_DIGITS = 6, 7
 MASKED = "e-mail addresses, phone, card and account numbers, and links with tokens"
 
-_URL = re.compile(
-    r"(?:\b[a-z]{2,10}://|\bwww\.|(?<![\w@.-])[\w.-]{1,99}\.[a-z]{2,10}(?=[/?]))[^\s<>\"']+", re.I
+_HOST = r"(?:[a-z\d.-]{1,99}\.[a-z]{2,10}|\d{1,3}(?:\.\d{1,3}){3}|localhost)(?::\d{1,5})?"
+_URL = re.compile(rf"(?:[a-z]{{2,10}}://|www\.|(?<![a-z\d@.-]){_HOST}(?=[/?]))[^\s<>\"']+", re.I)
+_TOKEN = re.compile(
+    r"[?#].*=|\?.{8}|://[^/]*@|/(?=[^/]*\d)[^/]{8,}|/[^/.\-_]{16,}|/(?=[^/]*[a-z][A-Z])[^/]{12,}"
 )
-_TOKEN = re.compile(r"[?#].*=|\?.{8}|://[^/]*@|/(?=[^/]*\d)[^/]{8,}|/[^/.\-_]{16,}")
-_EMAIL = re.compile(r"(?<![\w.+%'-])[\w.+%'-]+[@＠][\w-]*(?:\.[\w-]+)*")
+_LETTER = r"[^\W\u0e00-\u0eff\u3000-\u9fff]"  # Scripts without spaces run on into an address.
+_EMAIL = re.compile(
+    rf"(?:{_LETTER}|[.+%'-]){{1,64}}(?:[@＠]|%40)(?:{_LETTER}|-)*(?:\.(?:{_LETTER}|-)+)*"
+)
 _IBAN = re.compile(r"\b[A-Z]{2}\d{2}(?: ?[A-Z\d]{4}){2,7}(?: ?[A-Z\d]{1,3})?\b")
-_NUMBER = re.compile(r"(?<![A-Z])[A-Z]{0,4}\+?\(?\d(?:[\s().\u2010-\u2015/-]{0,3}\d)+")
+_BETWEEN = r"(?:[\s().·_\u2010-\u2015\u2212\u30fc\uff0d/-]{0,3}|,(?=\d{4}))"
+_NUMBER = re.compile(rf"(?<![A-Z])[A-Z]{{0,4}}\+?\(?\d(?:{_BETWEEN}\d)+")
 _LAST_WORD = re.compile(r"[\d\s().+-]{0,30}[!-~]{0,80}$")
 _DATE = re.compile(r"(?:19|20)\d\d([-/.])[01]?\d\1[0-3]?\d|[0-3]?\d([-/.])[0-3]?\d\2(?:19|20)\d\d")
 
