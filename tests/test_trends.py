@@ -28,6 +28,8 @@ from tests.helpers import edit_names, write_vectors
         "04/03/2025 9:15",
         "4-3-25",
         "04.03.2025",
+        "Tue 04/03/2025",
+        "10:30 04 03 2025",
         "2025年3月4日",
         "45720",
         "45720.75",
@@ -57,6 +59,10 @@ def order_of(*values, stated="auto"):
 def test_the_other_dates_settle_the_order_of_day_and_month():
     assert order_of("03/04/2025", "03/25/2025") == ("month-first", [])
     assert order_of("03/04/2025", "25/03/2025", None) == ("day-first", [])
+    assert order_of("03.04.2025", "03.25.2025") == ("month-first", [])
+    assert (
+        parse_date("2025-03", "auto") == parse_date("Mar 2025", "auto") == datetime.date(2025, 3, 1)
+    )
     assert order_of("03/04/2025", stated="month-first") == ("month-first", [])
     assert "1, such as 'soon'" in order_of("2025-03-04", "soon")[1][0]
     for values in [("03/04/2025", "05/06/2025"), ("03/25/2025", "25/03/2025")]:

@@ -20,9 +20,10 @@ DAY_FIRST, MONTH_FIRST, EITHER, UNREAD, READ = (
 EXCEL_EPOCH = datetime.date(1899, 12, 30)
 EXCEL_DAYS = range(20_000, 80_000)  # From 1954 to 2119
 LONGEST_DATE = 80
-_YEAR_FIRST = re.compile(r"(\d{4}) ?[-/.年년] ?(\d\d?) ?[-/.月월] ?(\d\d?)(?!\d)")
+_YEAR_FIRST = re.compile(r"(?<!\d)(\d{4}) ?[-/.年년] ?(\d\d?) ?[-/.月월] ?(\d\d?)(?!\d)")
 _COMPACT = re.compile(r"((?:19|20)\d\d)([01]\d)([0-3]\d)(?:$|[T ]?\d{4}(?:\d\d)?(?!\d))")
-_YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)")
+_YEAR_LAST = re.compile(r"(?<![\d:])(\d\d?)([-/. ]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?![\d:])")
+_MONTH = re.compile(r"(\d{4})[-/](\d\d?)")
 _NUMBER = re.compile(r"(\d+)(?:[.,]\d+)?")
 
 Evidence = Counter[tuple[str, str]]
@@ -83,13 +84,13 @@ def parse_date(value: str | None, order: str) -> datetime.date | None:
     if not value or len(value) > LONGEST_DATE:
         return None
     with suppress(ValueError, OverflowError, OSError):
-        if found := _YEAR_FIRST.match(value) or _COMPACT.match(value):
+        if found := _YEAR_FIRST.search(value) or _COMPACT.match(value):
             return _plausible(*map(int, found.groups()))
-        if found := _YEAR_LAST.match(value):
+        if found := _MONTH.fullmatch(value):
+            return _plausible(int(found[1]), int(found[2]), 1)
+        if found := _YEAR_LAST.search(value):
             first, second, year = int(found[1]), int(found[3]), int(found[4])
-            # Nobody writes the month first with full stops, unless the day leaves no doubt.
-            is_day_first = second <= 12 if found[2] == "." else order == DAY_FIRST
-            day, month = (first, second) if is_day_first else (second, first)
+            day, month = (first, second) if order == DAY_FIRST else (second, first)
             return _plausible(year if year > 99 else 1970 + (year + 30) % 100, month, day)
         if found := _NUMBER.fullmatch(value):
             return _from_number(found[1])
@@ -112,10 +113,13 @@ def _from_number(digits: str) -> datetime.date | None:
 
 @functools.lru_cache(2**14)
 def _from_words(value: str) -> datetime.date | None:
-    """Read an English name of a month. dateutil fills gaps, so two defaults must agree."""
+    """Read an English name of a month. dateutil fills gaps, so two defaults must agree.
+
+    A month with no day stands for its first.
+    """
     from dateutil import parser
 
-    defaults = datetime.datetime(2000, 1, 1), datetime.datetime(2004, 3, 2)
+    defaults = datetime.datetime(2000, 1, 1), datetime.datetime(2004, 3, 1)
     with suppress(ValueError, OverflowError), warnings.catch_warnings(action="ignore"):
         one, other = (parser.parse(value, default=own, ignoretz=True).date() for own in defaults)
         return _plausible(one.year, one.month, one.day) if one == other else None

@@ -29,6 +29,9 @@ class Periods(NamedTuple):
         first, last = usual.min(), usual.max()
         span = (last - first) / DAY
         unit = next((unit for unit, most in LONGEST_SPANS.items() if span <= most), "year")
+        if (period_starts(usual, "month") == usual).all():  # The dates are months.
+            unit = unit if unit in MONTHS else "month"
+            last = (last.astype("datetime64[M]") + 1).astype("datetime64[D]") - DAY
         starts = np.unique(period_starts(np.arange(first, last + DAY), unit))
         later = period_starts(np.arange(last, last + 368 * DAY), unit)
         ends = np.append(starts[1:], later[later > last][0])
