@@ -182,6 +182,17 @@ def test_slips_get_notices_and_a_second_answer_replaces_the_first(run):
         ]
 
 
+def test_unanswered_rows_and_untaught_files_are_not_lost(run, tmp_path):
+    (run / "answers.csv").write_text("row,text,answer,note\n,odd parcel,,ask later\n")
+    teach(run, {0: "Late"})
+    assert ",odd parcel,,ask later" in (run / "answers.csv").read_text()
+    for content in (b"row,text,answer\n0,,Other\n", b"row,text,answer\n5,x,Caf\xe9\n"):
+        (file := tmp_path / "questions.csv").write_bytes(content)
+        with pytest.raises(InputError, match="another --out"):
+            operations.ask(str(run), str(file), 3, Recorded())
+        assert file.read_bytes() == content
+
+
 def test_a_workbook_is_matched_by_row_whatever_excel_did_to_a_text(run, tmp_path):
     operations.ask(str(run), str(file := tmp_path / "q.xlsx"), 6, Recorded())
     header, *rows = CalamineWorkbook.from_path(file).get_sheet_by_index(0).to_python()

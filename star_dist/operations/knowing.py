@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from star_dist.encoders.backbone import Backbone
 
 KNOWN_FIX = "Name the column of known categories with --known."
+PLACEHOLDERS = ("n/a", "#n/a", "-", "null", "nan")  # Exports write these for an empty cell.
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,8 @@ class Given:
         if (answers or inherited) and not settings.runtime.keep_embeddings:
             raise InputError("A run with answers needs runtime.keep_embeddings, so leave that on.")
         names = len({name_key(answer.name) for answer in answers})
+        if names:
+            progress.notice(f"Known categories: {names:,}, from {len(given.answers):,} answers.")
         if not settings.estimates_count and names > settings.category_count:
             raise InputError(
                 f"The answers name {names:,} categories, which is more than the "
@@ -147,7 +150,7 @@ def _from_column(source: Source, settings: Settings) -> list[Answer]:
         answers += [
             checked(Answer(row, text, name), f"Row {row + 1:,} of the column {column.name!r}")
             for row, (text, name) in enumerate(pairs, start=first)
-            if text is not None and name is not None
+            if text is not None and name is not None and name.casefold() not in PLACEHOLDERS
         ]
         first += len(table)
         require_few(len(answers))

@@ -18,7 +18,7 @@ from star_dist.operations.reporting import finished_run, publish
 from star_dist.progress import Progress
 from star_dist.run.lock import locked
 from star_dist.storage import Location
-from star_dist.teaching.answers import read_answers, read_stored
+from star_dist.teaching.answers import Answer, name_key, read_answers, read_stored
 from star_dist.teaching.matching import matched
 from star_dist.teaching.memory import Memory
 
@@ -113,11 +113,19 @@ def _require_no_work(target: Location, rows: RunRows) -> None:
         return
     try:
         filled = read_answers(Source([target.path]), lambda _: None)
-    except InputError:  # It is no file of answers.
-        return
-    taught = {own for a in read_stored(rows.run.answers) for own in (a.row, a.identity())} - {None}
-    if any(taught.isdisjoint((answer.row, answer.identity())) for answer in filled):
+    except InputError as error:
+        if "has no column" in str(error):  # It is no file of answers.
+            return
+        raise InputError(
+            f"{target} may hold answers, so it is left as it is. Give another --out. {error}"
+        ) from None
+    taught = {mark for answer in read_stored(rows.run.answers) for mark in _marks(answer)}
+    if any(taught.isdisjoint(_marks(answer)) for answer in filled):
         raise InputError(
             f"{target} holds answers that the run has not been taught. Teach them first, or give "
             "another --out."
         )
+
+
+def _marks(answer: Answer) -> set[tuple[object, str]]:
+    return {(own, name_key(answer.name)) for own in {answer.row, answer.identity()} - {None}}

@@ -67,13 +67,16 @@ def _answers_of(corpus: Corpus, notice: Notice, with_notes: bool) -> list[Answer
         }
         for place, name in enumerate(table["label"].to_pylist()):
             number += 1
-            if name is None:
+            if name is None and not with_notes:
                 continue
             where = f"{corpus.files[0]}, row {number:,}" if len(corpus.files) == 1 else "An answer"
             row = None if rows is None else _row_number(as_cell(rows[place].as_py()), where)
             notes = {n: unguarded(as_cell(c[place].as_py()) or "") for n, c in others.items()}
             text = unguarded(table["text"][place].as_py() or "")
-            answers.append(checked(Answer(row, text, unguarded(name), notes), where))
+            if name is not None:
+                answers.append(checked(Answer(row, text, unguarded(name), notes), where))
+            elif text or any(notes.values()):
+                answers.append(Answer(row, text, "", notes))
         require_few(len(answers))
     return answers
 
@@ -105,6 +108,10 @@ def _row_number(cell: str | None, where: str) -> int | None:
 
 def read_stored(file: Location) -> list[Answer]:
     """Return the answers in a run's answers.csv, which may be missing or emptied."""
+    return [answer for answer in _stored_rows(file) if answer.name]
+
+
+def _stored_rows(file: Location) -> list[Answer]:
     if not (file.is_file() and (content := file.read_bytes()).strip(b"\xef\xbb\xbf \r\n,;\t")):
         return []
     try:
@@ -116,6 +123,8 @@ def read_stored(file: Location) -> list[Answer]:
 
 
 def write_stored(file: Location, answers: Sequence[Answer]) -> None:
+    """Write answers.csv. The rows that the user has left there without an answer stay."""
+    answers = [*answers, *(row for row in _stored_rows(file) if not row.name)]
     notes = list(dict.fromkeys(name for answer in answers for name in answer.notes))
     text = io.StringIO()
     lines = csv.writer(text)

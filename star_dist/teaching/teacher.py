@@ -53,7 +53,9 @@ class Teacher:
     def split(self, id: int, count: int) -> None:
         """Note that the category `id` is to be in `count` parts. One part takes its splits back."""
         shown, memory = self._edits.applied(), self._memory
-        if id not in shown.ids or id in shown.emptied:
+        if id in shown.emptied:
+            raise InputError(f"Category {id} is empty: the answers have moved all its texts.")
+        if id not in shown.ids:
             merged = f" It is merged into {self._edits.target(id)}." * (
                 self._edits.target(id) != id
             )
