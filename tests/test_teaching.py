@@ -94,11 +94,18 @@ def test_a_stray_answer_moves_only_its_neighbours_and_can_be_taken_back_exactly(
 
 def test_a_new_name_takes_its_topic_out_of_a_wider_category(run, tmp_path):
     operations.recut(str(run), str(wide := tmp_path / "wide"), 4, Recorded())
+    before, is_invoice = column(wide), FINE == "invoice_request"
     teach(wide, dict.fromkeys(rows_of("invoice_request", 6), "Invoices"))
     is_taken = column(wide) == "Invoices"
-    assert is_taken[FINE == "invoice_request"].mean() > 0.6
-    assert is_taken[FINE != "invoice_request"].sum() <= 8
+    assert is_taken[is_invoice].mean() > 0.6
+    assert is_taken[(before == before[is_invoice][0]) & ~is_invoice].mean() < 0.5
     assert len(categories_of(wide)) == 5
+
+    # Answers from one side alone leave the line loose. A few from the other side draw it.
+    teach(wide, {int(row): before[row] for row in np.flatnonzero(is_taken & ~is_invoice)[::8]})
+    is_taken = column(wide) == "Invoices"
+    assert is_taken[is_invoice].mean() >= 0.5
+    assert is_taken[~is_invoice].sum() <= 8
 
 
 def test_the_weight_of_the_answers_merges_two_categories(run):
