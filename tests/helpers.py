@@ -238,3 +238,11 @@ class Recorded(Progress):
     def epoch(self, metrics, epochs):
         if self.stop_after is not None and metrics["epoch"] >= self.stop_after:
             raise KeyboardInterrupt
+
+
+def assert_same_predictions(predicted, saved):
+    """Scores may differ in their last bits, since those depend on the other texts of a batch."""
+    scores = ["similarity", "confidence"]
+    assert predicted.drop(scores).equals(saved.drop(scores))
+    for name in scores:
+        np.testing.assert_allclose(predicted[name], saved[name], atol=1e-5)

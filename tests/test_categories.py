@@ -18,7 +18,7 @@ from star_dist.model.predictor import Predictor, save_model
 from star_dist.run.prepared import Prepared
 from star_dist.storage import Location
 from star_dist.training.sample import gather_sample
-from tests.helpers import blobs, configured, demo_rows, shard_of, unit
+from tests.helpers import assert_same_predictions, blobs, configured, demo_rows, shard_of, unit
 
 
 @pytest.mark.parametrize("start", ["ward", "random"])
@@ -152,8 +152,7 @@ def test_a_reloaded_model_assigns_alike_in_any_batch(
 
     assert {file.suffix for file in tmp_path.rglob("*.*")} == {".json", ".safetensors"}
     together = model.predict([None, *texts, None])
-    assert together.slice(1, 150).drop("similarity").equals(expected.drop("similarity"))
-    np.testing.assert_allclose(together["similarity"][1:-1], expected["similarity"], atol=1e-5)
+    assert_same_predictions(together.slice(1, 150), expected)
     assert [model.predict([text])["name"][0] for text in texts] == list(expected["name"])
     for row in (
         together.to_pylist()[0],

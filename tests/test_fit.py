@@ -24,7 +24,7 @@ from star_dist.run.folder import RunFolder
 from star_dist.run.sharded_predictions import Manifest, Shards
 from star_dist.stages.scan import read_corpus, summarise
 from star_dist.storage import Location
-from tests.helpers import DEMO, blobs, configured, demo_rows
+from tests.helpers import DEMO, assert_same_predictions, blobs, configured, demo_rows
 from tests.servers import ray_actors, wait_until
 
 EMPTY, UNLABELLED = [0, 200, 482], range(5, 480, 10)
@@ -105,6 +105,7 @@ def test_every_input_row_is_assigned_once_and_in_order(run):
         "coarse",
         "similarity",
         "outlier",
+        "confidence",
     ]
     assert assignments["row"] == list(range(483))
     assert assignments["ticket"] == [9000 - row for row in range(483)]
@@ -134,8 +135,7 @@ def test_a_moved_model_predicts_the_saved_assignments(run, data, tmp_path):
         3,
     )
     predicted, saved = pq.read_table(out), pq.read_table(run / "assignments")
-    assert predicted.drop(["row", "similarity"]).equals(saved.drop(["row", "similarity"]))
-    np.testing.assert_allclose(predicted["similarity"], saved["similarity"], atol=1e-5)
+    assert_same_predictions(predicted.drop("row"), saved.drop("row"))
 
     texts = pq.read_table(data[0])["text"].to_pylist()
     category_of = dict(zip(texts, saved["category"].to_pylist(), strict=True))
@@ -148,7 +148,7 @@ def test_a_recut_is_a_whole_run_and_cutting_it_back_gives_the_first(run, data, t
     assert len(operations.recut(str(run), str(finer), 20, Progress()).categories) == 20
     operations.predict(str(finer), Source(data, id="ticket"), str(out), Progress())
     saved = pq.read_table(finer / "assignments")
-    assert pq.read_table(out).drop(["row", "similarity"]).equals(saved.drop(["row", "similarity"]))
+    assert_same_predictions(pq.read_table(out).drop("row"), saved.drop("row"))
 
     operations.recut(str(finer), str(back), 13, Progress())
     for name in (
@@ -179,7 +179,7 @@ def test_a_rerun_of_a_sharded_prediction_writes_only_what_is_missing(runtime, ru
     shards.part(200).delete()
     predicted, saved = pq.read_table(tmp_path), pq.read_table(run / "assignments")
     expected = saved.take([*range(200), *range(301, 483)])
-    assert predicted.drop("similarity").equals(expected.drop("similarity"))
+    assert_same_predictions(predicted, expected)
     with pytest.raises(InputError, match="other rows"):
         operations.predict_sharded(
             str(run), Source([f"{data[0]}/a.parquet"], id="ticket"), *arguments
@@ -274,7 +274,7 @@ def test_own_vectors_with_copies_train_in_rounds_and_every_row_is_assigned(runti
         one_predictor(runtime),
         Progress(),
     )
-    assert pq.read_table(tmp_path / "out").drop("similarity").equals(saved.drop("similarity"))
+    assert_same_predictions(pq.read_table(tmp_path / "out"), saved)
 
 
 @pytest.mark.parametrize(

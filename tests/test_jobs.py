@@ -15,7 +15,7 @@ from pyarrow import parquet as pq
 
 from star_dist.model.description import model_id
 from star_dist.storage import Location
-from tests.helpers import DEMO, MARGIN_LOSS
+from tests.helpers import DEMO, MARGIN_LOSS, assert_same_predictions
 from tests.servers import BIN, ray_head, ray_node, s3_server, submit
 
 pytestmark = [pytest.mark.ray, pytest.mark.slow]
@@ -77,7 +77,9 @@ def test_the_train_job_leaves_a_whole_run_on_s3(run):
         "names.csv",
         "report.html",
         "run.json",
+        "sizes.json",
         "tensorboard",
+        "texts",
     }
     assert read_table(run / "assignments")["row"].to_pylist() == list(range(481))
     assert any("tfevents" in file.name for file in (run / "tensorboard").files())
@@ -91,7 +93,7 @@ def test_the_predict_job_writes_shards_a_marker_and_the_models_id(head, run):
     assert "Wrote 481 rows" in output(submit(head, "predict", *arguments))
     assert json.loads((out / "_SUCCESS").read_bytes())["model_id"] == model_id(run / "model")
     predicted, saved = read_table(out), read_table(run / "assignments")
-    assert predicted.drop("similarity").equals(saved.drop("similarity"))
+    assert_same_predictions(predicted, saved)
 
 
 def test_the_tune_job_records_a_diverged_trial_and_refits_the_winner(jobs, monkeypatch):

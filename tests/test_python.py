@@ -31,7 +31,16 @@ from star_dist.encoders.backbone import Backbone
 from star_dist.model.predictor import save_model
 from star_dist.run.prepared import Prepared
 from star_dist.storage import Location
-from tests.helpers import DEMO, RELEASED, blobs, categories_of, configured, demo_rows, edit_names
+from tests.helpers import (
+    DEMO,
+    RELEASED,
+    assert_same_predictions,
+    blobs,
+    categories_of,
+    configured,
+    demo_rows,
+    edit_names,
+)
 from tests.saving import opened, rows_of
 
 TEXTS = [" my card was declined ", None, "forgot my password", "", "NA"]
@@ -207,8 +216,9 @@ def test_messages_name_keywords_where_a_flag_would_mislead(tmp_path, monkeypatch
 
 
 def test_a_file_gets_the_runs_own_assignments(model, demo_run):
-    saved = pq.read_table(demo_run / "assignments").drop(["row", "similarity"])
-    assert model.predict(DEMO).drop("similarity").equals(saved)
+    assert_same_predictions(
+        model.predict(DEMO), pq.read_table(demo_run / "assignments").drop("row")
+    )
     assert model.categories == list(categories_of(demo_run).values())
     assert model.predict(["the treaty of Westphalia ended a long war"])["outlier"][0].as_py()
     np.testing.assert_allclose(np.linalg.norm(model.embed(TEXTS), axis=1), [1, 0, 1, 0, 1], 1e-5)
@@ -298,6 +308,5 @@ def test_the_estimator_in_a_thread_and_then_a_refresh_in_one_process(own_run, tm
         "mine",
         [second],
     )
-    saved = pq.read_table(new / "assignments").drop(["row", "similarity"])
-    assert model.predict(rows).drop("similarity").equals(saved)
+    assert_same_predictions(model.predict(rows), pq.read_table(new / "assignments").drop("row"))
     assert not list(new.glob(".input*"))
