@@ -17,7 +17,8 @@ from star_dist.corpus.shard import NO_LABEL
 DIMENSIONS = 128
 PIECES_PER_CATEGORY, FEWEST_PIECES, MOST_PIECES = 3, 40, 4000
 PIECE_PASSES = 3
-LONG_TAIL_GINI = 0.5
+# Merging gives even categories a Gini coefficient of up to about 0.5, and a long tail more.
+EVEN_GINI, LONG_TAIL_GINI = 0.48, 0.58
 SLICE_WEIGHT, LEAST_ENTROPY = 0.035, 0.02
 RESTARTS = 3  # Refining makes up for the others.
 KEYWORD_WEIGHT = 1.1
@@ -76,10 +77,9 @@ def _has_long_tail(directions: np.ndarray, even: np.ndarray, tailed: np.ndarray)
     (even_fit, even_entropy), (fit, entropy) = (
         fit_and_entropy(directions, own) for own in (even, tailed)
     )
-    price = ENTROPY_WEIGHT if gini(tailed) >= LONG_TAIL_GINI else SLICE_WEIGHT
-    return even_entropy - entropy > LEAST_ENTROPY and even_fit - fit < price * (
-        even_entropy - entropy
-    )
+    price = np.interp(gini(tailed), (EVEN_GINI, LONG_TAIL_GINI), (SLICE_WEIGHT, ENTROPY_WEIGHT))
+    gained = even_entropy - entropy
+    return gained > LEAST_ENTROPY and even_fit - fit < float(price) * gained
 
 
 def small_pieces(
