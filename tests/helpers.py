@@ -91,6 +91,7 @@ def write_run(folder):
     backbone.save(folder / "backbone")
     texts, numbers = [row["text"] for row in rows], np.arange(len(rows))
     labels, codes, counts = np.unique([row["coarse"] for row in rows], False, True, True)
+    torch.manual_seed(0)
     adapter = Adapter(backbone.dimension, settings.encoder.adapter_width)
     torch.nn.init.normal_(adapter.output.weight, std=0.01)
     untrained, lengths = backbone.inputs(texts, frozen=True)
