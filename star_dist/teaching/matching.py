@@ -12,7 +12,6 @@ from star_dist.errors import InputError
 from star_dist.model.rows import NO_SLOT, RunRows
 from star_dist.teaching.answers import Answer
 
-COMPARED_CHARACTERS = 30
 FEWEST_TO_JUDGE = 3
 
 
@@ -26,7 +25,7 @@ def matched(answers: Sequence[Answer], rows: RunRows, notice: Notice) -> list[An
     wanted = {row for a in numbered if (row := a.row) is not None and row < len(rows.slots)}
     table = rows.take(np.array([row for row in wanted if rows.slots[row] != NO_SLOT], np.int64))
     texts = dict(zip(table["row"].to_pylist(), table["text"].to_pylist(), strict=True))
-    differing = [a for a in numbered if a.text and _opening(a.text) != _opening(texts.get(a.row))]
+    differing = [a for a in numbered if a.text and not _is_alike(a.text, texts.get(a.row))]
     is_foreign = len(differing) >= max(FEWEST_TO_JUDGE, len(numbered) / 2)
     if is_foreign:
         notice("The rows of these answers are not this run's, so they are matched by their texts.")
@@ -60,5 +59,9 @@ def _first_rows(keys: set[int | str], rows: RunRows) -> dict[int | str, int]:
     return found
 
 
-def _opening(text: str | None) -> str:
-    return re.sub(r"[^a-z\d\u0370-\uffef]", "", (text or "")[:500].lower())[:COMPARED_CHARACTERS]
+def _is_alike(text: str, stored: str | None) -> bool:
+    """Return whether two texts differ only as a spreadsheet may make them: in marks or by a cut."""
+    if text == stored or stored is None:
+        return text == stored
+    one, other = (re.sub(r"[^a-z\d\u0370-\uffef]|\W", "", own.lower()) for own in (text, stored))
+    return one.startswith(other) or other.startswith(one)
