@@ -74,14 +74,22 @@ class Course:
             current.setdefault(name_key(name), id)
         original = {name_key(name): id for id, name in zip(own.ids, own.names, strict=True)}
         names = dict(zip(own.ids, map(name_key, shown.names), strict=True))
-        ids = []
+        ids, used = [], {name_key(answer.name) for answer in answers}
+        # A name that only stood for a found category is free again once no answer has it.
+        self.memory.ids = {
+            key: id
+            for key, id in self.memory.ids.items()
+            if key in used or id not in self.found.ids
+        }
         for answer, position in zip(
             answers, self.found.choose(read.features).positions, strict=True
         ):
             key, before = name_key(answer.name), self.found.ids[position]
             known = (ids[key] for ids in (current, self.memory.ids, original) if key in ids)
             earlier = next(known, None)
-            self.memory.ids[key] = id = self.memory.new_id() if earlier is None else earlier
+            id = self.memory.new_id() if earlier is None else earlier
+            if earlier is None or key != IGNORE:  # A category may be ignored only for a while.
+                self.memory.ids[key] = id
             # The parts of a merged category share its name, and each keeps its own texts.
             ids.append(before if names[before] == key or self.edits.target(before) == id else id)
         return ids
