@@ -18,9 +18,12 @@ from star_dist.corpus.source import Source
 from star_dist.errors import InputError
 from star_dist.model import results
 from star_dist.model.description import model_id
+from star_dist.model.rows import RunRows
 from star_dist.operations.reporting import finished_run
 from star_dist.storage import Location
 from star_dist.teaching import outcome
+from star_dist.teaching.answers import Answer
+from star_dist.teaching.matching import matched
 from tests.helpers import RELEASED, Recorded, categories_of, demo_rows, edit_names, write_vectors
 
 ROWS = demo_rows()
@@ -316,3 +319,43 @@ def test_known_categories_and_dates_go_through_two_workers(tmp_path):
         assert (column(run)[fine == own] == f"mine {own}").mean() > 0.9
     with (run / "trends.csv").open() as trends:
         assert sum(int(row["count"]) for row in csv.DictReader(trends)) == len(fine)
+
+
+@pytest.mark.slow
+def test_a_stray_example_takes_no_category_and_a_refresh_keeps_a_correction(tmp_path):
+    data = {key: [row[key] for row in ROWS] for key in ("text", "coarse")}
+    crash, ignored = rows_of("crashes", 4), rows_of("late_parcel")[0]
+    data["reason"] = [
+        "Crash" if n in crash else "(Ignore)" if n == ignored else None for n in range(len(ROWS))
+    ]
+    answers = {"text": ["The ambassador dines at eight"], "answer": ["VIP"]}
+    options = {"known": "reason", "answers": answers, "settings": {"training.epochs": 2}}
+    star_dist.fit(data, run := tmp_path / "run", 12, **options)
+    assert np.isin(column(run), ["VIP", "(ignore)"]).sum() < 10
+    assert column(run)[ignored] == "(ignore)"
+
+    teach(run, {ignored: "Late"})
+    star_dist.fit(data, new := tmp_path / "new", start_from=run, known="reason")
+    assert list(column(new)[[ignored, crash[0]]]) == ["Late", "Crash"]
+
+
+def test_ignoring_a_category_for_a_while_does_not_tie_ignored_texts_to_it(run):
+    id, row = id_of(run, "crashes"), rows_of("late_parcel")[0]
+    edit_names(run, {id: {"name": "(ignore)"}})
+    teach(run, {row: "(ignore)"})
+    edit_names(run, {id: {"name": "Crashes"}})
+    teach(run)
+    assert column(run)[row] == "(ignore)"
+    assert categories_of(run)[id]["name"] == "Crashes"
+
+
+def test_another_runs_rows_are_noticed_though_all_texts_open_alike(run):
+    opening = "Message received through the contact form: "
+    for file in (run / "texts").iterdir():
+        table = pq.read_table(file)
+        texts = [opening + text for text in table["text"].to_pylist()]
+        pq.write_table(table.set_column(1, "text", [texts]), file)
+    answers, notices = [Answer(n, opening + ROWS[n + 5]["text"], "a") for n in range(3)], []
+    found = matched(answers, RunRows(*finished_run(str(run))), notices.append)
+    assert [answer.row for answer in found] == [5, 6, 7]
+    assert "not this run's" in notices[0]

@@ -7,6 +7,27 @@ from star_dist.categories.evidence import UNKNOWN, Evidence
 from star_dist.categories.merging import merges_of
 
 WARD_POWER = 1.0
+FEWEST_EXAMPLES = 3
+COMPARED_ROWS, STRAY_SHARE = 500, 0.05
+
+
+def without_strays(vectors: np.ndarray, known: np.ndarray, corpus_rows: int) -> np.ndarray:
+    """Return `known` without the names of one or two examples that are like no text of the corpus.
+
+    Such a name would take whichever cluster is nearest, however far. The first `corpus_rows` of the
+    unit `vectors` are the corpus's distinct texts.
+    """
+    corpus, known = vectors[:corpus_rows], known.copy()
+    counts = np.bincount(known[known != UNKNOWN])
+    rare = np.flatnonzero((counts > 0) & (counts < FEWEST_EXAMPLES))
+    if not len(rare) or corpus_rows < 2:
+        return known
+    nearest = np.partition(corpus[:COMPARED_ROWS] @ corpus.T, -2, axis=1)[:, -2]
+    bar = np.quantile(nearest, STRAY_SHARE)
+    for name in rare:
+        if (vectors[known == name] @ corpus.T).max() < bar:
+            known[known == name] = UNKNOWN
+    return known
 
 
 def with_known(clusters: np.ndarray, evidence: Evidence, count: int) -> np.ndarray:

@@ -17,9 +17,11 @@ from star_dist.run.folder import RunFolder
 from star_dist.run.prepared import Prepared
 from star_dist.run.records import ELSEWHERE, DataRecord, RunRecord
 from star_dist.teaching.answers import (
+    IGNORE,
     Answer,
     checked,
     combined,
+    marks_of,
     name_key,
     read_answers,
     read_stored,
@@ -39,7 +41,8 @@ PLACEHOLDERS = ("n/a", "#n/a", "-", "null", "nan")  # Exports write these for an
 @dataclass(frozen=True)
 class Given:
     answers: list[Answer]  # These shape the training.
-    inherited: list[Answer]  # These are the old run's, and are taught after it.
+    later: list[Answer]  # These are only taught after it: the old run's, and those that ignore.
+    marks: list[int]  # Of all that the file and the column hold
 
     @classmethod
     def read(
@@ -59,12 +62,18 @@ class Given:
             answers += filed
         inherited = read_stored(old.answers) if old else []
         inherited = [replace(answer, row=None) for answer in inherited if answer.text]
-        given = cls(combined(answers, None, progress.notice), inherited)
-        if (answers or inherited) and not settings.runtime.keep_embeddings:
+        answers = combined(answers, None, progress.notice)
+        marks = sorted(marks_of(answers))
+        # The file or the column may still hold what the user has since corrected in the old run.
+        withdrawn = set(Memory.read(old).given) - marks_of(inherited) if old else set()
+        answers = [answer for answer in answers if not marks_of([answer]) & withdrawn]
+        later = [*inherited, *(answer for answer in answers if answer.name == IGNORE)]
+        answers = [answer for answer in answers if answer.name != IGNORE]
+        if (marks or inherited) and not settings.runtime.keep_embeddings:
             raise InputError("A run with answers needs runtime.keep_embeddings, so leave that on.")
         names = len({name_key(answer.name) for answer in answers})
         if names:
-            progress.notice(f"Known categories: {names:,}, from {len(given.answers):,} answers.")
+            progress.notice(f"Known categories: {names:,}, from {len(answers):,} answers.")
         if not settings.estimates_count and names > settings.category_count:
             raise InputError(
                 f"The answers name {names:,} categories, which is more than the "
@@ -75,14 +84,12 @@ class Given:
                 "The old run's splits are not made again. A part keeps its id and name if the new "
                 "run finds it, which a larger --categories helps with."
             )
-        return given
+        return cls(answers, later, marks)
 
     @property
     def fingerprint(self) -> str | None:
-        listed = [(answer.row, answer.text, answer.name) for answer in self.answers]
-        return (
-            hashlib.blake2b(ascii(listed).encode(), digest_size=16).hexdigest() if listed else None
-        )
+        digest = hashlib.blake2b(ascii(self.marks).encode(), digest_size=16).hexdigest()
+        return digest if self.marks else None
 
     def require_same(self, begun: DataRecord, run: RunFolder) -> None:
         if begun.answers != self.fingerprint:
@@ -93,10 +100,8 @@ class Given:
 
     def store(self, run: RunFolder) -> None:
         """Start the run's answers.csv. From then on it is the user's."""
-        if (self.answers or self.inherited) and not run.answers.is_file():
-            write_stored(
-                run.answers, combined([*self.inherited, *self.answers], None, lambda _: None)
-            )
+        if (self.answers or self.later) and not run.answers.is_file():
+            write_stored(run.answers, combined([*self.later, *self.answers], None, lambda _: None))
 
     def encode(
         self, prepared: Prepared, backbone: "Backbone | None", cleaner: Cleaner, settings: Settings
@@ -123,15 +128,16 @@ class Given:
 
 
 def teach_given(
-    run: RunFolder, record: RunRecord, old: RunFolder | None, progress: Progress
+    given: Given, run: RunFolder, record: RunRecord, old: RunFolder | None, progress: Progress
 ) -> None:
     """Teach a new model the run's answers, so that each answered text has its own."""
-    if not run.answers.is_file():
+    if not (given.marks or run.answers.is_file()):
         return
     from star_dist.teaching.teacher import Teacher
 
-    if old:  # Names keep their ids, and no id of the old run's is given out again.
-        Memory(ids=Memory.read(old).ids, next_id=Memory.read(old).next_id).save(run)
+    # Names keep their ids, and no id of the old run's is given out again.
+    memory = Memory.read(old or run)
+    Memory(ids=memory.ids, next_id=memory.next_id, given=given.marks).save(run)
     outcome = Teacher(RunRows(run, record), progress).teach()
     if changes := run.read_changes():  # The answers may have brought an old category back.
         back = {entry["id"] for entry in outcome.appeared} & {e["id"] for e in changes["vanished"]}

@@ -137,7 +137,7 @@ class Pipeline:
             estimate = self.run.read_estimates()["untrained"]["chosen"]
             k = with_count(record.settings, estimate).neighbor_count(task.texts)
             record.settings = record.settings.updated({"neighbors.k": k})
-        teach_given(self.run, record, task.start_from, self.progress)
+        teach_given(self.given, self.run, record, task.start_from, self.progress)
         publish(self.run, record, self.progress)
         self.run.save_record(record)
         tracker.end(TRACKED_NAME)

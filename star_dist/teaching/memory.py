@@ -31,6 +31,8 @@ class Memory(BaseModel):
     """These rows have been in a file of questions."""
     applied: list[int] = []
     """This has a mark of each answer that the model has been taught."""
+    given: list[int] = []
+    """This has a mark of each answer that `fit` read from a file or a column."""
     dormant: dict[int, dict[str, str]] = {}
     """These rows of names.csv belong to categories that are gone, and come back with them."""
 

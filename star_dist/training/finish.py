@@ -16,6 +16,7 @@ from star_dist.categories.clustering import centroids_of, fill_labels
 from star_dist.categories.evidence import UNKNOWN, Evidence
 from star_dist.categories.forming import form_categories
 from star_dist.categories.heads import centroids_for
+from star_dist.categories.seeding import without_strays
 from star_dist.config import SAMPLE_ROWS_PER_CATEGORY, Settings
 from star_dist.corpus.shard import NO_LABEL, Shard, Spool
 from star_dist.model.describing import KEYWORD_TEXTS, Findings, describe
@@ -64,9 +65,10 @@ def find_catalog(
 def _refined(
     sample: ReadSample, names: Sequence[str], settings: Settings, dimension: int | None
 ) -> Found:
-    features, known = sample.features, sample.known
+    features = sample.features
     trained = np.ascontiguousarray(features[:, :dimension])
     untrained = np.ascontiguousarray(features[:, -trained.shape[1] :])
+    known = without_strays(untrained, sample.known, sample.distinct)
     labels = fill_labels(trained, sample.labels)
     is_flat = settings.categories.clustering == "flat"
     grouping = np.full_like(labels, NO_LABEL) if is_flat else labels
