@@ -110,7 +110,10 @@ class TextMap {
 }
 
 // Shares are drawn, not counts, so that a part period does not look like a fall.
-const sharesOf = (trends, id) => trends.counts[id].map((n, at) => (trends.totals[at] ? n / trends.totals[at] : null));
+const sharesOf = (trends, id) => trends.counts[id].map((n, at) => (isSparse(trends, at) ? null : n / trends.totals[at]));
+
+// One text in a nearly empty period would be a share that dwarfs all the others.
+const isSparse = ({ totals }, at) => totals[at] < Math.min(10, Math.max(...totals) / 8);
 
 function sparkline(trends, id) {
   const shares = sharesOf(trends, id);
@@ -123,7 +126,7 @@ function sparkline(trends, id) {
   const places = shares.map((share, at) => [(84 * at) / Math.max(1, shares.length - 1), 19 - (18 * share) / highest]);
   const chart = make("svg", { class: "spark", viewBox: "0 0 84 20", role: "img", "aria-label": "Share over time" });
   chart.append(make("polyline", { points: places.filter((_, at) => shares[at] !== null).join(" ") }));
-  places.forEach(([cx, cy], at) => trends.is_part[at] && chart.append(make("circle", { cx, cy, r: 2 })));
+  places.forEach(([cx, cy], at) => trends.is_part[at] && shares[at] !== null && chart.append(make("circle", { cx, cy, r: 2 })));
   return chart;
 }
 
@@ -167,13 +170,14 @@ function drawVolume(element, trends) {
 function trendNotes(trends) {
   return [
     `Each point is a ${trends.unit}. Where the dates cover only part of one, it is hollow or hatched.`,
+    trends.totals.some((n, at) => n && isSparse(trends, at)) ? `A ${trends.unit} with very few texts has no share drawn.` : "",
     trends.undated ? `Texts with no date, which are not drawn: ${count(trends.undated)}.` : "",
     trends.stray ? `Texts dated far from all the others, which are not drawn: ${count(trends.stray)}.` : "",
   ].join(" ");
 }
 
 function riseLine(rise, link) {
-  const change = `${percent(rise.share)} of texts since ${rise.since}, against ${percent(rise.earlier_share)} before`;
+  const change = `${counted(rise.texts, "text")} since ${rise.since}: ${percent(rise.share)} of all, against ${percent(rise.earlier_share)} before`;
   const badge = el("span", { className: "badge" }, rise.is_new ? "new" : "rising");
   return el("p", {}, link(rise.id), " ", badge, el("br"), el("span", { className: "quiet" }, change));
 }
