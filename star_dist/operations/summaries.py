@@ -173,12 +173,12 @@ def search_lines(search: "SearchRecord") -> Iterator[str]:
 
 
 def teaching_lines(outcome: "Outcome") -> Iterator[str]:
-    yield f"Answers in answers.csv: {outcome.answers:,}, of which {outcome.new_answers:,} are new."
+    yield f"Answers in answers.csv: {outcome.answers:,}. New ones: {outcome.new_answers:,}."
     if outcome.new_answers:
         yield (
             f"Before it saw the new ones, the model had {outcome.foreseen:,} of them right "
-            f"({outcome.foreseen / outcome.new_answers:.0%}). ask picks hard texts, so it does "
-            "better on the rest. Stop when this share no longer rises."
+            f"({outcome.foreseen / outcome.new_answers:.0%}). Questions from ask are the hard "
+            "ones. Stop when this share no longer rises."
         )
     yield from move_lines(outcome)
 
@@ -189,7 +189,8 @@ def move_lines(outcome: "Outcome") -> Iterator[str]:
         yield f"Categories that {title}: {len(categories):,}."
         for entry in categories[:LISTED]:
             had = "had " * (title == "emptied")
-            yield f"  {entry['id']:>5}  {entry['name']} ({had}{entry['size']:,} texts)"
+            size = f"{entry['size']:,} text{'s' * (entry['size'] != 1)}"
+            yield f"  {entry['id']:>5}  {entry['name']} ({had}{size})"
         if len(categories) > LISTED:
             yield f"  ... and {len(categories) - LISTED:,} more, which names.csv lists."
 
