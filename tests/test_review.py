@@ -13,11 +13,15 @@ import pytest
 from playwright.sync_api import expect
 from pyarrow import parquet as pq
 
+from star_dist import operations
+from star_dist.errors import InputError
 from star_dist.model.rows import RunRows
 from star_dist.operations.reporting import finished_run
+from star_dist.review.index import Query
+from star_dist.review.session import Edit, Replies, Reply, Session
 from star_dist.run import texts as stored_texts
 from star_dist.storage import Location
-from tests.helpers import categories_of, demo_rows, edit_names
+from tests.helpers import Recorded, categories_of, demo_rows, edit_names
 
 MARKUP = '<img src=x onerror="window.ran=1">'
 pytestmark = pytest.mark.slow
@@ -206,3 +210,58 @@ def test_a_page_of_texts_is_read_from_its_row_groups(teachable_run, monkeypatch)
     rows = np.array([479, 3, 100, 99, 3, 116])
     taken = RunRows(*finished_run(str(teachable_run))).take(rows)
     assert taken.to_pylist() == table.take(rows).to_pylist()
+
+
+def test_going_back_takes_back_only_replies_and_a_name_may_begin_with_a_digit(
+    teachable_run, address, tab
+):
+    page = tab(address)
+    page_entries(page).nth(1).click()
+    page.click("text=Rename")
+    page.keyboard.type("Kept\n")
+    expect(page.locator("#heading h2")).to_have_text("Kept")
+    page.click("text=Questions")
+    for key, number in [("Shift", 1), ("ArrowRight", 2), ("ArrowLeft", 1), ("ArrowLeft", 1)]:
+        page.keyboard.press(key)
+        expect(page.locator("#question-count")).to_contain_text(f"n {number} ", timeout=30_000)
+    page.keyboard.type(" 2FA\n")
+    page.click("#typed")
+    page.keyboard.type("404\n")
+    expect(page.locator("#saved")).to_have_text("Saved · 2 answers")
+    assert [row["answer"] for row in answers_of(teachable_run).values()] == ["2FA", "404"]
+    assert "Kept" in (teachable_run / "names.csv").read_text(encoding="utf-8")
+
+
+def test_answers_follow_a_renamed_category_and_keep_their_notes(teachable_run):
+    session, text = Session(str(teachable_run)), demo_rows()[0]["text"]
+
+    def reply(name, expected=None):
+        session.answer(Replies(replies=[Reply(row=0, name=name, expected=expected)]))
+        return [(row["answer"], row["note"]) for row in answers_of(teachable_run).values()]
+
+    session.edit(Edit(id=3, column="name", value="First"))
+    (teachable_run / "answers.csv").write_text(f'row,text,answer,note\n0,"{text}",first,mine\n')
+    session.edit(Edit(id=3, column="name", value="Second"))
+    assert answers_of(teachable_run)[text]["answer"] == "Second"
+    with pytest.raises(InputError, match="Another category has that name"):
+        session.edit(Edit(id=4, column="name", value="second"))
+    assert reply(None) == [("", "mine")]
+    assert reply("Other", expected="") == [("Other", "mine")]
+    assert len((teachable_run / "answers.csv").read_text().splitlines()) == 2
+    with pytest.raises(InputError, match="changed elsewhere"):
+        reply("Second", expected="")
+    asking = sum("?" in row["text"] for row in demo_rows())
+    assert session.texts(Query(words="?"))["total"] == asking
+
+    edit_names(teachable_run, {3: {"merge_into": 99}})
+    with pytest.raises(InputError, match="merge_into is '99'"):
+        reply("Lost")
+    assert answers_of(teachable_run)[text]["answer"] == "Other"
+
+
+def test_an_undo_takes_back_only_the_last_split(teachable_run):
+    run = str(teachable_run)
+    (first,) = operations.split(run, 0, 2, Recorded()).appeared
+    (second,) = operations.split(run, 0, 2, Recorded()).appeared
+    operations.split(run, 0, 1, Recorded(), only_last=True)
+    assert {first["id"], second["id"]} & categories_of(teachable_run).keys() == {first["id"]}

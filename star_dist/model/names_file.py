@@ -96,6 +96,9 @@ class Edits:
     def cell(self, id: int, column: str) -> str:
         return self.rows.get(id, {}).get(column, "")
 
+    def name(self, id: int) -> str:
+        return self.cell(id, "name") or self.catalog.names[self.catalog.ids.index(id)]
+
     def target(self, id: int) -> int:
         """Return the category that `id` has become a part of, or else itself."""
         seen = {id}

@@ -90,14 +90,14 @@ def teach(run: str, source: Source | None, progress: Progress) -> "Outcome":
     return outcome
 
 
-def split(run: str, id: int, count: int, progress: Progress) -> "Outcome":
-    """Divide a category into `count` parts. One part takes its earlier splits back."""
+def split(run: str, id: int, count: int, progress: Progress, only_last: bool = False) -> "Outcome":
+    """Divide a category into `count` parts. One part takes its splits back, or `only_last`."""
     rows = RunRows(*finished_run(run))
     from star_dist.teaching.teacher import Teacher
 
     with locked(rows.run.root, progress):
         teacher = Teacher(rows, progress)
-        teacher.split(id, count)
+        teacher.split(id, count, only_last)
         outcome = teacher.teach()
         publish(rows.run, rows.record, progress)
     return outcome

@@ -1,7 +1,7 @@
 // The view in which questions are answered one after another, by keyboard alone.
 
 // `given` has the last name that was given to a text of each category, which is offered first.
-const asking = { items: null, place: 0, isLoading: false, given: new Map() };
+const asking = { items: null, place: 0, isLoading: false, isTyping: false, given: new Map() };
 const OFFERED = 5;
 
 function offered({ category, options }) {
@@ -21,7 +21,7 @@ async function showQuestion() {
   if (!isNarrow() && !byId("dialog").open) byId("typed").focus();
   if (item) {
     const about = [item.coarse, `row ${item.row}`].filter(Boolean).join(" · ");
-    byId("question").replaceChildren(el("div", { className: "text", dir: "auto" }, item.unwrapped), el("p", { className: "quiet text" }, about));
+    byId("question").replaceChildren(el("div", { className: "text", dir: "auto" }, item.unwrapped), el("p", { className: "quiet name" }, about));
   } else if (asking.items?.length === 0) {
     note("Every text has been asked about.");
   } else if (!asking.isLoading) {
@@ -42,18 +42,23 @@ function reply(name) {
     Object.assign(asking, { items, place });
     showView();
   };
-  const saved = name ? answer([item.row], name, comeBack) : inTurn(() => save("skip", { row: item.row }));
+  const skip = async () => {
+    await save("skip", { row: item.row });
+    state.undos.push({ what: "Go back to the skipped question", afterUndo: comeBack, run: () => {} });
+  };
+  const saved = name ? answer([item.row], name, comeBack) : inTurn(skip);
   saved.catch(() => (asking.items !== items || asking.place > place) && comeBack());
   if (name && name !== IGNORE) asking.given.set(item.category, name);
   byId("typed").value = "";
+  asking.isTyping = false;
   asking.place += 1;
   showQuestion();
 }
 
 function onQuestionKey(event) {
   const item = asking.items?.[asking.place];
-  if (byId("typed").value || event.ctrlKey || event.metaKey || event.altKey) return;
-  const keys = { 0: () => reply(IGNORE), ArrowRight: () => reply(null), ArrowLeft: undo };
+  if (byId("typed").value || asking.isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
+  const keys = { 0: () => reply(IGNORE), ArrowRight: () => reply(null), ArrowLeft: () => undo(true) };
   (item ? offered(item) : []).forEach((name, n) => (keys[n + 1] = () => reply(name)));
   if (event.key in keys) {
     event.preventDefault();
@@ -70,4 +75,7 @@ byId("reply").onsubmit = (event) => {
 };
 byId("ignore-question").onclick = () => reply(IGNORE);
 byId("skip").onclick = () => reply(null);
-byId("back").onclick = undo;
+byId("back").onclick = () => undo(true);
+// After a click in the field, a digit begins a name and does not choose an option.
+byId("typed").onpointerdown = () => (asking.isTyping = true);
+byId("typed").onblur = () => (asking.isTyping = false);

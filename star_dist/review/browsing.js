@@ -100,7 +100,7 @@ async function split({ id, name }) {
   if (!into) return;
   await inTurn(async () => {
     await runJob("split", { id, into: +into });
-    state.undos.push({ what: `Take back the split of “${name}”`, run: () => runJob("split", { id, into: 1 }) });
+    state.undos.push({ what: `Take back the split of “${name}”`, run: () => runJob("split", { id, into: 1, only_last: true }) });
   });
 }
 
@@ -128,7 +128,10 @@ async function showTexts() {
   const { category, rows, page } = browsing;
   const query = { category, rows, page, words: byId("words").value, order: byId("order").value, coarse: byId("coarse").value || null };
   const request = ++browsing.request;
-  const found = await call("texts", { ...query, ...(bound && { [bound]: +level }) });
+  const found = await call("texts", { ...query, ...(bound && { [bound]: +level }) }).catch((error) => {
+    byId("texts").replaceChildren();
+    throw error;
+  });
   if (request !== browsing.request) return;
   const pages = Math.max(1, Math.ceil(found.total / found.page_rows));
   Object.assign(browsing, { page: found.page, total: found.total });

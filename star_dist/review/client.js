@@ -63,7 +63,7 @@ async function save(action, body) {
 function answer(rows, name, afterUndo) {
   return inTurn(async () => {
     const { earlier } = await save("answer", { replies: rows.map((row) => ({ row, name })) });
-    const replies = rows.map((row, n) => ({ row, name: earlier[n], expected: name })).reverse();
+    const replies = rows.map((row, n) => ({ row, name: earlier[n], expected: name ?? "" })).reverse();
     const what = name ? `Take back the answer “${name}”` : "Put the answer back";
     state.undos.push({ what, afterUndo, run: () => save("answer", { replies }) });
   });
@@ -77,14 +77,15 @@ async function edit(id, column, wanted, what) {
   await refresh();
 }
 
-async function undo() {
+// With `onlyReply`, the last change is taken back only if it was the reply to a question.
+async function undo(onlyReply = false) {
   const last = await inTurn(async () => {
-    const own = state.undos.pop();
+    const own = (!onlyReply || state.undos.at(-1)?.afterUndo) && state.undos.pop();
     await own?.run();
     return own;
   });
   if (last?.afterUndo) last.afterUndo();
-  else await refresh();
+  else if (last) await refresh();
 }
 
 function showDialog(title, ...content) {

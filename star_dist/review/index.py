@@ -49,7 +49,7 @@ class TextIndex:
             wanted &= confidences >= query.at_least
         if query.rows is not None:
             wanted &= np.isin(np.arange(len(wanted)), query.rows)
-        if words := tuple(_folded(pa.array([query.words]))[0].as_py().split()):
+        if words := tuple(query.words.split()):
             wanted &= self._having(words)
         rows = np.flatnonzero(wanted)
         if query.order != "input":
@@ -64,11 +64,15 @@ class TextIndex:
         return np.concatenate([part.fill_null(-1).to_numpy() for part in parts])
 
     def _scan(self, words: tuple[str, ...]) -> np.ndarray:
-        parts = []
+        """Return which rows have all the words. One of punctuation alone is sought as it is."""
+        parts, plain = [], _folded(pa.array(words)).to_pylist()
         for table in self._rows.tables():
-            texts = _folded(table["text"].fill_null(""))
-            found = functools.reduce(pc.and_, (pc.match_substring(texts, word) for word in words))
-            parts.append(found.to_numpy(zero_copy_only=False))
+            folded = _folded(texts := table["text"].fill_null(""))
+            found = (
+                pc.match_substring(folded, own) if own else pc.match_substring(texts, word)
+                for word, own in zip(words, plain, strict=True)
+            )
+            parts.append(functools.reduce(pc.and_, found).to_numpy(zero_copy_only=False))
         return np.concatenate(parts)
 
 

@@ -63,7 +63,7 @@ function readAddress() {
 
 const apply = () => inTurn(() => runJob("apply"));
 byId("apply").onclick = apply;
-byId("undo").onclick = undo;
+byId("undo").onclick = () => undo();
 byId("dialog").addEventListener("close", () => currentView() === "questions" && !isNarrow() && byId("typed").focus());
 addEventListener("hashchange", () => {
   readAddress();
@@ -86,7 +86,9 @@ addEventListener("keydown", (event) => {
 addEventListener("focus", async () => {
   if (!state.overview || state.saving) return;
   const changes = await call("changes");
-  if (changes.version === state.overview.version) showChanges(changes);
+  const hadProblem = !state.hasFailed && !byId("problem").hidden;
+  if (hadProblem) showProblem(null);
+  if (changes.version === state.overview.version && !hadProblem) showChanges(changes);
   else await refresh();
 });
 addEventListener("beforeunload", (event) => state.saving && event.preventDefault());

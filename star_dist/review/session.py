@@ -38,6 +38,7 @@ from star_dist.teaching.answers import (
     write_stored,
 )
 from star_dist.teaching.memory import Memory
+from star_dist.teaching.renaming import rename_answers
 
 QUESTIONS, OPTIONS = 20, 5
 SHOWN_CHARACTERS, POINT_CHARACTERS = 20_000, 300
@@ -47,7 +48,7 @@ CHANGED_SINCE = "That has been changed elsewhere since, so it is left as it is n
 class Reply(BaseModel):
     row: int = Field(ge=0)
     name: str | None  # None takes the answer back.
-    expected: str | None = None  # An undo gives the answer that it takes back.
+    expected: str | None = None  # An undo gives the answer that it takes back, or "" for none.
 
 
 class Replies(BaseModel):
@@ -68,6 +69,7 @@ class Edit(BaseModel):
 class Division(BaseModel):
     id: int
     into: int
+    only_last: bool = False  # An undo takes back one split.
 
 
 class Session:
@@ -154,16 +156,18 @@ class Session:
     def answer(self, given: Replies) -> dict[str, Any]:
         """Save some answers, and return those that they replace."""
         texts, earlier = self._text_of([reply.row for reply in given.replies]), []
+        self._overview()  # A fault in names.csv has to show before anything is saved.
         with locked(self._run.root, Progress(quiet=True)):
             stored = read_stored(self._run.answers)
             for reply, text in zip(given.replies, texts, strict=True):
                 new = checked(Answer(reply.row, text, reply.name or ""), f"Row {reply.row}")
                 places = [n for n, own in enumerate(stored) if _is_same(own, new)]
                 old = stored[places[-1]] if places else None
-                if reply.expected and name_key(old.name if old else "") != name_key(reply.expected):
+                name, notes = (old.name, old.notes) if old else ("", {})
+                if reply.expected is not None and name_key(name) != name_key(reply.expected):
                     raise InputError(CHANGED_SINCE)
-                earlier.append(old and old.name)
-                kept = [replace(new, notes=old.notes if old else {})] if new.name else []
+                earlier.append(name or None)
+                kept = [replace(new, notes=notes)] if new.name or any(notes.values()) else []
                 place = places[0] if places else len(stored)
                 stored = [own for n, own in enumerate(stored) if n not in places]
                 stored[place:place] = kept
@@ -183,7 +187,14 @@ class Session:
                 raise InputError(CHANGED_SINCE)
             if is_merge and edits.target(int(value)) == edits.target(edit.id):
                 raise InputError("Those are one category already.")
+            names = {entry["id"]: entry["name"] for entry in self._overview().categories}
+            taken = {name_key(name) for id, name in names.items() if id != edit.id}
+            if edit.column == "name" and edit.expected is None and name_key(value) in taken:
+                raise InputError("Another category has that name. Merge the two, or give another.")
+            old = edits.name(edit.id)
             edits.rows.setdefault(edit.id, {})[edit.column] = value
+            if edit.column == "name" and name_key(old) not in taken:
+                rename_answers(self._run, old, edits.name(edit.id))
             edits.write(self._run.names, unedited_categories(self._run))
         return {"earlier": earlier, "value": value, **self.changes()}
 
@@ -192,7 +203,10 @@ class Session:
         return self.jobs.status()
 
     def split(self, division: Division) -> dict[str, Any]:
-        self.jobs.start(functools.partial(operations.split, self._path, division.id, division.into))
+        id, into, only_last = division.id, division.into, division.only_last
+        self.jobs.start(
+            lambda progress: operations.split(self._path, id, into, progress, only_last)
+        )
         return self.jobs.status()
 
     def _overview(self) -> Overview:

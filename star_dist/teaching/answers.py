@@ -123,8 +123,15 @@ def _stored_rows(file: Location) -> list[Answer]:
 
 
 def write_stored(file: Location, answers: Sequence[Answer]) -> None:
-    """Write answers.csv. The rows that the user has left there without an answer stay."""
-    answers = [*answers, *(row for row in _stored_rows(file) if not row.name)]
+    """Write answers.csv. A row that is there without an answer stays, or passes its notes on."""
+    answers, waiting = list(answers), [row for row in _stored_rows(file) if not row.name]
+    places = {answer.identity(): n for n, answer in enumerate(answers)} if waiting else {}
+    for row in waiting:
+        place = places.get(row.identity())
+        if place is None or any(answers[place].notes.values()):
+            answers.append(row)
+        else:
+            answers[place] = replace(answers[place], notes=row.notes)
     notes = list(dict.fromkeys(name for answer in answers for name in answer.notes))
     text = io.StringIO()
     lines = csv.writer(text)

@@ -50,8 +50,11 @@ class Teacher:
                 f"needs. Fit its input, {rows.record.data.files[0]}, again with a new --out."
             )
 
-    def split(self, id: int, count: int) -> None:
-        """Note that the category `id` is to be in `count` parts. One part takes its splits back."""
+    def split(self, id: int, count: int, only_last: bool = False) -> None:
+        """Note that the category `id` is to be in `count` parts.
+
+        One part takes its splits back, or with `only_last` the latest of them.
+        """
         shown, memory = self._edits.applied(), self._memory
         if id in shown.emptied:
             raise InputError(f"Category {id} is empty: the answers have moved all its texts.")
@@ -68,8 +71,10 @@ class Teacher:
             slots = np.flatnonzero(is_own)
             memory.splits.append(find_split(self._rows, slots, id, count, self._edits, memory))
             return
-        undone, kept = {id}, []
-        for split in memory.splits:
+        own = [place for place, split in enumerate(memory.splits) if split.ids[0] == id]
+        first = own[-1] if own and only_last else 0
+        undone, kept = {id}, memory.splits[:first]
+        for split in memory.splits[first:]:
             undone.update(split.ids) if split.ids[0] in undone else kept.append(split)
         if len(undone) == 1:
             raise InputError(f"Category {id} has not been split, so --into 1 takes nothing back.")
