@@ -20,6 +20,7 @@ from star_dist.teaching.pool import NOISE, Pool
 # Against this prior, one answer moves only texts that are much like it.
 STRONG_PRIOR, WEAK_PRIOR = 1.5, 0.75
 PRIOR_NAMES = 3
+HEIR_PRIOR = 0.25
 # A category that no answer names goes if it keeps less than this, or under a weak prior twice it.
 LEFT_OVER_SHARE = 0.25
 SUBTOPIC_LIKENESS, SUBTOPIC_QUANTILE = 1.08, 0.25
@@ -56,6 +57,10 @@ def spread(pool: Pool, answered: np.ndarray, answers: np.ndarray, is_new: np.nda
     expected = np.zeros((len(rows), len(targets)), np.float32)
     expected[np.arange(len(rows)), np.searchsorted(targets, sources)[origins]] = priors[origins]
     places, given = np.searchsorted(rows, answered), np.searchsorted(targets, answers)
+    # A replaced category's texts lean towards its own answers, or a neighbour with more takes them.
+    votes = np.zeros((len(sources), len(targets)), np.float32)
+    np.add.at(votes, (origins[places], given), is_weak[origins[places]])
+    expected += HEIR_PRIOR * normalize(votes, "l1")[origins]
     surprises = -expected[places]
     surprises[np.arange(len(places)), given] += 1
     scores = expected + pool.influences(rows, answered) @ surprises
