@@ -65,6 +65,7 @@ def test_two_rounds_give_the_users_own_names_everywhere(run):
     result, _ = teach(run, {row: FINE[row] for row in first["row"].to_pylist()})
     assert (result.new_answers, result.foreseen, len(result.appeared)) == (20, 0, 12)
     assert len(result.emptied) == 12
+    assert (column(run) == FINE).mean() > 0.85
 
     second = star_dist.ask(run, 30)["row"].to_pylist()
     assert len({*second, *first["row"].to_pylist()}) == 50

@@ -15,6 +15,7 @@ POOL_ROWS, POOL_ROWS_PER_CATEGORY = 3000, 5
 MOST_QUESTIONS, FEWEST_BY_DEFAULT = 1000, 20
 LATEST_ANSWERS = 3000
 DOUBT = 3.0
+OUTSIDERS, OUTSIDER_WEIGHT = 20, 0.5
 
 
 def choose_rows(
@@ -65,8 +66,9 @@ def _most_informative(
 ) -> list[int]:
     """Pick greedily, among the first `size` rows, the one that most lowers the variance of all.
 
-    Each row's variance counts as much as the answers so far leave it in doubt. That picks typical
-    texts, keeps the questions apart, and turns to whatever is like no answered text.
+    Each row's variance counts as much as the answers so far leave it in doubt. That keeps the
+    questions apart, and turns to whatever is like no answered text. Each `unasked` region comes
+    first, with a typical row.
     """
     own, answered = slice(size), np.arange(size, len(pool.texts))
     covariance, doubts = pool.kernel(own, own), np.ones(size, np.float32)
@@ -81,8 +83,10 @@ def _most_informative(
     waiting = iter(region for region in unasked if region in regions)
     for number in range(len(factors)):
         region = next(waiting, None)
-        is_open = is_left if region is None else is_left & (regions == region)
-        best = int(np.where(is_open, gains / (variances + NOISE), -np.inf).argmax())
+        if region is None:
+            best = int(np.where(is_left, gains / (variances + NOISE), -np.inf).argmax())
+        else:
+            best = _most_typical(covariance, regions == region)
         earlier = factors[:number]
         factor = (covariance[best] - earlier[:, best] @ earlier) / np.sqrt(variances[best] + NOISE)
         weighted = doubts * factor
@@ -92,3 +96,14 @@ def _most_informative(
         factors[number], is_left[best] = factor, False
         chosen.append(best)
     return chosen
+
+
+def _most_typical(covariance: np.ndarray, is_member: np.ndarray) -> int:
+    """Return the member that is most like the others, and least like its nearest outsiders.
+
+    Its answer will speak for the whole region, so it must not lie on the border with another.
+    """
+    members = np.flatnonzero(is_member)
+    rows = covariance[members]
+    outside = np.sort(rows[:, ~is_member], axis=1)[:, -OUTSIDERS:].sum(axis=1) / OUTSIDERS
+    return int(members[(rows[:, members].mean(axis=1) - OUTSIDER_WEIGHT * outside).argmax()])
