@@ -24,6 +24,7 @@ HEIR_PRIOR = 0.25
 # A category that no answer names goes if it keeps less than this, or under a weak prior twice it.
 LEFT_OVER_SHARE = 0.25
 SUBTOPIC_LIKENESS, SUBTOPIC_QUANTILE = 1.08, 0.25
+SURVEY_SHARE, FEWEST_SURVEYED = 0.75, 8
 FEWEST_PAIRS, MOST_COMPARED = 6, 500
 PASSES, SPREAD_WEIGHT = 3, 20.0
 ANSWER_WEIGHT = 5.0
@@ -46,13 +47,12 @@ def spread(pool: Pool, answered: np.ndarray, answers: np.ndarray, is_new: np.nda
     targets, is_answered = np.union1d(sources, answers), np.isin(rows, answered)
     origins = np.searchsorted(sources, pool.positions[rows])
     priors = _priors(sources, pool.positions[answered], answers, is_new)
-    bars = np.array(
-        [
-            _subtopic_prior(pool, source, answered, answers, prior < WEAK_PRIOR)
-            for source, prior in zip(sources, priors, strict=True)
-        ]
-    )
-    is_weak, priors = (priors < WEAK_PRIOR) & (bars == 0), np.maximum(priors, bars)
+    # A user who replaces nearly every category means none of the answers as a subtopic.
+    is_weak, bars = priors < WEAK_PRIOR, np.zeros(len(sources))
+    is_survey = is_weak.sum() >= max(FEWEST_SURVEYED, SURVEY_SHARE * len(np.unique(pool.positions)))
+    for own in np.flatnonzero(~(is_weak & is_survey)):
+        bars[own] = _subtopic_prior(pool, sources[own], answered, answers, is_weak[own])
+    is_weak, priors = is_weak & (bars == 0), np.maximum(priors, bars)
 
     expected = np.zeros((len(rows), len(targets)), np.float32)
     expected[np.arange(len(rows)), np.searchsorted(targets, sources)[origins]] = priors[origins]
