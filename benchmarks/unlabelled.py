@@ -13,6 +13,7 @@ from pathlib import Path
 from pyarrow import parquet as pq
 
 from benchmarks.commands import fit
+from benchmarks.sets import read_splits
 from star_dist.categories.scores import supervised_scores
 
 UNTRAINED = ["--set=training.epochs=0", "--set=dec.head=kmeans"]
@@ -23,8 +24,13 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
     parser.add_argument("--heads", nargs="+", default=[])
+    parser.add_argument("--rows", type=int, help="Take this many random rows.")
     options, others = parser.parse_known_args()
     corpus = options.data / "all.parquet"
+    if options.rows:
+        options.out.mkdir(parents=True, exist_ok=True)
+        sample = read_splits(options.data.parent, options.data.name, options.rows).train
+        pq.write_table(sample, corpus := options.out / f"{options.data.name}.parquet")
     fine = pq.read_table(corpus)["fine"].to_pylist()
 
     sides = {head: [f"--set=dec.head={head}"] for head in options.heads} or {"trained": []}
