@@ -53,6 +53,7 @@ def _write_recut(source: RunFolder, run: RunFolder, record: RunRecord, progress:
     from star_dist.training.counting import with_estimate
     from star_dist.training.finish import describe_categories, find_catalog, predict_shard
     from star_dist.training.sample import Rows
+    from star_dist.training.threads import using_threads
 
     settings, data, kept = record.settings, record.data, RunRows(source, record)
     progress.stage("Reading the embeddings")
@@ -67,10 +68,11 @@ def _write_recut(source: RunFolder, run: RunFolder, record: RunRecord, progress:
         Rows(kept.embedded.sources, kept.embedded.copies),
     )
     dimension = read_catalog(source.finished_model()).centroids.shape[1]
-    if settings.estimates_count:  # The untrained embeddings come last, if the run has them.
-        settings = with_estimate(settings, features[:, -dimension:], shard, run, "trained")
-    found = find_catalog(features, shard, list(data.coarse), settings, None, dimension, rows)
-    predictions = predict_shard(found.catalog, features, shard)
+    with using_threads(torch.get_num_threads()):  # NumPy then rounds its sums as it did in `fit`.
+        if settings.estimates_count:  # The untrained embeddings come last, if the run has them.
+            settings = with_estimate(settings, features[:, -dimension:], shard, run, "trained")
+        found = find_catalog(features, shard, list(data.coarse), settings, None, dimension, rows)
+        predictions = predict_shard(found.catalog, features, shard)
 
     progress.stage("Writing the run")
     categories = describe_categories(found.catalog, rows, predictions, 0, {})
