@@ -41,6 +41,7 @@ def star_dist(*arguments, cwd):
     return done
 
 
+@pytest.mark.slow
 def test_the_demo_shows_what_it_found_and_nothing_else(tmp_path):
     done = star_dist("demo", "--out", "run", cwd=tmp_path)
     assert "Found 12 categories under 4 coarse labels in 480 texts." in done.stdout

@@ -187,6 +187,7 @@ def rank_main(rank, _, folder):
     return *step, training.objective.state_dict()
 
 
+@pytest.mark.slow
 def test_two_processes_have_the_losses_and_every_gradient_of_one(tmp_path):
     losses, gradients, weights = zip(*on_ranks(2, rank_main, tmp_path), strict=True)
     expected_losses, expected = one_step()

@@ -88,6 +88,7 @@ def test_a_batch_that_joins_distant_blocks_is_written_as_separate_parts():
     assert [run["slot"].to_pylist() for run in runs] == [[0, 1], [8, 9], [4]]
 
 
+@pytest.mark.slow
 def test_a_whole_local_fit_never_imports_ray(tmp_path):
     data = write_vectors(tmp_path / "data.parquet")
     script = (
@@ -171,6 +172,7 @@ def test_a_search_refuses_the_local_engine(tmp_path):
         operations.tune(source, str(tmp_path / "search"), settings, SearchOptions(2), Progress())
 
 
+@pytest.mark.slow
 def test_a_run_that_the_last_release_began_on_ray_finishes_locally(tmp_path):
     folder = shutil.copytree(RELEASED / "v3/unfinished", tmp_path / "unfinished")
     run, before = folder / "run", (folder / "run/metrics.jsonl").read_text()

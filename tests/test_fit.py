@@ -203,6 +203,7 @@ class Saboteur(Progress):
             self.killed.append(victim)
 
 
+@pytest.mark.slow
 def test_the_config_repeats_the_run_exactly_despite_kills_and_no_fine_column(
     runtime, run, tmp_path
 ):

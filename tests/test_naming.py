@@ -289,6 +289,7 @@ def test_of_a_list_of_blocks_only_the_text_is_read():
         assert ServedChat(url, "m")([], varied=False) == "Name: Cards"
 
 
+@pytest.mark.slow
 def test_a_real_server_names_the_categories(own_run):
     edit_names(own_run, {id: {"name": f"mine {id}"} for id in range(12) if id % 6})
     port = free_port()

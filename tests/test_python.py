@@ -273,9 +273,8 @@ def test_importing_the_package_loads_no_library():
     assert not {"numpy", "pyarrow", "pydantic"} & set(loaded)
 
 
-@pytest.mark.parametrize(
-    "engine", ["local", pytest.param("ray", marks=[pytest.mark.ray, pytest.mark.slow])]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ["local", pytest.param("ray", marks=pytest.mark.ray)])
 def test_the_estimator_in_a_thread_and_then_a_refresh_in_one_process(own_run, tmp_path, engine):
     vectors, labels, fine = blobs(300, noise=0.05)
     estimator = clone(StarDist(6, settings={"training": {"epochs": 1}, "runtime.engine": engine}))

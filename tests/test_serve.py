@@ -95,9 +95,8 @@ def check_server(port, run, stack):
         assert call(url, bad)[0] == 422
 
 
-@pytest.mark.parametrize(
-    "stop", [signal.SIGTERM, pytest.param(signal.SIGINT, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
 def test_the_command_answers_without_ray_and_exits_cleanly(own_run, stop):
     edit_names(own_run, {0: {"name": "mine"}})
     operations.report(str(own_run), Progress())

@@ -45,6 +45,7 @@ def accuracy(training, embeddings, fine):
     return supervised_scores(fine, found)["acc"]
 
 
+@pytest.mark.slow
 def test_the_defaults_do_not_leave_a_small_corpus_worse_than_untrained(checkpoints):
     rows, settings = demo_rows(), configured(categories__count=12)
     backbone = Backbone.load(settings.encoder.name, settings.encoder)
