@@ -25,6 +25,7 @@ from tests.helpers import Recorded, categories_of, demo_rows, edit_names
 
 MARKUP = '<img src=x onerror="window.ran=1">'
 pytestmark = pytest.mark.slow
+expect.set_options(timeout=30_000)
 
 
 @contextmanager
@@ -57,7 +58,7 @@ def tab(browser):
             "request", lambda request: request.url.startswith(origin) or events.append(request.url)
         )
         page.goto(address)
-        expect(page.locator("#texts li")).to_have_count(50, timeout=30_000)
+        expect(page.locator("#texts li")).to_have_count(50)
         return page
 
     yield opened
@@ -72,8 +73,10 @@ def answers_of(run):
 
 
 def wait_for_outcome(page):
-    expect(page.locator("#dialog h2")).to_contain_text("moved", timeout=60_000)
+    # A closed dialog still holds the outcome before this one.
+    expect(page.locator("#dialog[open] h2")).to_contain_text("moved", timeout=60_000)
     page.keyboard.press("Enter")
+    expect(page.locator("#dialog")).to_be_hidden()
 
 
 def test_questions_are_answered_by_keyboard_and_what_is_saved_survives_a_kill(teachable_run, tab):
