@@ -1,4 +1,4 @@
-"""The time and memory of whole `ask` and `teach` commands, beside the `fit` of the same run.
+"""The time and memory of whole `ask`, `teach` and `review` commands, beside the run's `fit`.
 
     python -m benchmarks.teaching_cost MTOP OUT [--rows 250000 1000000]
 
@@ -15,8 +15,10 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from urllib.request import urlopen
 
 import numpy as np
+import psutil
 import pyarrow as pa
 from pyarrow import parquet as pq
 
@@ -64,12 +66,32 @@ def repeated(run: Path, folder: Path, times: int) -> None:
     target.save_record(source.record.model_copy(update={"data": data}))
 
 
+def browsed(run: Path) -> dict[str, float]:
+    """Return the seconds until `review` answers, those of two of its requests, and its memory."""
+    requests = {
+        "opening": ("overview", {}),
+        "page": ("texts", {"order": "unsure", "page": 100}),
+        "search": ("texts", {"words": "weather"}),
+    }
+    figures, started = {}, time.perf_counter()
+    with subprocess.Popen([*COMMAND, "review", run], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            address = process.stdout.readline().split()[-1]
+            for name, (action, body) in requests.items():
+                urlopen(address.replace("/?", f"/api/{action}?"), json.dumps(body).encode()).read()
+                figures[name] = round(time.perf_counter() - started, 1)
+                started = time.perf_counter()
+            return {**figures, "gb": round(psutil.Process(process.pid).memory_info().rss / 1e9, 2)}
+        finally:
+            process.terminate()
+
+
 def one_round(run: Path, fine: np.ndarray) -> dict[str, dict[str, float]]:
     asked = timed("ask", run, "--out", file := run.with_suffix(".parquet"))
     questions = pq.read_table(file)
     answers = pa.array(fine[questions["row"].to_numpy() % len(fine)])
     pq.write_table(questions.drop("answer").append_column("answer", answers), file)
-    return {"ask": asked, "teach": timed("teach", run, file)}
+    return {"ask": asked, "teach": timed("teach", run, file), "review": browsed(run)}
 
 
 def main() -> None:
