@@ -4,6 +4,7 @@ import csv
 import os
 import shutil
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -117,8 +118,10 @@ def test_asha_stops_running_trials_and_one_actor_trains_them_all(tmp_path):
 
 
 def test_asha_stops_a_trial_of_two_workers_and_the_next_gets_their_cpus(tmp_path):
+    before = set(Path().glob("tmp*"))
     found = search(tmp_path, trials=2, training__epochs=20, runtime__workers=2)
     assert found == [("complete", 20), ("pruned", 6)]  # The winner's run came next, and finished.
+    assert set(Path().glob("tmp*")) == before
 
 
 def test_a_trial_outlives_more_crashes_than_the_limit_if_it_makes_progress(tmp_path):

@@ -55,8 +55,10 @@ def join_ranks(gpu: bool) -> None:
     rank, ranks = context.get_world_rank(), context.get_world_size()
     if distributed.is_initialized() or ranks == 1:
         return
-    # Ray Train gives its workers a working folder inside Ray's session, which goes with that.
-    folder = broadcast_from_rank_zero(tempfile.mkdtemp(dir=Path.cwd()) if rank == 0 else None)
+    # The file lies in Ray's session, and goes with it. A search's working folder is the user's.
+    runtime = ray.get_runtime_context()
+    session = Path(runtime.get_temp_dir(), runtime.get_session_name())
+    folder = broadcast_from_rank_zero(tempfile.mkdtemp(dir=session) if rank == 0 else None)
     distributed.init_process_group(
         "nccl" if gpu else "gloo",
         f"file://{folder}/rendezvous",
