@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.synthetic import jittered
 from star_dist.allocator import tune_memory_management
 from star_dist.categories.scores import supervised_scores
-from star_dist.config import EncoderSettings, Settings
+from star_dist.config import Settings
 from star_dist.corpus.shard import NO_LABEL, Shard
 from star_dist.encoders.adapter import Adapter
 from star_dist.neighbors.list_shard import ListShard
@@ -24,6 +24,7 @@ from star_dist.neighbors.routing import Call
 from star_dist.queue.approximate import ApproximateSearch
 from star_dist.queue.torch_search import TorchSearch
 from star_dist.run.folder import RunFolder
+from star_dist.sections import EncoderSettings
 from star_dist.storage import Location
 from star_dist.training.checkpoints import Checkpoints
 from star_dist.training.counting import with_estimate

@@ -23,7 +23,7 @@ from pyarrow import parquet as pq
 
 from benchmarks.commands import category_count, evaluate, fit
 from benchmarks.synthetic import varied, with_auto_replies, with_vectors
-from star_dist.config import EncoderSettings
+from star_dist.sections import EncoderSettings
 
 ROWS_PER_GROUP = 16_384
 

@@ -16,7 +16,7 @@ from importlib import resources
 from pathlib import Path
 
 from benchmarks.commands import fit
-from star_dist.config import EncoderSettings
+from star_dist.sections import EncoderSettings
 
 EMBED_ONLY = """
 import csv, sys, torch, transformers

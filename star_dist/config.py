@@ -1,4 +1,4 @@
-"""Every setting, with its type and default, and the values that follow from the corpus."""
+"""A run's settings as a whole, and the values that follow from them and the corpus."""
 
 import difflib
 import functools
@@ -8,16 +8,23 @@ from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import Field, ValidationError
 
 from star_dist.errors import InputError
-
-Count = Annotated[int, Field(ge=1)]
-Positive = Annotated[float, Field(gt=0)]
-NonNegative = Annotated[float, Field(ge=0)]
-Share = Annotated[float, Field(ge=0, lt=1)]
-PoolingMode = Literal["mean", "cls", "max", "last"]
-Tracker = Literal["mlflow", "wandb", "tensorboard"]
+from star_dist.sections import (
+    CategorySettings,
+    Columns,
+    DecSettings,
+    EncoderSettings,
+    LossSettings,
+    NeighborSettings,
+    PretrainingSettings,
+    RuntimeSettings,
+    ScaleSettings,
+    Section,
+    TextSettings,
+    TrainingSettings,
+)
 
 MAX_AUTO_NEIGHBORS = 250
 MOST_AUTO_TOKENS = {"adapter": 512, "backbone": 256}
@@ -43,204 +50,6 @@ UP_TO_FORMAT_4 = {
     "categories.refine": False,
 }
 """How runs behaved before these settings existed."""
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-
-class Columns(Section):
-    text: Annotated[tuple[str, ...], Field(min_length=1)] = ("text",)
-    """Joined with a space, in this order."""
-    coarse: str | None = "coarse"
-    """None trains without labels."""
-    id: str | None = None
-    """Carried into the outputs."""
-    embedding: str | None = None
-    """Vectors to train the adapter on, in place of an encoder's."""
-    known: str | None = None
-    """The name of each row's category, where the user knows it already."""
-    date: str | None = None
-    """Shows the categories over time. It never affects training."""
-    date_order: Literal["auto", "day-first", "month-first"] = "auto"
-    """How to read a date such as 03/04/2025. The other dates of the column usually show it."""
-    by: tuple[str, ...] = ()
-    """Shows the categories by each of these. They never affect training."""
-
-    @field_validator("text", "by", mode="before")
-    @classmethod
-    def _one_or_many(cls, value: object) -> object:
-        return (value,) if isinstance(value, str) else value
-
-
-class TextSettings(Section):
-    clean: bool = True
-    """Read the texts without their markup, and without the passages that recur around them."""
-    templates: bool = True
-    """Read the notices that differ only in names and numbers as copies of one."""
-
-
-class EncoderSettings(Section):
-    name: Annotated[str, Field(min_length=1)] = "sentence-transformers/all-MiniLM-L6-v2"
-    """A Hugging Face model, or a folder that holds one."""
-    train: Literal["adapter", "backbone"] = "adapter"
-    """Train a small network on the frozen model's embeddings, or the model itself."""
-    architecture: Literal["pretrained", "bilstm"] = "pretrained"
-    """The model as it is, or a new BiLSTM over its word embeddings."""
-    pooling: PoolingMode | None = None
-    """None takes the model's own sentence-transformers pooling, or else the mean."""
-    max_tokens: Annotated[int, Field(ge=3)] | None = None
-    """Longer texts are cut, at the model's own limit if that is lower. None suits the corpus."""
-    prompt: str | None = None
-    """Put before every text, as E5 needs "query: ". None takes the model's own default prompt."""
-    momentum: Share = 0.99
-    """m in θ_k ← m·θ_k + (1−m)·θ."""
-    adapter_width: Count = 1024
-    adapter_dropout: Share = 0.2
-    token_replacement: Share = 0.2
-    """The share of a query's tokens swapped for random ones, when the backbone trains."""
-    train_word_embeddings: bool = False
-
-
-class LossSettings(Section):
-    temperature: Positive = 0.07
-    """τ in Eq. 4."""
-    gamma: NonNegative = 0.05
-    """γ, the weight of the divergence term."""
-    base: Annotated[float, Field(ge=1)] = 10.0
-    """B, or its starting value if it trains."""
-    train_base: bool = True
-    coarse_weight: NonNegative = 1.0
-    """The weight of the coarse cross-entropy."""
-    gaussian_dimension: Count = 128
-    plugin: Annotated[str, Field(pattern=r"^[\w.]+:\w+$")] | None = None
-    """A class, as module:name, that takes the place of STAR's loss."""
-    options: dict[str, bool | int | float | str | None] = {}
-    """The plugin's own settings."""
-
-
-class NeighborSettings(Section):
-    method: Literal["down", "dna", "ppnet"] = "down"
-    """Where the keys and the positives come from."""
-    same_coarse: bool = False
-    """Leave out DOWN's neighbours that have another coarse label."""
-    k: Count | None = None
-    """None takes rows ÷ categories, at most 250."""
-    alphas: Annotated[tuple[Positive, ...], Field(min_length=1)] = (150.0, 10.0, 5.0, 2.0)
-    """The values of α, each used for an equal part of the epochs."""
-
-
-class DecSettings(Section):
-    """The settings of the method `dec`, whose τ is `loss.temperature`."""
-
-    head: Literal["kmeans", "som", "kmeansr", "somr"] = "kmeans"
-    """What places the centres. It labels the texts too, unless an r leaves that to a projection."""
-    views: Literal["dropout", "words"] = "dropout"
-    word_noise: Share = 0.2
-    """The share of a view's words that are dropped or moved."""
-    clustering_weight: NonNegative = 1.0
-    head_rate_scale: Positive = 100.0
-    """The heads' learning rate, as a multiple of the encoder's."""
-    contrast_dimension: Count = 128
-
-    @property
-    def projects(self) -> bool:
-        return self.head in ("kmeansr", "somr")
-
-
-class PretrainingSettings(Section):
-    """Pre-training takes its batch size, learning rate and the like from training."""
-
-    epochs: Annotated[int, Field(ge=0)] = 0
-    patience: Count = 20
-    """Stop after this many epochs without a better coarse accuracy on the held-out rows."""
-    masked_share: Share = 0.25
-    """The share of tokens that masked language modelling predicts, when the backbone trains."""
-
-
-class TrainingSettings(Section):
-    epochs: Annotated[int, Field(ge=0)] = 10
-    schedule_epochs: Count | None = None
-    """The rates rise and fall as they would in a run of this many epochs, if that is more."""
-    batch_size: Count | None = None
-    """Rows in a step, over all workers. None suits the corpus and the number of workers."""
-    base_batch_size: Count | None = None
-    """A larger batch than this multiplies the learning rates by the square root of the ratio.
-
-    None takes 256 for an automatic batch, and leaves the rates of a given batch as they are.
-    """
-    learning_rate: Positive = 2e-3
-    """The peak rate of the encoder and the coarse classifier."""
-    divergence_learning_rate: Positive = 1e-4
-    """The peak rate of the Gaussian heads and B."""
-    warmup: Share = 0.05
-    """The share of steps over which the rates rise. They then fall linearly to zero."""
-    weight_decay: NonNegative = 0.01
-    clip_norm: Positive = 1.0
-    patience: Count | None = None
-    """Stop after this many epochs without a better `stop_on`, and keep the best epoch."""
-    stop_on: Literal["score", "silhouette"] = "score"
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
-    """It applies to training alone: categories are always assigned in fp32."""
-
-
-class CategorySettings(Section):
-    count: Count | Literal["auto"] | None = None
-    """K. It has no default."""
-    clustering: Literal["per_coarse", "flat"] = "per_coarse"
-    """Split K among the coarse labels, or run the paper's one k-means over all rows."""
-    start: Literal["ward", "random"] = "ward"
-    """Where the k-means of each coarse label starts."""
-    refine: bool = True
-    """Also go by the untrained embeddings and the words, and assign by a linear head."""
-    sizes: Literal["auto", "even", "uneven"] = "auto"
-    """What refining assumes of the categories' sizes."""
-    restarts: Count = 10
-    """The number of tries of each k-means that starts at random."""
-    sample_rows: Count = 50_000
-    """The centroids come from about this many rows, or 20 a category if that is more."""
-
-
-class ScaleSettings(Section):
-    distinct: bool = True
-    """Train on one copy of each text and label. Every row is still assigned."""
-    exact_rows: Annotated[int, Field(ge=0)] | None = 5000
-    """The settings below apply to corpora with more texts than this, or with None never."""
-    round_rows: Annotated[int, Field(ge=2)] | None = None
-    """Rows that share a queue. None takes K × k, with k counted as at least 250."""
-    keys: Count | None = 1024
-    """Random keys in a step's denominators. None takes the exact loss over the round."""
-    positives: Count = 16
-    """Positives drawn for each query, when keys are."""
-    recall: Annotated[float, Field(gt=0, le=1)] = 0.95
-    """The share of true neighbours that the index should find. 1 takes an exact index."""
-
-
-class RuntimeSettings(Section):
-    """Where and how the run executes. These may change when it resumes."""
-
-    engine: Literal["auto", "local", "ray"] = "auto"
-    """Whether the stages run in this process or on Ray."""
-    workers: Count | None = None
-    """None takes one for each GPU, or one if there is none."""
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    cpus_per_worker: Positive | None = None
-    """None shares the cluster's CPUs among the workers."""
-    loss_memory_mb: Positive = 512.0
-    """The working memory of the loss on each worker, which sets the size of its tiles."""
-    memory_gb: Positive | None = None
-    """What each worker may use. None takes its share of a node."""
-    compile: bool = False
-    keep_checkpoints: Count = 1
-    checkpoint_minutes: Positive = 5.0
-    """An epoch that takes longer is also saved part way, this often."""
-    max_failures: Annotated[int, Field(ge=0)] = 3
-    """Restarts in a row with no new checkpoint. Lost nodes are counted apart, up to as many."""
-    wait_minutes: Positive = 30.0
-    """How long to wait for nodes that have yet to start, or that other jobs hold."""
-    tracker: Tracker | None = None
-    keep_embeddings: bool = True
-    """Leave the embeddings and the texts in the run folder, for `recut`, `teach` and `review`."""
 
 
 class Settings(Section):

@@ -11,11 +11,11 @@ from star_dist.categories.scores import (
     neighbor_information,
     supervised_scores,
 )
-from star_dist.config import CategorySettings
 from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.backbone import Backbone
 from star_dist.model.predictor import Predictor, save_model
 from star_dist.run.prepared import Prepared
+from star_dist.sections import CategorySettings
 from star_dist.storage import Location
 from star_dist.training.sample import gather_sample
 from tests.helpers import assert_same_predictions, blobs, configured, demo_rows, shard_of, unit

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from star_dist.cleaning.cleaner import Cleaner
-from star_dist.config import TextSettings
+from star_dist.sections import TextSettings
 from tests.helpers import demo_rows
 
 MESSAGES = [row["text"] for row in demo_rows()]

@@ -11,11 +11,11 @@ from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 from tokenizers import Tokenizer
 
-from star_dist.config import EncoderSettings
 from star_dist.encoders.backbone import Backbone
 from star_dist.encoders.declarations import Declarations
 from star_dist.encoders.pooling import Normalize
 from star_dist.errors import InputError
+from star_dist.sections import EncoderSettings
 from tests.helpers import save_tiny_encoder
 
 TEXTS = ["My CARD", "", "the Parcel never came and nobody answers", "app " * 200]

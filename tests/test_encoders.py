@@ -7,12 +7,12 @@ import torch
 from safetensors.torch import save_file
 from torch.nn import functional as F
 
-from star_dist.config import EncoderSettings
 from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.augmentation import TokenReplacement, WordNoise
 from star_dist.encoders.backbone import _TAKE_ADDITIVE_MASK, Backbone
 from star_dist.encoders.base import similar_lengths
 from star_dist.errors import InputError
+from star_dist.sections import EncoderSettings
 from tests.helpers import blobs, save_tiny_encoder
 
 TEXTS = ["my card", "the parcel never came and nobody answers", "app", "word " * 200]

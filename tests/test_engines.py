@@ -19,7 +19,6 @@ from pyarrow import parquet as pq
 from threadpoolctl import threadpool_info
 
 from star_dist import devices, operations
-from star_dist.config import RuntimeSettings
 from star_dist.corpus import limits
 from star_dist.corpus.source import Source
 from star_dist.environment import JOB_VARIABLE
@@ -29,6 +28,7 @@ from star_dist.operations import engines
 from star_dist.operations.inputs import open_corpus
 from star_dist.progress import Progress
 from star_dist.recipes import load_recipe
+from star_dist.sections import RuntimeSettings
 from star_dist.stages import shuffle
 from star_dist.stages.encode import slot_runs
 from star_dist.tuning.options import SearchOptions

@@ -8,10 +8,10 @@ from pyarrow import parquet as pq
 
 import star_dist
 from star_dist import operations
-from star_dist.config import RuntimeSettings
 from star_dist.corpus import limits
 from star_dist.corpus.source import Source
 from star_dist.progress import Progress
+from star_dist.sections import RuntimeSettings
 from tests.helpers import RELEASED
 from tests.saving import SAVERS, opened, read, rows_of, save_xlsx
 

@@ -12,7 +12,6 @@ import yaml
 from pyarrow import parquet as pq
 
 from star_dist import operations
-from star_dist.config import RuntimeSettings
 from star_dist.corpus.source import Source
 from star_dist.errors import DivergedError, InputError
 from star_dist.local.engine import LocalEngine
@@ -22,6 +21,7 @@ from star_dist.progress import Progress
 from star_dist.recipes import load_recipe
 from star_dist.run.folder import RunFolder
 from star_dist.run.sharded_predictions import Manifest, Shards
+from star_dist.sections import RuntimeSettings
 from star_dist.stages.scan import read_corpus, summarise
 from star_dist.storage import Location
 from tests.helpers import DEMO, assert_same_predictions, blobs, configured, demo_rows

@@ -9,8 +9,8 @@ from star_dist.categories.evidence import UNKNOWN, Evidence, WordModel, centroid
 from star_dist.categories.forming import form_categories
 from star_dist.categories.merging import SIZE_POWER, merged, merges_of
 from star_dist.categories.scores import nearest_rows, neighbor_information, supervised_scores
-from star_dist.config import CategorySettings
 from star_dist.queue.answered import with_answers
+from star_dist.sections import CategorySettings
 from tests.helpers import blobs, unit
 
 

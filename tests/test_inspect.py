@@ -4,9 +4,9 @@ import pyarrow as pa
 import pytest
 
 from star_dist import cli
-from star_dist.config import EncoderSettings
 from star_dist.encoders.backbone import Backbone
 from star_dist.encoders.writing_systems import MULTILINGUAL, script_warning
+from star_dist.sections import EncoderSettings
 
 
 @pytest.fixture

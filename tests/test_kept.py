@@ -14,10 +14,10 @@ from python_calamine import CalamineWorkbook
 
 import star_dist
 from star_dist import operations
-from star_dist.config import RuntimeSettings
 from star_dist.corpus.source import Source
 from star_dist.errors import InputError
 from star_dist.progress import Progress
+from star_dist.sections import RuntimeSettings
 from tests.helpers import RELEASED, demo_rows, edit_names
 
 RUN = str(RELEASED / "v4/adapter")

@@ -2,8 +2,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from star_dist.config import EncoderSettings
 from star_dist.encoders.limits import Opening, choose_limit
+from star_dist.sections import EncoderSettings
 
 
 def limit(lengths, model_limit=512, prefix="", **settings):

@@ -2,7 +2,6 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from star_dist.config import LossSettings
 from star_dist.losses.coarse import CoarseLoss
 from star_dist.losses.divergence import (
     GaussianHeads,
@@ -14,6 +13,7 @@ from star_dist.losses.divergence import (
 from star_dist.losses.star import StarLoss
 from star_dist.queue.exact import QueueShard
 from star_dist.queue.positives import rank_weights
+from star_dist.sections import LossSettings
 from tests.helpers import naive_divergence, naive_star_loss
 
 

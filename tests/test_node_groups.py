@@ -6,8 +6,8 @@ from ray.autoscaler._private.util import prepare_config
 
 from star_dist.cluster.limits import CONFIG_FILE, GROUPS_VARIABLE, Nodes, worker_groups
 from star_dist.cluster.placement import Cluster, place, place_copies, shrink
-from star_dist.config import RuntimeSettings
 from star_dist.errors import InputError
+from star_dist.sections import RuntimeSettings
 from tests.servers import ROOT
 
 

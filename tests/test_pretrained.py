@@ -12,12 +12,12 @@ import transformers
 from huggingface_hub.utils import are_progress_bars_disabled, disable_progress_bars
 from huggingface_hub.utils.tqdm import progress_bar_states
 
-from star_dist.config import EncoderSettings
 from star_dist.encoders.backbone import Backbone
 from star_dist.encoders.linear import OneDnnLinear, use_onednn
 from star_dist.encoders.masked import MaskedLanguageModel
 from star_dist.errors import InputError
 from star_dist.model.predictor import Predictor
+from star_dist.sections import EncoderSettings
 from star_dist.storage import Location
 from tests.helpers import RELEASED, save_masked_model, save_tiny_encoder
 

@@ -25,11 +25,11 @@ from star_dist.api.data import as_files, as_texts, converted
 from star_dist.categories.catalog import Catalog
 from star_dist.cluster.failures import plain_error
 from star_dist.cluster.session import session
-from star_dist.config import EncoderSettings
 from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.backbone import Backbone
 from star_dist.model.predictor import save_model
 from star_dist.run.prepared import Prepared
+from star_dist.sections import EncoderSettings
 from star_dist.storage import Location
 from tests.helpers import (
     DEMO,

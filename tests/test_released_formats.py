@@ -9,7 +9,6 @@ from pyarrow import parquet as pq
 
 import star_dist
 from star_dist import operations
-from star_dist.config import RuntimeSettings
 from star_dist.corpus.source import Source
 from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.backbone import Backbone
@@ -20,6 +19,7 @@ from star_dist.queue.torch_search import TorchSearch
 from star_dist.recipes import load_recipe
 from star_dist.run.folder import RunFolder
 from star_dist.run.sharded_predictions import Shards
+from star_dist.sections import RuntimeSettings
 from star_dist.storage import Location
 from star_dist.training.checkpoints import Checkpoints
 from star_dist.training.loop import Callbacks

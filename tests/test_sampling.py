@@ -5,9 +5,9 @@ import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from star_dist.config import LossSettings
 from star_dist.queue.exact import QueueShard
 from star_dist.queue.sampled import SampledQueueShard
+from star_dist.sections import LossSettings
 from star_dist.storage import Location
 from star_dist.training.batches import epoch_batches
 from star_dist.training.checkpoints import Checkpoints

@@ -13,8 +13,8 @@ from threadpoolctl import ThreadpoolController
 
 from star_dist.categories.sharing import Map, in_turn
 from star_dist.categories.ward import MIN_INERTIA, Forest, cluster_sums
-from star_dist.config import CategorySettings
 from star_dist.corpus.shard import NO_LABEL
+from star_dist.sections import CategorySettings
 
 # A label with many clusters grows by a tenth at a time, or the cost would be quadratic in K.
 GROWTH_DIVISOR = 10

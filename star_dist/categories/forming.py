@@ -11,8 +11,8 @@ from star_dist.categories.evidence import UNKNOWN, Evidence, keyword_vectors, re
 from star_dist.categories.merging import gini, merged, merges_of
 from star_dist.categories.refining import Refiner
 from star_dist.categories.seeding import with_known
-from star_dist.config import CategorySettings
 from star_dist.corpus.shard import NO_LABEL
+from star_dist.sections import CategorySettings
 
 DIMENSIONS = 128
 PIECES_PER_CATEGORY, FEWEST_PIECES, MOST_PIECES = 3, 40, 4000

@@ -13,7 +13,7 @@ from star_dist.cleaning.markup import without_markup
 from star_dist.cleaning.passages import TOKEN, frame_of, has_words, key_of, key_tokens, sentences
 from star_dist.cleaning.templates import Template, is_long_enough, learn_templates
 from star_dist.cleaning.wrappers import Wrapper, learn_wrappers
-from star_dist.config import TextSettings
+from star_dist.sections import TextSettings
 from star_dist.storage import Location, read_record
 
 FORMAT_VERSION = 1

@@ -7,7 +7,8 @@ import typer
 from typer import Argument, Option
 
 if TYPE_CHECKING:
-    from star_dist.config import RuntimeSettings, Settings
+    from star_dist.config import Settings
+    from star_dist.sections import RuntimeSettings
 
 Data = Annotated[
     list[str],

@@ -12,8 +12,8 @@ from star_dist.cluster.blocks import RayBlocks
 from star_dist.cluster.mailbox import start_mailbox
 from star_dist.cluster.placement import place, place_copies, worker_memory
 from star_dist.cluster.session import session
-from star_dist.config import RuntimeSettings
 from star_dist.progress import Progress
+from star_dist.sections import RuntimeSettings
 from star_dist.stages.engine import Read
 from star_dist.storage import Location
 from star_dist.training.footprint import Footprint

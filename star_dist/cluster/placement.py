@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from star_dist.cluster.limits import Nodes
-from star_dist.config import RuntimeSettings
 from star_dist.errors import InputError, StarDistError
+from star_dist.sections import RuntimeSettings
 from star_dist.training.placement import MAX_CPUS, Placement, choose_device
 
 # This is the memory allowed for a worker with its FAISS actor, and for the processes that steer a

@@ -8,10 +8,10 @@ import numpy as np
 from pyarrow import compute as pc
 
 from star_dist.cleaning.cleaner import SAMPLE_TEXTS, Cleaner, sampled
-from star_dist.config import TextSettings
 from star_dist.corpus.labels import merged_counts, merged_labels, note_padded
 from star_dist.corpus.reader import Corpus
 from star_dist.corpus.streams import printable
+from star_dist.sections import TextSettings
 
 QUANTILES = {"min": 0, "median": 0.5, "p95": 0.95, "max": 1}
 

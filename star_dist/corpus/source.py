@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Self
 
-from star_dist.config import Columns
+from star_dist.sections import Columns
 
 DEFAULT_ENCODING = "utf-8"
 READER_VERSION = 2

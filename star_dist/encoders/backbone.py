@@ -12,7 +12,7 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from star_dist.config import MOST_AUTO_TOKENS, EncoderSettings
+from star_dist.config import MOST_AUTO_TOKENS
 from star_dist.encoders.augmentation import TokenReplacement
 from star_dist.encoders.base import Encoder
 from star_dist.encoders.bilstm import BiLstm, over_embeddings_of
@@ -30,6 +30,7 @@ from star_dist.encoders.pretrained import (
 from star_dist.encoders.shape import EncoderShape
 from star_dist.encoders.tokenizing import TruncatingTokenizer, lower_the_case
 from star_dist.errors import InputError
+from star_dist.sections import EncoderSettings
 from star_dist.storage import Location
 
 # Given a 2-D mask, transformers asks the device whether it is all ones, and the host waits for

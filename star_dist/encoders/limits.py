@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from star_dist.config import MOST_AUTO_TOKENS, EncoderSettings
+from star_dist.config import MOST_AUTO_TOKENS
+from star_dist.sections import EncoderSettings
 
 if TYPE_CHECKING:
     from star_dist.encoders.backbone import Backbone

@@ -9,9 +9,9 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from star_dist.config import PoolingMode
 from star_dist.encoders.declarations import read_json, write_json
 from star_dist.errors import InputError
+from star_dist.sections import PoolingMode
 
 # Each mode by its name in a Pooling module's config, and by the flag that older ones set.
 _MODES: dict[PoolingMode, tuple[str, str]] = {

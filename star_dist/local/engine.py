@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Literal
 
 from star_dist import devices
-from star_dist.config import RuntimeSettings
 from star_dist.errors import InputError
 from star_dist.local import machine
 from star_dist.local.blocks import LocalBlocks
 from star_dist.progress import Progress
+from star_dist.sections import RuntimeSettings
 from star_dist.stages.engine import Read
 from star_dist.storage import Location
 from star_dist.training.footprint import Footprint

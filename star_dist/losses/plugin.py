@@ -12,9 +12,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from star_dist.config import OPTIONS, LossSettings, Settings
+from star_dist.config import OPTIONS, Settings
 from star_dist.errors import InputError
 from star_dist.losses.base import QueueLoss, Terms
+from star_dist.sections import LossSettings
 
 GIVEN = ("dimension", "temperature")  # The constructor's other arguments are its options.
 FLOATS_PER_PAIR = 12

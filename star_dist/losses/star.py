@@ -14,7 +14,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from star_dist.config import LossSettings
 from star_dist.losses.base import QueueLoss, Terms
 from star_dist.losses.divergence import (
     Factors,
@@ -24,6 +23,7 @@ from star_dist.losses.divergence import (
     paired_divergence,
     query_factors,
 )
+from star_dist.sections import LossSettings
 
 
 class Queries(NamedTuple):

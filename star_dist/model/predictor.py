@@ -13,7 +13,7 @@ import torch
 from star_dist import devices
 from star_dist.categories.catalog import Catalog
 from star_dist.cleaning.cleaner import Cleaner
-from star_dist.config import EncoderSettings, Settings
+from star_dist.config import Settings
 from star_dist.corpus.vectors import vector_inputs
 from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.base import Encoder
@@ -30,6 +30,7 @@ from star_dist.model.description import (
 )
 from star_dist.run.folder import MODEL_FILE
 from star_dist.run.prepared import Prepared
+from star_dist.sections import EncoderSettings
 from star_dist.storage import Location
 
 if TYPE_CHECKING:

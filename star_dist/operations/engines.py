@@ -6,11 +6,11 @@ from contextlib import contextmanager
 
 from star_dist import devices
 from star_dist.cluster.address import cluster_address, is_connected
-from star_dist.config import RuntimeSettings
 from star_dist.corpus.reader import Corpus
 from star_dist.environment import JOB_VARIABLE
 from star_dist.local.engine import LocalEngine, in_process_group
 from star_dist.progress import Progress
+from star_dist.sections import RuntimeSettings
 from star_dist.stages.engine import Engine
 
 # Past this size a run is long enough to want Ray's restarts. docs/speed.md has what Ray costs.

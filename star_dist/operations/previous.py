@@ -1,6 +1,6 @@
 """The old run of `fit --from`: the settings that it hands on, and whether it suits the new one."""
 
-from star_dist.config import RuntimeSettings, Settings
+from star_dist.config import Settings
 from star_dist.errors import InputError
 from star_dist.model.description import read_description
 from star_dist.model.results import read_edits
@@ -8,6 +8,7 @@ from star_dist.operations.outputs import lies_within
 from star_dist.progress import Progress
 from star_dist.recipes import load_recipe
 from star_dist.run.folder import RunFolder
+from star_dist.sections import RuntimeSettings
 from star_dist.storage import Location
 
 

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from star_dist.config import RuntimeSettings
 from star_dist.corpus.source import Source
 from star_dist.errors import InputError
 from star_dist.model.layout import Layout, require_top
@@ -15,6 +14,7 @@ from star_dist.progress import Progress
 from star_dist.run.folder import MODEL_FILE, RunFolder
 from star_dist.run.lock import locked
 from star_dist.run.sharded_predictions import Manifest, Shards
+from star_dist.sections import RuntimeSettings
 from star_dist.stages.engine import Engine
 from star_dist.stages.predict import PartPredictor, Parts, write_empty
 from star_dist.stages.scan import give_notes, read_corpus, summarise

@@ -9,8 +9,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from star_dist.config import Columns
 from star_dist.operations import FitResult
+from star_dist.sections import Columns
 from star_dist.storage import without_secrets
 from star_dist.training.history import kept_epoch
 

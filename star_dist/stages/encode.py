@@ -11,13 +11,14 @@ from pyarrow import compute as pc
 
 from star_dist import devices
 from star_dist.categories.catalog import unassigned, with_sources
-from star_dist.config import EncoderSettings, Settings
+from star_dist.config import Settings
 from star_dist.corpus.copies import NO_KEY, grouped
 from star_dist.corpus.vectors import vector_inputs
 from star_dist.corpus.writer import write_parquet
 from star_dist.progress import Progress
 from star_dist.run.prepared import Prepared
 from star_dist.run.sharing import require_visible
+from star_dist.sections import EncoderSettings
 from star_dist.stages.shuffle import Shuffled, parts_of
 from star_dist.training.placement import Placement
 

@@ -5,7 +5,7 @@ from typing import Literal, Protocol, Self
 
 import pyarrow as pa
 
-from star_dist.config import RuntimeSettings
+from star_dist.sections import RuntimeSettings
 from star_dist.storage import Location
 from star_dist.training.footprint import Footprint
 from star_dist.training.placement import Placement

@@ -8,10 +8,11 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute as pc
 
-from star_dist.config import Columns, Settings
+from star_dist.config import Settings
 from star_dist.corpus.reader import Notice
 from star_dist.run.folder import RunFolder
 from star_dist.run.texts import Texts
+from star_dist.sections import Columns
 from star_dist.stages.scan import Scan
 from star_dist.trends.dates import Evidence, choose_order, evidence_of, parse_date
 

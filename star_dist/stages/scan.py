@@ -11,10 +11,10 @@ from pyarrow import compute as pc
 
 from star_dist.cleaning import cleaner as cleaning
 from star_dist.cleaning.cleaner import Cleaner
-from star_dist.config import TextSettings
 from star_dist.corpus.reader import Corpus, Notice
 from star_dist.corpus.summary import Summary
 from star_dist.encoders.limits import SAMPLE_CHARACTERS, SAMPLE_TEXTS, Opening
+from star_dist.sections import TextSettings
 from star_dist.stages.engine import Blocks, Engine
 
 

@@ -11,7 +11,6 @@ from star_dist.categories.evidence import UNKNOWN, Evidence
 from star_dist.categories.forming import form_categories
 from star_dist.categories.lessons import BARRED, Step
 from star_dist.categories.linear import Head
-from star_dist.config import CategorySettings
 from star_dist.corpus.shard import NO_LABEL
 from star_dist.errors import InputError
 from star_dist.model.describing import KEYWORD_TEXTS
@@ -19,6 +18,7 @@ from star_dist.model.names_file import Edits
 from star_dist.model.rows import RunRows
 from star_dist.naming.keywords import find_keywords, keyword_names
 from star_dist.naming.words import word_matrix
+from star_dist.sections import CategorySettings
 from star_dist.teaching.memory import Memory, Split
 
 SAMPLE_ROWS = 8000

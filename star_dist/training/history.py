@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple, Self
 
-from star_dist.config import TrainingSettings
+from star_dist.sections import TrainingSettings
 
 Metrics = dict[str, Any]
 

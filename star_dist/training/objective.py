@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from star_dist.config import LossSettings
 from star_dist.encoders.base import Encoder
 from star_dist.losses.base import QueueLoss
 from star_dist.losses.coarse import CoarseLoss
 from star_dist.losses.plugin import PluginLoss
 from star_dist.losses.star import StarLoss
 from star_dist.queue.exact import QueueShard
+from star_dist.sections import LossSettings
 
 LOSS_NAMES = ("loss", "contrast_loss", "divergence_loss", "coarse_loss")
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from star_dist import collectives
-from star_dist.config import TrainingSettings
+from star_dist.sections import TrainingSettings
 from star_dist.training.partition import FlatPartition, Partition
 
 MOMENTS = ("exp_avg", "exp_avg_sq")

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from star_dist.config import RuntimeSettings
 from star_dist.errors import InputError
+from star_dist.sections import RuntimeSettings
 
 # More threads than this gain a worker little, and would crowd a shared cluster.
 MAX_CPUS = {"cpu": 16, "cuda": 4}

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from star_dist.config import RuntimeSettings, Settings
+from star_dist.config import Settings
 from star_dist.run.folder import RunFolder
 from star_dist.run.prepared import Prepared
+from star_dist.sections import RuntimeSettings
 from star_dist.training.placement import Placement
 from star_dist.training.task import TrainingTask
 from star_dist.tuning.record import SearchRecord, Trial

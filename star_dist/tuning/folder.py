@@ -2,10 +2,10 @@
 
 import pyarrow as pa
 
-from star_dist.config import RuntimeSettings
 from star_dist.corpus.writer import write_tables
 from star_dist.run.folder import RunFolder
 from star_dist.run.records import RunRecord
+from star_dist.sections import RuntimeSettings
 from star_dist.tuning.options import SearchOptions
 from star_dist.tuning.record import SearchRecord, Trial
 from star_dist.tuning.space import scalar

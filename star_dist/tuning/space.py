@@ -9,9 +9,10 @@ from typing import Any, Self
 from optuna import distributions
 from pydantic import RootModel, ValidationError
 
-from star_dist.config import BATCH_SIZE, OPTIONS, Section, Settings
+from star_dist.config import BATCH_SIZE, OPTIONS, Settings
 from star_dist.errors import InputError
 from star_dist.recipes import parse_yaml
+from star_dist.sections import Section
 from star_dist.storage import Location
 from star_dist.training.checks import absolute_encoder, check_method, checked_settings
 from star_dist.tuning.options import require_searchable
