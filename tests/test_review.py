@@ -108,6 +108,17 @@ def test_questions_are_answered_by_keyboard_and_what_is_saved_survives_a_kill(te
         expect(page.locator("#apply")).to_be_disabled()
 
 
+def test_applying_from_the_questions_brings_new_ones_and_later_answers_are_saved(address, tab):
+    page = tab(address)
+    page.click("text=Questions")
+    for saved in ("1 answer", "2 answers"):
+        expect(page.locator("#question-count")).to_contain_text("Question 1 ")
+        page.keyboard.press("2")
+        expect(page.locator("#saved")).to_have_text(f"Saved · {saved}")
+        page.click("#apply")
+        wait_for_outcome(page)
+
+
 def test_browsing_moving_renaming_merging_splitting_and_undoing(teachable_run, address, tab):
     page, entries = tab(address), page_entries
     page.click("#next")

@@ -9,7 +9,7 @@ function offered({ category, options }) {
   return [...new Set(names)].slice(0, OFFERED);
 }
 
-async function showQuestion() {
+function showQuestion() {
   const item = asking.items?.[asking.place];
   const note = (text) => byId("question").replaceChildren(el("p", { className: "quiet" }, text));
   const options = item ? offered(item) : [];
@@ -26,11 +26,16 @@ async function showQuestion() {
     note("Every text has been asked about.");
   } else if (!asking.isLoading) {
     note("Choosing the texts whose answers would help most…");
-    asking.isLoading = true;
-    const items = await queue.then(() => call("questions")).finally(() => (asking.isLoading = false));
-    Object.assign(asking, { items, place: 0 });
-    showQuestion();
+    loadQuestions();
   }
+}
+
+// This waits for the queue of changes, so nothing that runs in that queue may wait for it.
+async function loadQuestions() {
+  asking.isLoading = true;
+  const items = await queue.then(() => call("questions")).finally(() => (asking.isLoading = false));
+  Object.assign(asking, { items, place: 0 });
+  showQuestion();
 }
 
 // With no name, the question is skipped. The next one shows at once, and comes back if saving fails.
