@@ -20,9 +20,9 @@ from sklearn.metrics.cluster import contingency_matrix
 
 from benchmarks.frozen import Split, load_split, train, use_one_thread
 from benchmarks.tables import CROSS_ENTROPY_EPOCHS, METHODS
-from star_dist.categories.clustering import k_means
-from star_dist.categories.scores import supervised_scores
 from star_dist.config import Settings
+from star_dist.discovery.clustering import k_means
+from star_dist.discovery.scores import supervised_scores
 from star_dist.recipes import load_recipe, parse_assignments
 
 SIDES = {

@@ -12,8 +12,8 @@ import sys
 import numpy as np
 from pyarrow import parquet as pq
 
-from star_dist.categories.clustering import find_centroids
-from star_dist.categories.scores import supervised_scores
+from star_dist.discovery.clustering import find_centroids
+from star_dist.discovery.scores import supervised_scores
 from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.backbone import Backbone
 from star_dist.encoders.base import Encoder

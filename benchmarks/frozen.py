@@ -14,9 +14,9 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.synthetic import jittered
 from star_dist.allocator import tune_memory_management
-from star_dist.categories.scores import supervised_scores
 from star_dist.config import Settings
 from star_dist.corpus.shard import NO_LABEL, Shard
+from star_dist.discovery.scores import supervised_scores
 from star_dist.encoders.adapter import Adapter
 from star_dist.neighbors.list_shard import ListShard
 from star_dist.neighbors.protocol import NeighborSearch

@@ -17,9 +17,9 @@ from scipy.stats import spearmanr
 from sklearn.metrics import silhouette_score
 
 from benchmarks.frozen import Split, load_split
-from star_dist.categories.scores import supervised_scores
 from star_dist.cluster.pruning import Pruning
 from star_dist.config import Settings
+from star_dist.discovery.scores import supervised_scores
 from star_dist.encoders.adapter import Adapter
 from star_dist.storage import Location
 from star_dist.training.checkpoints import Checkpoints

@@ -14,13 +14,13 @@ import numpy as np
 from scipy.stats import spearmanr
 
 from benchmarks.sets import embedded, fitted, read_splits, with_columns
-from star_dist.categories.clustering import cluster_rows
-from star_dist.categories.evidence import UNKNOWN, Evidence, reduced
-from star_dist.categories.forming import DIMENSIONS, small_pieces
-from star_dist.categories.merging import merged, merges_of
-from star_dist.categories.refining import Refiner
-from star_dist.categories.scores import nearest_rows, neighbor_information, supervised_scores
 from star_dist.config import Settings
+from star_dist.discovery.clustering import cluster_rows
+from star_dist.discovery.evidence import UNKNOWN, Evidence, reduced
+from star_dist.discovery.forming import DIMENSIONS, small_pieces
+from star_dist.discovery.merging import merged, merges_of
+from star_dist.discovery.refining import Refiner
+from star_dist.discovery.scores import nearest_rows, neighbor_information, supervised_scores
 from star_dist.model.rows import RunRows
 from star_dist.naming.words import word_matrix
 from star_dist.operations.reporting import finished_run

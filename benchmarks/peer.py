@@ -32,7 +32,7 @@ def run_bertopic(data: Path, out: Path, seed: int, started: float) -> None:
     model.save(out, serialization="safetensors", save_embedding_model=encoder)
     seconds = time.time() - started
 
-    from star_dist.categories.scores import supervised_scores
+    from star_dist.discovery.scores import supervised_scores
 
     test = pq.read_table(data / "test.parquet").to_pydict()
     topics = np.array(BERTopic.load(str(out)).transform(test["text"])[0])

@@ -22,8 +22,8 @@ from sklearn.metrics import roc_auc_score
 import star_dist
 from benchmarks.sets import Splits, embedded, fitted, read_splits, with_columns
 from star_dist.allocator import tune_memory_management
-from star_dist.categories.scores import supervised_scores
 from star_dist.config import Settings
+from star_dist.discovery.scores import supervised_scores
 from star_dist.recipes import load_recipe, parse_assignments
 
 SETS = ("mtop", "hwu64", "massive", "clinc", "stackoverflow")

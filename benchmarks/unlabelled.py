@@ -14,7 +14,7 @@ from pyarrow import parquet as pq
 
 from benchmarks.commands import fit
 from benchmarks.sets import read_splits
-from star_dist.categories.scores import supervised_scores
+from star_dist.discovery.scores import supervised_scores
 
 UNTRAINED = ["--set=training.epochs=0", "--set=dec.head=kmeans"]
 

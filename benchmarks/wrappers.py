@@ -15,7 +15,7 @@ import numpy as np
 from pyarrow import parquet as pq
 
 import star_dist
-from star_dist.categories.scores import supervised_scores
+from star_dist.discovery.scores import supervised_scores
 
 DEMO = Path(str(resources.files("star_dist") / "demo/messages.csv"))
 SIDES = {"cleaned": {}, "as written": {"texts.clean": False, "texts.templates": False}}

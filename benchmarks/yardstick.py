@@ -19,10 +19,10 @@ import torch
 from benchmarks.sets import SETS, Splits, digest, embedded, fitted, read_splits, with_columns
 from star_dist.allocator import tune_memory_management
 from star_dist.categories.catalog import nearest_centroids
-from star_dist.categories.clustering import find_centroids
-from star_dist.categories.scores import supervised_scores
 from star_dist.config import Settings
 from star_dist.corpus.shard import NO_LABEL
+from star_dist.discovery.clustering import find_centroids
+from star_dist.discovery.scores import supervised_scores
 from star_dist.model.predictor import Predictor
 from star_dist.recipes import load_recipe, parse_assignments
 from star_dist.run.embedded import Embedded

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from star_dist.categories import clustering, ward
 from star_dist.categories.catalog import Catalog
-from star_dist.categories.clustering import find_centroids
-from star_dist.categories.scores import (
+from star_dist.discovery import clustering, ward
+from star_dist.discovery.clustering import find_centroids
+from star_dist.discovery.scores import (
     NO_ROW,
     nearest_rows,
     neighbor_information,

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from star_dist.categories import ward
-from star_dist.categories.counting import Cut, choose_count, plausible_counts, score_counts
+from star_dist.discovery import ward
+from star_dist.discovery.counting import Cut, choose_count, plausible_counts, score_counts
 from star_dist.run.folder import RunFolder
 from star_dist.storage import Location
 from star_dist.training.counting import with_estimate

@@ -5,8 +5,8 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from star_dist.categories.scores import supervised_scores
 from star_dist.corpus.shard import NO_LABEL
+from star_dist.discovery.scores import supervised_scores
 from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.backbone import Backbone
 from star_dist.losses.clustering import ClusteringHead

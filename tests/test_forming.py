@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from star_dist.categories.classifier import fit_head
-from star_dist.categories.evidence import UNKNOWN, Evidence, WordModel, centroid_cosines
-from star_dist.categories.forming import form_categories
-from star_dist.categories.merging import SIZE_POWER, merged, merges_of
-from star_dist.categories.scores import nearest_rows, neighbor_information, supervised_scores
+from star_dist.discovery.classifier import fit_head
+from star_dist.discovery.evidence import UNKNOWN, Evidence, WordModel, centroid_cosines
+from star_dist.discovery.forming import form_categories
+from star_dist.discovery.merging import SIZE_POWER, merged, merges_of
+from star_dist.discovery.scores import nearest_rows, neighbor_information, supervised_scores
 from star_dist.queue.answered import with_answers
 from star_dist.sections import CategorySettings
 from tests.helpers import blobs, unit

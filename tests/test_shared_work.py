@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from star_dist import collectives
-from star_dist.categories import ward
+from star_dist.discovery import ward
 from star_dist.encoders.adapter import Adapter
 from star_dist.queue.approximate import list_centroids
 from star_dist.training import step_checkpoints

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from star_dist.categories.repair import fill_empty
-from star_dist.categories.scores import supervised_scores
-from star_dist.categories.som import LAST_WIDTH, batch_update, fit_som, grid_places
+from star_dist.discovery.repair import fill_empty
+from star_dist.discovery.scores import supervised_scores
+from star_dist.discovery.som import LAST_WIDTH, batch_update, fit_som, grid_places
 from tests.helpers import blobs, unit
 
 

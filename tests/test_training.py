@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from star_dist.categories.scores import supervised_scores
+from star_dist.discovery.scores import supervised_scores
 from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.backbone import Backbone
 from star_dist.errors import DivergedError, InputError

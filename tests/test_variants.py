@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from star_dist.categories.scores import supervised_scores
+from star_dist.discovery.scores import supervised_scores
 from star_dist.queue.exact import NO_SLOT, QueueShard
 from star_dist.queue.torch_search import TorchSearch
 from star_dist.queue.variants import Rows, make_variant

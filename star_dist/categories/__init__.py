@@ -1,1 +1,1 @@
-"""From embeddings to categories: clustering, assignment, scores and the saved model."""
+"""The categories of a model, and the one function that assigns texts to them."""

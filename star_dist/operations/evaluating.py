@@ -27,8 +27,8 @@ def evaluate(
     corpus = open_for_model(folder, source, progress, fine)
 
     progress.stage("Scoring")
-    from star_dist.categories.clustering import k_means
-    from star_dist.categories.scores import supervised_scores
+    from star_dist.discovery.clustering import k_means
+    from star_dist.discovery.scores import supervised_scores
     from star_dist.model.predictor import Predictor
 
     model = Predictor.load(folder, edited)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from star_dist import collectives
-from star_dist.categories.evidence import UNKNOWN
+from star_dist.discovery.evidence import UNKNOWN
 from star_dist.queue.exact import NO_SLOT
 
 

@@ -13,9 +13,9 @@ from sklearn.preprocessing import normalize
 from torch import Tensor
 
 from star_dist import collectives
-from star_dist.categories.clustering import k_means
 from star_dist.config import Settings
 from star_dist.corpus.shard import NO_LABEL, slot_range
+from star_dist.discovery.clustering import k_means
 from star_dist.errors import InputError
 from star_dist.neighbors.protocol import NeighborSearch
 from star_dist.queue.exact import NO_SLOT, QueueShard

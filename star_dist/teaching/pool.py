@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.preprocessing import normalize
 
 from star_dist.categories.catalog import Catalog
-from star_dist.categories.evidence import reduced, whitening
+from star_dist.discovery.evidence import reduced, whitening
 from star_dist.model.rows import RunRows
 from star_dist.naming.words import word_matrix
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from star_dist.categories.catalog import Catalog
-from star_dist.categories.classifier import fit_head
-from star_dist.categories.clustering import centroids_of
-from star_dist.categories.evidence import UNKNOWN, Evidence
-from star_dist.categories.forming import form_categories
 from star_dist.categories.lessons import BARRED, Step
 from star_dist.categories.linear import Head
 from star_dist.corpus.shard import NO_LABEL
+from star_dist.discovery.classifier import fit_head
+from star_dist.discovery.clustering import centroids_of
+from star_dist.discovery.evidence import UNKNOWN, Evidence
+from star_dist.discovery.forming import form_categories
 from star_dist.errors import InputError
 from star_dist.model.describing import KEYWORD_TEXTS
 from star_dist.model.names_file import Edits

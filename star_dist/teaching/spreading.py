@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.preprocessing import normalize
 
-from star_dist.categories.classifier import fit_head_with_offsets
-from star_dist.categories.evidence import WordModel, centroid_cosines, whitening
 from star_dist.categories.lessons import BARRED, Step
 from star_dist.categories.linear import SHARPNESS, Head
-from star_dist.categories.refining import SIZE_WEIGHT
+from star_dist.discovery.classifier import fit_head_with_offsets
+from star_dist.discovery.evidence import WordModel, centroid_cosines, whitening
+from star_dist.discovery.refining import SIZE_WEIGHT
 from star_dist.teaching.pool import NOISE, Pool
 
 # Against this prior, one answer moves only texts that are much like it.

@@ -7,9 +7,9 @@ estimate is the first, and only an encoder that has itself been trained is asked
 from typing import Literal
 
 from star_dist import collectives
-from star_dist.categories.counting import choose_count, plausible_counts, score_counts
 from star_dist.config import SAMPLE_ROWS_PER_CATEGORY, Settings
 from star_dist.corpus.shard import Shard
+from star_dist.discovery.counting import choose_count, plausible_counts, score_counts
 from star_dist.run.folder import RunFolder
 from star_dist.training.embeddings import Embeddings
 from star_dist.training.sample import gather_sample

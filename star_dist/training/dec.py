@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from star_dist import collectives
-from star_dist.categories.heads import centroids_for
-from star_dist.categories.repair import cluster_means, fill_empty
 from star_dist.config import Settings
 from star_dist.corpus.shard import Shard
+from star_dist.discovery.heads import centroids_for
+from star_dist.discovery.repair import cluster_means, fill_empty
 from star_dist.encoders.base import Encoder
 from star_dist.training.batches import Batch
 from star_dist.training.dec_objective import HEADS, LOSS_NAMES, DecObjective

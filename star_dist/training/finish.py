@@ -11,14 +11,14 @@ import pyarrow as pa
 
 from star_dist import collectives
 from star_dist.categories.catalog import Catalog, outlier_threshold, with_sources
-from star_dist.categories.classifier import fit_head
-from star_dist.categories.clustering import centroids_of, fill_labels
-from star_dist.categories.evidence import UNKNOWN, Evidence
-from star_dist.categories.forming import form_categories
-from star_dist.categories.heads import centroids_for
-from star_dist.categories.seeding import without_strays
 from star_dist.config import SAMPLE_ROWS_PER_CATEGORY, Settings
 from star_dist.corpus.shard import NO_LABEL, Shard, Spool
+from star_dist.discovery.classifier import fit_head
+from star_dist.discovery.clustering import centroids_of, fill_labels
+from star_dist.discovery.evidence import UNKNOWN, Evidence
+from star_dist.discovery.forming import form_categories
+from star_dist.discovery.heads import centroids_for
+from star_dist.discovery.seeding import without_strays
 from star_dist.model.describing import KEYWORD_TEXTS, Findings, describe
 from star_dist.naming.words import word_matrix
 from star_dist.run.embedded import Embedded

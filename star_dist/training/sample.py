@@ -8,9 +8,9 @@ import pyarrow as pa
 from pyarrow import compute as pc
 
 from star_dist import collectives
-from star_dist.categories.evidence import UNKNOWN
 from star_dist.config import SAMPLE_ROWS_PER_CATEGORY
 from star_dist.corpus.shard import NO_LABEL, Shard
+from star_dist.discovery.evidence import UNKNOWN
 from star_dist.training.embeddings import Embeddings
 
 READ_CHARACTERS = 4000  # Of each text's words, this many count.

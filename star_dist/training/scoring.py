@@ -7,15 +7,15 @@ import numpy as np
 
 from star_dist import collectives
 from star_dist.categories.catalog import Catalog
-from star_dist.categories.heads import centroids_for
-from star_dist.categories.scores import (
+from star_dist.config import Settings
+from star_dist.corpus.shard import NO_LABEL, Shard
+from star_dist.discovery.heads import centroids_for
+from star_dist.discovery.scores import (
     nearest_rows,
     neighbor_information,
     silhouette,
     supervised_scores,
 )
-from star_dist.config import Settings
-from star_dist.corpus.shard import NO_LABEL, Shard
 from star_dist.encoders.base import Encoder
 from star_dist.storage import Location
 from star_dist.training.embeddings import Embeddings

@@ -4,8 +4,8 @@ import numpy as np
 from sklearn.preprocessing import normalize
 
 from star_dist.categories.catalog import nearest_centroids
-from star_dist.categories.clustering import k_means
-from star_dist.categories.ward import MIN_INERTIA, cluster_sums
+from star_dist.discovery.clustering import k_means
+from star_dist.discovery.ward import MIN_INERTIA, cluster_sums
 
 
 def nearest_sums(embeddings: np.ndarray, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

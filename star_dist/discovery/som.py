@@ -5,7 +5,7 @@ import math
 import numpy as np
 from sklearn.preprocessing import normalize
 
-from star_dist.categories.repair import fill_empty, nearest_sums
+from star_dist.discovery.repair import fill_empty, nearest_sums
 
 PASSES = 40
 LAST_WIDTH = 0.2  # In grid steps. The nearest unit then has a weight of 4e-6.

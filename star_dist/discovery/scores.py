@@ -8,7 +8,7 @@ from scipy.stats import entropy
 from sklearn import metrics
 from sklearn.neighbors import NearestNeighbors
 
-from star_dist.categories.sharing import Map, in_turn
+from star_dist.discovery.sharing import Map, in_turn
 
 SCORE_NEIGHBORS = 10
 NO_ROW = -1

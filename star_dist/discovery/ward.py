@@ -9,8 +9,8 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 from sklearn.metrics import euclidean_distances
 
-from star_dist.categories.sharing import Map, in_turn
 from star_dist.config import MOST_ROWS_PER_TREE
+from star_dist.discovery.sharing import Map, in_turn
 
 # Copies of one text differ by rounding, which leaves less inertia than this.
 MIN_INERTIA = 1e-5

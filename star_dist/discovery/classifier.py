@@ -6,8 +6,8 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
-from star_dist.categories.evidence import principal_axes, whitening
 from star_dist.categories.linear import SHARPNESS, Head
+from star_dist.discovery.evidence import principal_axes, whitening
 
 DIMENSIONS = 256
 SHRINKAGE = 0.5

@@ -11,9 +11,9 @@ from sklearn.metrics import euclidean_distances, pairwise_distances_argmin
 from sklearn.preprocessing import normalize
 from threadpoolctl import ThreadpoolController
 
-from star_dist.categories.sharing import Map, in_turn
-from star_dist.categories.ward import MIN_INERTIA, Forest, cluster_sums
 from star_dist.corpus.shard import NO_LABEL
+from star_dist.discovery.sharing import Map, in_turn
+from star_dist.discovery.ward import MIN_INERTIA, Forest, cluster_sums
 from star_dist.sections import CategorySettings
 
 # A label with many clusters grows by a tenth at a time, or the cost would be quadratic in K.

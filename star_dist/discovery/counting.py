@@ -11,9 +11,9 @@ import numpy as np
 from scipy.stats import entropy
 from sklearn.preprocessing import normalize
 
-from star_dist.categories.clustering import fill_labels
-from star_dist.categories.evidence import reduced
-from star_dist.categories.ward import Forest, Tree, cluster_sums
+from star_dist.discovery.clustering import fill_labels
+from star_dist.discovery.evidence import reduced
+from star_dist.discovery.ward import Forest, Tree, cluster_sums
 
 DIMENSIONS = 128
 FEWEST_ROWS_PER_CATEGORY = 8

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from sklearn.preprocessing import normalize
 
-from star_dist.categories.evidence import UNKNOWN, Evidence, WordModel, centroid_cosines, whitening
 from star_dist.categories.linear import SHARPNESS
+from star_dist.discovery.evidence import UNKNOWN, Evidence, WordModel, centroid_cosines, whitening
 
 PASSES, PASSES_PER_WHITENING = 12, 3
 SIZE_WEIGHT = 0.5

@@ -7,7 +7,7 @@ from scipy import sparse
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 
-from star_dist.categories.ward import cluster_sums
+from star_dist.discovery.ward import cluster_sums
 
 UNKNOWN = -1
 SHRINKAGE = 0.2

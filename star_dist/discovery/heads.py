@@ -4,12 +4,12 @@ from functools import partial
 
 import numpy as np
 
-from star_dist.categories.clustering import Centroids, find_centroids
-from star_dist.categories.repair import fill_empty, nearest_sums
-from star_dist.categories.sharing import Map, in_turn
-from star_dist.categories.som import fit_som, grid_places
 from star_dist.config import Settings
 from star_dist.corpus.shard import NO_LABEL
+from star_dist.discovery.clustering import Centroids, find_centroids
+from star_dist.discovery.repair import fill_empty, nearest_sums
+from star_dist.discovery.sharing import Map, in_turn
+from star_dist.discovery.som import fit_som, grid_places
 
 
 def centroids_for(

@@ -10,8 +10,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.preprocessing import normalize
 
-from star_dist.categories.evidence import Evidence
-from star_dist.categories.ward import cluster_sums
+from star_dist.discovery.evidence import Evidence
+from star_dist.discovery.ward import cluster_sums
 
 SIZE_POWER = 0.25
 # Short requests of one kind share their wording. Long texts of any kind share most of theirs.

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.preprocessing import normalize
 
-from star_dist.categories.clustering import cluster_rows
-from star_dist.categories.counting import ENTROPY_WEIGHT, fit_and_entropy
-from star_dist.categories.evidence import UNKNOWN, Evidence, keyword_vectors, reduced
-from star_dist.categories.merging import gini, merged, merges_of
-from star_dist.categories.refining import Refiner
-from star_dist.categories.seeding import with_known
 from star_dist.corpus.shard import NO_LABEL
+from star_dist.discovery.clustering import cluster_rows
+from star_dist.discovery.counting import ENTROPY_WEIGHT, fit_and_entropy
+from star_dist.discovery.evidence import UNKNOWN, Evidence, keyword_vectors, reduced
+from star_dist.discovery.merging import gini, merged, merges_of
+from star_dist.discovery.refining import Refiner
+from star_dist.discovery.seeding import with_known
 from star_dist.sections import CategorySettings
 
 DIMENSIONS = 128

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from star_dist.categories.evidence import UNKNOWN, Evidence
-from star_dist.categories.merging import merges_of
+from star_dist.discovery.evidence import UNKNOWN, Evidence
+from star_dist.discovery.merging import merges_of
 
 WARD_POWER = 1.0
 FEWEST_EXAMPLES = 3

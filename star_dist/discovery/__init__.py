@@ -1,0 +1,1 @@
+"""From embeddings to found categories: clustering, refining, estimating K and scoring."""
