@@ -1,6 +1,6 @@
 """The only uses of Ray's private names: two switches that have no public form.
 
-tests/test_session.py checks the effect of each, and fails if a release of Ray changes it.
+tests/cluster/test_session.py checks the effect of each, and fails if a release of Ray changes it.
 """
 
 from contextlib import AbstractContextManager

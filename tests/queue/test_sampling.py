@@ -15,7 +15,7 @@ from star_dist.training.finish import find_catalog, predict_shard
 from star_dist.training.loop import Callbacks
 from star_dist.training.rounds import epoch_rounds
 from tests.helpers import IN_ROUNDS, Steps, blobs, configured, on_vectors
-from tests.test_loss import problem
+from tests.losses.test_loss import problem
 
 DRAWS = 600
 

@@ -13,7 +13,7 @@ from ray.autoscaler._private.util import prepare_config, validate_config
 from star_dist.config import Settings
 from star_dist.tuning.space import Space
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 def test_the_cluster_passes_rays_schema_and_exposes_no_dashboard():
