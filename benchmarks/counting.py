@@ -15,7 +15,7 @@ from benchmarks.sets import SETS, embedded, read_splits
 from star_dist.config import Settings
 from star_dist.corpus.shard import NO_LABEL
 from star_dist.discovery.counting import choose_count, score_counts
-from star_dist.training.counting import SAMPLE_ROWS
+from star_dist.stages.estimate import SAMPLE_ROWS
 
 SMALL_ROWS, FEWEST_ROWS = 3000, 10
 

@@ -25,10 +25,10 @@ from star_dist.queue.approximate import ApproximateSearch
 from star_dist.queue.torch_search import TorchSearch
 from star_dist.run.folder import RunFolder
 from star_dist.sections import EncoderSettings
+from star_dist.stages.categorize import find_catalog
+from star_dist.stages.estimate import with_estimate
 from star_dist.storage import Location
 from star_dist.training.checkpoints import Checkpoints
-from star_dist.training.counting import with_estimate
-from star_dist.training.finish import find_catalog
 from star_dist.training.loop import Callbacks, Training, seed_torch
 from star_dist.training.methods import method_of
 from star_dist.training.pretraining import Pretraining

@@ -27,9 +27,9 @@ from star_dist.model.predictor import Predictor
 from star_dist.recipes import load_recipe, parse_assignments
 from star_dist.run.embedded import Embedded
 from star_dist.run.folder import RunFolder
+from star_dist.stages.categorize import find_catalog
+from star_dist.stages.sample import Rows
 from star_dist.storage import Location
-from star_dist.training.finish import find_catalog
-from star_dist.training.sample import Rows
 
 UNREFINED = {"categories.refine": False, "categories.sizes": "auto"}
 

@@ -24,9 +24,9 @@ from star_dist.progress import Progress
 from star_dist.recipes import load_recipe
 from star_dist.run.folder import RunFolder
 from star_dist.run.prepared import Prepared
+from star_dist.stages.rank import run_rank
 from star_dist.storage import Location
 from star_dist.training.placement import Placement
-from star_dist.training.rank import run_rank
 from star_dist.training.task import TrainingTask
 from tests import second_device
 from tests.helpers import MARGIN_LOSS, RELEASED, Recorded

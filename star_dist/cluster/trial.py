@@ -124,7 +124,7 @@ class TrialRunner(tune.Trainable):
             return train(task, self._mailbox, owner_of(self._owner, trial), reports.post)
         from star_dist.cluster.worker import require_usable
         from star_dist.local.worker import train_here
-        from star_dist.training.rank import load_rows
+        from star_dist.stages.rank import load_rows
 
         require_usable(task.placement.gpu)
         if (encoding := task.prepared.folder.path) not in self._rows:

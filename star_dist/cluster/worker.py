@@ -41,7 +41,7 @@ def _run(task: TrainingTask, post: Post) -> None:
     import torch
 
     from star_dist.cluster.faiss_service import start_shard
-    from star_dist.training.rank import run_rank
+    from star_dist.stages.rank import run_rank
 
     gpu = task.placement.gpu
     require_usable(gpu)

@@ -11,7 +11,7 @@ from star_dist import devices
 from star_dist.corpus.shard import Spool
 from star_dist.errors import WorkerError
 from star_dist.neighbors.routing import Call
-from star_dist.training.rank import run_rank
+from star_dist.stages.rank import run_rank
 from star_dist.training.task import Post, TrainingTask
 
 

@@ -16,6 +16,7 @@ from star_dist.progress import Progress
 from star_dist.run.folder import RunFolder
 from star_dist.run.prepared import Prepared
 from star_dist.run.records import ELSEWHERE, DataRecord, RunRecord
+from star_dist.stages.known import NO_ROW, Known
 from star_dist.teaching.answers import (
     IGNORE,
     Answer,
@@ -29,7 +30,6 @@ from star_dist.teaching.answers import (
     write_stored,
 )
 from star_dist.teaching.memory import Memory
-from star_dist.training.known import NO_ROW, Known
 
 if TYPE_CHECKING:
     from star_dist.encoders.backbone import Backbone

@@ -50,9 +50,9 @@ def _write_recut(source: RunFolder, run: RunFolder, record: RunRecord, progress:
 
     from star_dist.model.describing import as_described
     from star_dist.model.predictor import save_with_catalog
-    from star_dist.training.counting import with_estimate
-    from star_dist.training.finish import describe_categories, find_catalog, predict_shard
-    from star_dist.training.sample import Rows
+    from star_dist.stages.categorize import describe_categories, find_catalog, predict_shard
+    from star_dist.stages.estimate import with_estimate
+    from star_dist.stages.sample import Rows
     from star_dist.training.threads import using_threads
 
     settings, data, kept = record.settings, record.data, RunRows(source, record)

@@ -5,8 +5,8 @@ import torch
 from star_dist.discovery import ward
 from star_dist.discovery.counting import Cut, choose_count, plausible_counts, score_counts
 from star_dist.run.folder import RunFolder
+from star_dist.stages.estimate import with_estimate
 from star_dist.storage import Location
-from star_dist.training.counting import with_estimate
 from tests.helpers import blobs, configured, shard_of, unit
 
 

@@ -8,10 +8,10 @@ from torch.utils.flop_counter import FlopCounterMode
 from star_dist.queue.exact import QueueShard
 from star_dist.queue.sampled import SampledQueueShard
 from star_dist.sections import LossSettings
+from star_dist.stages.categorize import find_catalog, predict_shard
 from star_dist.storage import Location
 from star_dist.training.batches import epoch_batches
 from star_dist.training.checkpoints import Checkpoints
-from star_dist.training.finish import find_catalog, predict_shard
 from star_dist.training.loop import Callbacks
 from star_dist.training.rounds import epoch_rounds
 from tests.helpers import IN_ROUNDS, Steps, blobs, configured, on_vectors
@@ -102,7 +102,7 @@ def test_rounds_hold_each_row_once_and_change_each_epoch():
 
 def test_a_large_corpus_is_never_embedded_or_queued_whole(tmp_path, monkeypatch):
     monkeypatch.setattr("star_dist.training.scoring.MIN_SCORE_ROWS", 1)
-    monkeypatch.setattr("star_dist.training.finish.ROWS_PER_BLOCK", 250)
+    monkeypatch.setattr("star_dist.stages.categorize.ROWS_PER_BLOCK", 250)
     vectors, labels, fine = blobs(1200, noise=0.1)
     changes = {"scale__round_rows": 300, "categories__sample_rows": 200, "neighbors__k": 40}
     training = on_vectors(vectors, labels, **{**IN_ROUNDS, **changes}, training__epochs=1)

@@ -6,10 +6,10 @@ from star_dist.discovery.scores import supervised_scores
 from star_dist.queue.exact import NO_SLOT, QueueShard
 from star_dist.queue.torch_search import TorchSearch
 from star_dist.queue.variants import Rows, make_variant
+from star_dist.stages.categorize import find_catalog, predict_shard
 from star_dist.storage import Location
 from star_dist.training import scoring
 from star_dist.training.checkpoints import Checkpoints
-from star_dist.training.finish import find_catalog, predict_shard
 from star_dist.training.loop import Callbacks
 from tests.helpers import (
     CPU,

@@ -11,11 +11,11 @@ from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.backbone import Backbone
 from star_dist.losses.clustering import ClusteringHead
 from star_dist.losses.instance import instance_loss
+from star_dist.stages.categorize import find_catalog, predict_shard
 from star_dist.storage import Location
 from star_dist.training.batches import Batch
 from star_dist.training.checkpoints import Checkpoints
 from star_dist.training.dec import DecTraining
-from star_dist.training.finish import find_catalog, predict_shard
 from star_dist.training.loading import load_step
 from star_dist.training.loop import Callbacks, seed_torch
 from tests.helpers import CPU, SMALL, Steps, blobs, configured, demo_rows, shard_of

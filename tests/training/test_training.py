@@ -11,11 +11,11 @@ from star_dist.queue.exact import QueueShard
 from star_dist.queue.positives import rank_weights
 from star_dist.queue.sampled import SampledQueueShard
 from star_dist.queue.torch_search import TorchSearch
+from star_dist.stages.categorize import find_catalog
 from star_dist.storage import Location
 from star_dist.training import scoring
 from star_dist.training.batches import Batch
 from star_dist.training.checkpoints import Checkpoints
-from star_dist.training.finish import find_catalog
 from star_dist.training.loading import load_step
 from star_dist.training.loop import Callbacks, seed_torch
 from star_dist.training.optimizer import rate_factor

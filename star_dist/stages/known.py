@@ -2,9 +2,9 @@
 
 import io
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -14,9 +14,17 @@ from star_dist.storage import Location
 
 if TYPE_CHECKING:
     from star_dist.encoders.base import Encoder
-    from star_dist.training.sample import Examples, Rows
 
 UNKNOWN = NO_ROW = -1
+Batches = Callable[[], Iterable[pa.RecordBatch]]
+
+
+class Examples(NamedTuple):
+    """Answered texts that are not in the corpus."""
+
+    features: np.ndarray
+    texts: list[str]
+    known: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -41,25 +49,25 @@ class Known:
         arrays = dict(np.load(io.BytesIO(file.read_bytes())))
         return cls(**json.loads(arrays.pop("listed").tobytes()), **arrays)
 
-    def codes_of(self, read: "Rows", slots: range) -> tuple[np.ndarray, set[int]]:
+    def codes_of(
+        self, sources: Batches, copies: Batches, slots: range
+    ) -> tuple[np.ndarray, set[int]]:
         """Return the code of each slot's answer, and the keys of the answered texts among them."""
         codes, met = np.full(len(slots), UNKNOWN), set()
         by_row = dict(zip(self.rows.tolist(), self.codes.tolist(), strict=True))
         by_key = {key_of(self.texts[n]): self.codes[n] for n in np.flatnonzero(self.rows == NO_ROW)}
-        for slot, row in _pairs(read.copies(), "row"):
+        for slot, row in _pairs(copies(), "row"):
             codes[slot - slots.start] = by_row.get(row, codes[slot - slots.start])
-        for slot, row in _pairs(read.sources(), "row"):
+        for slot, row in _pairs(sources(), "row"):
             codes[slot - slots.start] = by_row.get(row, codes[slot - slots.start])
-        for slot, text in _pairs(read.sources(), "cleaned") if by_key else ():
+        for slot, text in _pairs(sources(), "cleaned") if by_key else ():
             if (key := key_of(text)) in by_key:
                 codes[slot - slots.start] = by_key[key]
                 met.add(key)
         return codes, met
 
-    def examples(self, encoder: "Encoder", met: set[int], is_adapter: bool) -> "Examples | None":
+    def examples(self, encoder: "Encoder", met: set[int], is_adapter: bool) -> Examples | None:
         """Return the answered texts whose keys are not among those `met` in the corpus."""
-        from star_dist.training.sample import Examples
-
         filed = np.flatnonzero(self.rows == NO_ROW)[: len(self.inputs)]
         new = np.flatnonzero([key_of(self.texts[answer]) not in met for answer in filed])
         if not len(new):

@@ -1,4 +1,4 @@
-"""From a trained encoder to a run's results: centroids, a head, assignments and examples."""
+"""Categorize: from the embeddings to the found categories, their assignments and examples."""
 
 import itertools
 import math
@@ -22,9 +22,10 @@ from star_dist.discovery.seeding import without_strays
 from star_dist.model.describing import KEYWORD_TEXTS, Findings, describe
 from star_dist.naming.words import word_matrix
 from star_dist.run.embedded import Embedded
+from star_dist.stages.sample import ReadSample, Rows, gather_read_sample
 from star_dist.training.embeddings import Embeddings
 from star_dist.training.methods import method_of
-from star_dist.training.sample import ReadSample, Rows, gather_read_sample, gather_sample
+from star_dist.training.sample import gather_sample
 
 ROWS_PER_BLOCK = 16_384
 
