@@ -8,7 +8,6 @@ import pyarrow as pa
 from pyarrow import compute as pc
 
 from star_dist.corpus.nested import texts_of
-from star_dist.corpus.source import Rules
 
 TEXT = pa.large_string()
 TEXTS = pa.large_list(TEXT)
@@ -26,20 +25,16 @@ def lists_like(lists: pa.Array, items: pa.Array) -> pa.Array:
     return pa.LargeListArray.from_arrays(offsets, items)
 
 
-def as_text(values: pa.Array, rules: Rules) -> pa.Array:
+def as_text(values: pa.Array) -> pa.Array:
     """Return plain values as text. NaN is empty, and a whole number has no exponent."""
     kind = values.type
-    if pa.types.is_dictionary(kind) and (
-        rules.writes_whole_numbers or not pa.types.is_floating(kind.value_type)
-    ):
-        return as_text(values.dictionary, rules).take(values.indices)
+    if pa.types.is_dictionary(kind):
+        return as_text(values.dictionary).take(values.indices)
     if not pa.types.is_floating(kind):
         text = values.cast(TEXT)
         text.validate(full=True)  # Parquet's reader does not check that its texts are UTF-8.
         return text
     text = pc.if_else(pc.is_nan(values), None, values).cast(TEXT)
-    if not rules.writes_whole_numbers:
-        return text
     numbers = values.cast(pa.float64())
     is_whole = pc.and_(pc.equal(pc.floor(numbers), numbers), pc.less(pc.abs(numbers), 2.0**63))
     return pc.if_else(is_whole, pc.if_else(is_whole, numbers, 0).cast(pa.int64()).cast(TEXT), text)

@@ -13,9 +13,8 @@ from pyarrow import parquet as pq
 from star_dist.corpus import limits
 from star_dist.corpus.cells import is_list, lists_like
 from star_dist.corpus.columns import Batch, ColumnRequest
-from star_dist.corpus.files import DataFile
 from star_dist.corpus.kept import kept_places
-from star_dist.corpus.streams import open_binary
+from star_dist.corpus.streams import DataFile, open_binary
 
 READ_BYTES = 2**21
 NUMBER_BYTES = 8

@@ -9,8 +9,8 @@ from pyarrow import compute as pc
 from star_dist.corpus import cells
 from star_dist.corpus.cells import SPACE, TEXT
 from star_dist.corpus.columns import column_key
-from star_dist.corpus.files import DataFile
 from star_dist.corpus.formats import MAX_TEXT_CHARACTERS
+from star_dist.corpus.streams import DataFile
 from star_dist.corpus.vectors import unit_vectors
 from star_dist.errors import InputError
 
@@ -86,7 +86,7 @@ class FileBatch:
 
     @property
     def _merges_keys(self) -> bool:
-        return self.file.format == "jsonl" and self.file.rules.merges_keys
+        return self.file.format == "jsonl"
 
     def _single(self, column: Column | None) -> list[pa.Array]:
         """Find a column whose repeats could be neither joined nor passed over."""
@@ -114,7 +114,7 @@ class FileBatch:
 
     def _plain(self, column: Column, values: pa.Array) -> pa.Array:
         try:
-            return cells.as_text(values, self.file.rules)
+            return cells.as_text(values)
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
             cause = "bytes that are not UTF-8" if "UTF" in str(error) else str(values.type)[:200]
             raise InputError(

@@ -7,18 +7,23 @@ import posixpath
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from star_dist.corpus import limits
-from star_dist.corpus.source import DEFAULT_ENCODING, Rules, Source
-from star_dist.corpus.streams import explaining_damage, open_location, printable
+from star_dist.corpus.source import Source
+from star_dist.corpus.streams import (
+    DataFile,
+    Format,
+    explaining_damage,
+    open_location,
+    printable,
+    suffix_of,
+)
 from star_dist.errors import InputError
 from star_dist.storage import Location
-
-Format = Literal["parquet", "arrow", "csv", "tsv", "jsonl", "xlsx", "txt"]
 
 FORMATS: dict[str, Format] = {
     ".parquet": "parquet",
@@ -45,36 +50,6 @@ HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 EXCEL_LOCK = "~$"
 
 
-@dataclass(frozen=True)
-class DataFile:
-    """One file of rows, and how to read it."""
-
-    location: Location
-    format: Format
-    partitions: dict[str, str | None] = field(default_factory=dict)
-    """Hive folder names, such as ``team=billing``, give these columns."""
-    encoding: str = DEFAULT_ENCODING
-    quotes: bool = True
-    rules: Rules = field(default_factory=Rules)
-    member: str | None = None
-    """If `location` is a zip archive, this is the file's path inside it."""
-    member_bytes: int = 0
-
-    def __str__(self) -> str:
-        return printable(self.location if self.member is None else f"{self.location}/{self.member}")
-
-    @property
-    def suffix(self) -> str:
-        return _suffix(self.member or self.location.name)
-
-    def size(self) -> int:
-        """Return the file's length in bytes. That of a zip's member is its own, unpacked."""
-        if self.member is not None:
-            return self.member_bytes
-        with open_location(self.location) as stream:
-            return stream.size()
-
-
 class Listing(NamedTuple):
     files: list[DataFile]  # In input order
     ignored: list[Location]  # The other files in the folders and archives
@@ -83,11 +58,7 @@ class Listing(NamedTuple):
 
 def format_of(name: str) -> Format | None:
     """Return the format that a name stands for, among those that are not only for input."""
-    return FORMATS.get(_suffix(name))
-
-
-def _suffix(name: str) -> str:
-    return posixpath.splitext(name.lower().removesuffix(".gz"))[1]
+    return FORMATS.get(suffix_of(name))
 
 
 def _input_format(name: str) -> Format | None:
@@ -109,12 +80,12 @@ def find_files(source: Source) -> Listing:
         ) from None
     files: list[DataFile] = []
     ignored: list[Location] = []
-    rules, seen, repeated = source.rules, set(), []
+    seen, repeated = set(), []
     for path in source.paths:
-        data, others = _find_at(path, rules)
+        data, others = _find_at(path)
         ignored += others
         for location, folders in data:
-            if rules.reads_each_file_once and _identity(location) in seen:
+            if _identity(location) in seen:
                 repeated.append(location)
                 continue
             seen.add(_identity(location))
@@ -134,32 +105,27 @@ def find_files(source: Source) -> Listing:
     ]
     encoding = codecs.lookup(source.encoding).name
     return Listing(
-        [replace(file, encoding=encoding, quotes=source.quotes, rules=rules) for file in files],
+        [replace(file, encoding=encoding, quotes=source.quotes) for file in files],
         [file for file in ignored if not (file.is_local and _identity(file) in seen)],
         notes,
     )
 
 
-def _find_at(path: str, rules: Rules) -> tuple[list[tuple[Location, list[str]]], list[Location]]:
+def _find_at(path: str) -> tuple[list[tuple[Location, list[str]]], list[Location]]:
     """Return the data files at a path, each with the folders above it, and the other files."""
     root, shown = Location.parse(path), printable(path)
     if root.is_file():
-        if root.name.startswith(EXCEL_LOCK) and rules.reads_each_file_once:
+        if root.name.startswith(EXCEL_LOCK):
             return [], []
         if not (_input_format(root.name) or _is_archive(root.name)):
             raise InputError(f"Cannot tell the format of {shown} by its name: {READABLE}.")
         return [(root, [])], []
     if not root.is_dir():
         raise InputError(f"There is no file or folder {shown}. Check the path.")
-    files = sorted(_walk(root, rules), key=lambda f: f.path) if root.is_local else root.files()
+    files = sorted(_walk(root), key=lambda f: f.path) if root.is_local else root.files()
     extras = _extras_of_saved_datasets(files)
     names = [posixpath.relpath(file.path, root.path) for file in files if file.path not in extras]
-    readable = {
-        name
-        for name in names
-        if format_of(name)
-        or (rules.finds_more_formats and (_input_format(name) or _is_archive(name)))
-    }
+    readable = {name for name in names if _input_format(name) or _is_archive(name)}
     data, others = _choose(names, readable)
     if not data:
         raise InputError(f"The folder {shown} holds no data files: {READABLE}.")
@@ -169,16 +135,16 @@ def _find_at(path: str, rules: Rules) -> tuple[list[tuple[Location, list[str]]],
     )
 
 
-def _walk(folder: Location, rules: Rules, above: tuple[object, ...] = ()) -> Iterator[Location]:
+def _walk(folder: Location, above: tuple[object, ...] = ()) -> Iterator[Location]:
     """Yield the files below a local folder. Links are followed, but not round in a circle."""
     own = _identity(folder)
-    if own in above and rules.reads_each_file_once:
+    if own in above:
         return
     for entry in Path(folder.path).iterdir():
         if entry.is_file():
             yield folder / entry.name
         elif entry.is_dir():
-            yield from _walk(folder / entry.name, rules, (*above, own))
+            yield from _walk(folder / entry.name, (*above, own))
 
 
 def _identity(file: Location) -> object:

@@ -9,12 +9,11 @@ from star_dist.corpus import limits
 from star_dist.corpus.cells import TEXT
 from star_dist.corpus.columnar import read_arrow, read_parquet
 from star_dist.corpus.columns import Batch, ColumnRequest
-from star_dist.corpus.files import DataFile, Format
 from star_dist.corpus.headers import RepeatedHeaders
 from star_dist.corpus.kept import cells_array, kept_places
 from star_dist.corpus.records import read_json
 from star_dist.corpus.sheets import Table, delimited_tables, text_tables
-from star_dist.corpus.streams import explaining_damage
+from star_dist.corpus.streams import DataFile, Format, explaining_damage
 from star_dist.corpus.workbooks import workbook_tables
 from star_dist.errors import InputError
 
@@ -45,9 +44,9 @@ def _read_sheets(
         header = next(rows)
         kept = [i for i, name in enumerate(header) if wanted(name)]
         # A file with a text on each line has no header to repeat.
-        is_tidied = kept and file.rules.tidies_tables and (file.format != "txt" or len(header) > 1)
+        is_tidied = kept and (file.format != "txt" or len(header) > 1)
         repeated = RepeatedHeaders(header, file, wanted) if is_tidied else None
-        for chunk in limits.chunks(rows, ",".join, file.rules.has_byte_limits, flat=True):
+        for chunk in limits.chunks(rows, ",".join, flat=True):
             chunk = repeated.removed(chunk) if repeated else chunk
             columns = [pa.array(chunk[i :: len(header)], TEXT) for i in kept]
             own = kept_places(header, wanted.keeps)

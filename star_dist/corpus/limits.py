@@ -21,25 +21,24 @@ Item = TypeVar("Item")
 
 
 def chunks(
-    items: Iterable[Item], as_text: Callable[[Item], str], is_bounded: bool, flat: bool = False
+    items: Iterable[Item], as_text: Callable[[Item], str], flat: bool = False
 ) -> Iterator[list[Any]]:
     """Yield lists of BATCH_ROWS items, or of fewer if their text reaches BATCH_BYTES characters.
 
     The first list comes even if it is empty. A `flat` list holds the cells of its rows in place of
     the rows, which leaves the garbage collector nothing to go through.
     """
-    most_rows, most_size = BATCH_ROWS, BATCH_BYTES if is_bounded else 2**63
     rest, is_first = iter(items), True
     while True:
         chunk: list[Any] = []
         size = 0
-        for item in itertools.islice(rest, most_rows):
+        for item in itertools.islice(rest, BATCH_ROWS):
             if flat:
                 chunk += item  # type: ignore[arg-type]
             else:
                 chunk.append(item)
             size += len(as_text(item))
-            if size >= most_size:
+            if size >= BATCH_BYTES:
                 break
         if not (chunk or is_first):
             return

@@ -12,12 +12,12 @@ from pyarrow import compute as pc
 from star_dist.corpus.cells import TEXT, trimmed
 from star_dist.corpus.columns import SHOWN_NAMES, Batch, ColumnRequest, column_key, listed
 from star_dist.corpus.conversion import Column, FileBatch
-from star_dist.corpus.files import DataFile, find_files
+from star_dist.corpus.files import find_files
 from star_dist.corpus.formats import MAX_TEXT_CHARACTERS, read_file
 from star_dist.corpus.kept import KEPT, UNNAMED, common_type, type_of
 from star_dist.corpus.labels import class_names
 from star_dist.corpus.source import Source
-from star_dist.corpus.streams import explaining_damage
+from star_dist.corpus.streams import DataFile, explaining_damage
 from star_dist.corpus.vectors import NUMBER_BYTES
 from star_dist.errors import InputError
 from star_dist.storage import Location

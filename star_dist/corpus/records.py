@@ -12,10 +12,9 @@ import pyarrow as pa
 from star_dist.corpus import limits
 from star_dist.corpus.cells import TEXT, TEXTS
 from star_dist.corpus.columns import Batch, ColumnRequest, column_key, listed
-from star_dist.corpus.files import DataFile
 from star_dist.corpus.kept import kept_places, values_array
 from star_dist.corpus.nested import fields_of, scalar_text, texts_of
-from star_dist.corpus.streams import Text, open_text
+from star_dist.corpus.streams import DataFile, Text, open_text
 from star_dist.errors import InputError
 
 Record = tuple[int, str, dict[str, Any]]
@@ -37,13 +36,12 @@ def read_json(file: DataFile, wanted: ColumnRequest) -> Iterator[Batch]:
         if len(opening) == 1 and not start.lstrip().startswith("["):
             _check_layout(file, opening[0][2], wanted)
         records = itertools.chain(opening, records)
-        for chunk in limits.chunks(records, itemgetter(1), file.rules.has_byte_limits):
+        for chunk in limits.chunks(records, itemgetter(1)):
             if not chunk:
                 return
             values = [record for *_, record in chunk]
             own = dict.fromkeys(itertools.chain.from_iterable(values))
-            if file.rules.merges_keys:
-                own.update(_lift_fields(values, list(own), wanted))
+            own.update(_lift_fields(values, list(own), wanted))
             names.update(own)
             columns = {name: _column(file, chunk, name, wanted) for name in names if wanted(name)}
             if wanted.keeps_any:

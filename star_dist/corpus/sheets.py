@@ -12,8 +12,7 @@ from typing import Any
 
 from star_dist.corpus import limits
 from star_dist.corpus.columns import ColumnRequest
-from star_dist.corpus.files import DataFile
-from star_dist.corpus.streams import Text, open_text
+from star_dist.corpus.streams import DataFile, Text, open_text
 from star_dist.errors import InputError
 
 Table = Iterator[list[str]]
@@ -68,7 +67,7 @@ def _reader(file: DataFile, lines: Iterable[str], delimiter: str, strict: bool =
         lines,
         delimiter=delimiter,
         quoting=csv.QUOTE_MINIMAL if file.quotes else csv.QUOTE_NONE,
-        skipinitialspace=file.quotes and file.rules.tidies_tables,
+        skipinitialspace=file.quotes,
         strict=strict,
     )
 
@@ -125,7 +124,7 @@ def _delimited_rows(
             following = first + reader.line_num
             if len(row) == width:
                 if blanks:
-                    if width == 1 and file.rules.keeps_empty_rows:
+                    if width == 1:
                         yield from itertools.repeat([""], blanks)
                     elif not has_noted_blanks:
                         wanted.note(f"Blank lines are not rows: {file}, line {number - blanks}.")
@@ -189,7 +188,7 @@ def _line_rows(file: DataFile, lines: Iterator[str]) -> Table:
     blanks = 0
     for line in lines:
         if line.isspace():
-            blanks += file.rules.keeps_empty_rows
+            blanks += 1
             continue
         if blanks:
             yield from itertools.repeat([""], blanks)
@@ -199,8 +198,7 @@ def _line_rows(file: DataFile, lines: Iterator[str]) -> Table:
 
 def _is_table(file: DataFile, opening: list[str], wanted: ColumnRequest) -> bool:
     """Return whether the lines have a header with a wanted column, or as many tabs each."""
-    has_header = _has_header if file.rules.tells_prose_from_tables else _mentions_column
-    if any(has_header(file, opening, delimiter, wanted) for delimiter in DELIMITERS):
+    if any(_has_header(file, opening, delimiter, wanted) for delimiter in DELIMITERS):
         return True
     tabs = {line.strip().count("\t") for line in opening}
     return len(opening) > 2 and len(tabs) == 1 and 0 not in tabs
@@ -227,12 +225,3 @@ def _has_header(file: DataFile, opening: list[str], delimiter: str, wanted: Colu
             return True
         wanted.note(f"Each line of {file} is read as a whole text. If it is a table, name it .csv.")
     return False
-
-
-def _mentions_column(
-    _: DataFile, opening: list[str], delimiter: str, wanted: ColumnRequest
-) -> bool:
-    """Apply the first reader's looser test for a header."""
-    split = [line.split(delimiter) for line in opening if delimiter in line]
-    is_named = any(wanted(cell.strip('"\n')) for cells in split for cell in cells)
-    return is_named and (delimiter == "\t" or 2 * len(split) > len(opening))

@@ -1,26 +1,28 @@
-"""The bytes and lines of a file, wherever it lies, and the causes for which reading them fails."""
+"""A file of rows: its bytes and lines, wherever it lies, and why reading them can fail."""
 
 import errno
 import io
 import itertools
 import lzma
 import os
+import posixpath
 import shutil
 import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import IO, TYPE_CHECKING, Any, TextIO
+from dataclasses import dataclass, field
+from typing import IO, Any, Literal, TextIO
 
 import pyarrow as pa
 
 from star_dist.corpus import limits
+from star_dist.corpus.source import DEFAULT_ENCODING
 from star_dist.errors import InputError
 from star_dist.storage import Location, needing_room
 
-if TYPE_CHECKING:
-    from star_dist.corpus.files import DataFile
+Format = Literal["parquet", "arrow", "csv", "tsv", "jsonl", "xlsx", "txt"]
 
 BLOCK_CHARACTERS = 2**17
 SHOWN_CAUSE = 300
@@ -42,6 +44,40 @@ DAMAGE = (
 
 class UnreachableError(OSError):
     """A remote store failed to deliver a file, so a later attempt may succeed."""
+
+
+@dataclass(frozen=True)
+class DataFile:
+    """One file of rows, and how to read it."""
+
+    location: Location
+    format: Format
+    partitions: dict[str, str | None] = field(default_factory=dict)
+    """Hive folder names, such as ``team=billing``, give these columns."""
+    encoding: str = DEFAULT_ENCODING
+    quotes: bool = True
+    member: str | None = None
+    """If `location` is a zip archive, this is the file's path inside it."""
+    member_bytes: int = 0
+
+    def __str__(self) -> str:
+        return printable(self.location if self.member is None else f"{self.location}/{self.member}")
+
+    @property
+    def suffix(self) -> str:
+        return suffix_of(self.member or self.location.name)
+
+    def size(self) -> int:
+        """Return the file's length in bytes. That of a zip's member is its own, unpacked."""
+        if self.member is not None:
+            return self.member_bytes
+        with open_location(self.location) as stream:
+            return stream.size()
+
+
+def suffix_of(name: str) -> str:
+    """Return the extension that tells a file's format, in lower case and without .gz."""
+    return posixpath.splitext(name.lower().removesuffix(".gz"))[1]
 
 
 def printable(path: object) -> str:
@@ -106,7 +142,7 @@ def open_location(location: Location) -> Iterator[pa.NativeFile]:
 
 
 @contextmanager
-def _open_member(file: "DataFile", stream: pa.NativeFile) -> Iterator[IO[bytes]]:
+def _open_member(file: DataFile, stream: pa.NativeFile) -> Iterator[IO[bytes]]:
     with zipfile.ZipFile(stream) as archive:
         entry = archive.getinfo(file.member or "")
         if entry.flag_bits & 1:
@@ -116,7 +152,7 @@ def _open_member(file: "DataFile", stream: pa.NativeFile) -> Iterator[IO[bytes]]
 
 
 @contextmanager
-def open_binary(file: "DataFile") -> Iterator[pa.NativeFile]:
+def open_binary(file: DataFile) -> Iterator[pa.NativeFile]:
     """Open a file for reads at any position. A zip's member is first unpacked to the disk."""
     with open_location(file.location) as stream:
         if file.member is None:
@@ -131,14 +167,14 @@ def open_binary(file: "DataFile") -> Iterator[pa.NativeFile]:
 
 
 @contextmanager
-def open_text(file: "DataFile") -> Iterator["Text"]:
+def open_text(file: DataFile) -> Iterator["Text"]:
     with ExitStack() as stack:
         stream: Any = stack.enter_context(open_location(file.location))
         packed = None
         if file.member is not None:
             stream = stack.enter_context(_open_member(file, stream))
         elif file.location.name.lower().endswith(".gz"):
-            packed = stream.size() if file.rules.has_byte_limits else None
+            packed = stream.size()
             if packed and packed > 6 and stream.read_at(2, 0) == b"\x1f\x8b":
                 # Gzip ends with its size modulo 4 GiB. That of a file cut short is noise, and
                 # deflate cannot expand by more than 1,032 times.
@@ -153,7 +189,7 @@ def open_text(file: "DataFile") -> Iterator["Text"]:
 class Text:
     """A text file that is read in blocks, so that checking the limits costs nothing per line."""
 
-    def __init__(self, file: "DataFile", stream: TextIO, packed: int | None) -> None:
+    def __init__(self, file: DataFile, stream: TextIO, packed: int | None) -> None:
         self._file, self._stream, self._packed = file, stream, packed
         self._unpacked = 0
         self.row_line: int | None = None
@@ -168,19 +204,18 @@ class Text:
         return itertools.chain.from_iterable(self._blocks(start))
 
     def _blocks(self, start: str) -> Iterator[io.StringIO]:
-        is_limited = self._file.rules.has_byte_limits
         line, row_line, row_size = 1, None, 0
         while block := start or self.read():
             start, line = "", line + block.count("\n")
-            end = self._counted(self._stream.readline(limits.ROW_BYTES + 1 if is_limited else -1))
+            end = self._counted(self._stream.readline(limits.ROW_BYTES + 1))
             last = len(block.rpartition("\n")[2].encode(errors="replace"))
-            if is_limited and last + len(end.encode(errors="replace")) > limits.ROW_BYTES:
+            if last + len(end.encode(errors="replace")) > limits.ROW_BYTES:
                 raise limits.row_too_long(self._file, line)
             yield io.StringIO(block + end)
             line += end.endswith("\n")
             row_size = row_size + len(block) + len(end) if row_line == self.row_line else 0
             row_line = self.row_line
-            if is_limited and row_line and row_size > limits.ROW_BYTES:
+            if row_line and row_size > limits.ROW_BYTES:
                 raise limits.row_too_long(self._file, row_line)
 
     def _counted(self, text: str) -> str:

@@ -17,7 +17,7 @@ from xml.etree import ElementTree
 import pyarrow as pa
 
 from star_dist.corpus import limits
-from star_dist.corpus.files import DataFile
+from star_dist.corpus.streams import DataFile
 from star_dist.errors import InputError
 
 Range = tuple[tuple[int, int], tuple[int, int]]

@@ -9,10 +9,9 @@ from decimal import Decimal
 from typing import TYPE_CHECKING
 
 from star_dist.corpus.columns import ColumnRequest, listed
-from star_dist.corpus.files import DataFile
 from star_dist.corpus.kept import TypedCell
 from star_dist.corpus.sheets import HEADER_LINES, Table, find_header
-from star_dist.corpus.streams import open_binary
+from star_dist.corpus.streams import DataFile, open_binary
 from star_dist.corpus.workbook_survey import Survey, survey
 from star_dist.errors import InputError
 
@@ -30,7 +29,7 @@ def workbook_tables(file: DataFile, wanted: ColumnRequest) -> Iterator[Table]:
     import python_calamine as calamine
 
     with open_binary(file) as stream:
-        found = survey(file, stream) if file.rules.has_byte_limits else Survey(stream.read())
+        found = survey(file, stream)
     tables = {}
     with _explaining_calamine(file):
         book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(found.content))
@@ -42,9 +41,7 @@ def workbook_tables(file: DataFile, wanted: ColumnRequest) -> Iterator[Table]:
             source = f"{file}, sheet {sheet.name!r}"
             place = find_header([cells for _, cells in opening], source, wanted)
             rows = itertools.chain(opening[place:], rows)
-            keeps_places = file.rules.keeps_empty_rows
-            table = _in_place(rows, source, wanted) if keeps_places else (row for _, row in rows)
-            tables[sheet.name] = opening[place][1], table
+            tables[sheet.name] = opening[place][1], _in_place(rows, source, wanted)
     chosen = [name for name in tables if wanted.is_header(tables[name][0])] or list(tables)[:1]
     if len(book.sheet_names) > 1:
         wanted.note(
@@ -77,18 +74,16 @@ def _filled_rows(
         if not sheet.height or sheet.start is None:
             return
         merges = defaultdict(list)
-        if file.rules.tidies_tables:
-            left = sheet.start[1]
-            places = {found.column(left + place): place for place in range(sheet.width)}
-            for (top, column), (bottom, _) in sheet.merged_cell_ranges or found.merges(name):
-                if bottom > top and column in places:
-                    merges[top].append((places[column], bottom))
+        left = sheet.start[1]
+        places = {found.column(left + place): place for place in range(sheet.width)}
+        for (top, column), (bottom, _) in sheet.merged_cell_ranges or found.merges(name):
+            if bottom > top and column in places:
+                merges[top].append((places[column], bottom))
         covered: dict[int, tuple[int, str]] = {}
-        as_text = _as_text if file.rules.writes_whole_numbers else _as_short_text
         for index, row in enumerate(sheet.iter_rows()):
             if row.count("") == len(row):
                 continue
-            cells = [*map(as_text, row)]
+            cells = [*map(_as_text, row)]
             if not any(map(str.strip, cells)):
                 continue
             if is_typed:
@@ -123,10 +118,6 @@ def _as_text(cell: object) -> str:
     """Return a cell about as Excel shows it with no format, but a whole number in full."""
     if isinstance(cell, float) and cell.is_integer():
         return str(int(Decimal(repr(cell))))
-    return _as_short_text(cell)
-
-
-def _as_short_text(cell: object) -> str:
     if isinstance(cell, bool):
         return str(cell).upper()
     return f"{cell:.15g}" if isinstance(cell, float) else str(cell).replace("\r\n", "\n")

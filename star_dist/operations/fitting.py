@@ -16,7 +16,7 @@ from star_dist.operations.inputs import open_for_training
 from star_dist.operations.knowing import Given
 from star_dist.operations.loading import load_backbone, require_tracker
 from star_dist.operations.outputs import output_folder
-from star_dist.operations.pipeline import Pipeline, as_begun, require_same_encoder
+from star_dist.operations.pipeline import Pipeline, require_same_encoder
 from star_dist.operations.previous import old_run, require_suitable
 from star_dist.progress import Progress
 from star_dist.run.folder import MODEL_FILE, RunFolder
@@ -50,7 +50,6 @@ def fit(
     """Train on `source` into the run folder `out`, or resume the same run there."""
     old, run = old_run(settings), RunFolder(output_folder(out, source.paths))
     answers, settings = settings.answers, checked_settings(settings)
-    source = as_begun(source, run.record())
     corpus = open_for_training(source, settings, progress)
     given = Given.read(source, answers, settings, old, progress)
     require_tracker(settings)

@@ -1,14 +1,13 @@
 """The stages in their order, as both `fit` and `tune` run them."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from star_dist.cleaning.cleaner import Cleaner
 from star_dist.config import Settings
 from star_dist.corpus.labels import merged_counts, merged_labels, note_padded
 from star_dist.corpus.reader import Corpus
-from star_dist.corpus.source import READER_VERSION, Source
 from star_dist.encoders.limits import Opening, choose_limit
 from star_dist.encoders.shape import EncoderShape
 from star_dist.encoders.writing_systems import script_warning
@@ -43,11 +42,6 @@ if TYPE_CHECKING:
     from star_dist.encoders.backbone import Backbone
 
 TRACKED_NAME = "fit"
-
-
-def as_begun(source: Source, begun: Record | None) -> Source:
-    """Return `source`, to be read under the rules that its run began with."""
-    return replace(source, reader_version=begun.data.reader_version) if begun else source
 
 
 class Survey(NamedTuple):
@@ -163,7 +157,6 @@ class Pipeline:
             unlabelled=summary.texts.total() - summary.labels.total(),
             coarse=merged_counts(summary.labels, labels),
             answers=self.given.fingerprint,
-            reader_version=READER_VERSION,
         )
         return Scan(blocks, summary, labels), data
 

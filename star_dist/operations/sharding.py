@@ -41,8 +41,7 @@ def predict_sharded(
     if target.name.lower().endswith((".csv", ".tsv", ".xlsx", ".jsonl", ".arrow", ".feather")):
         raise InputError(f"--sharded writes a folder of Parquet files, so --out cannot be {out}.")
     shards, model_id = Shards(target), edited_id(trained, edits)
-    if begun := shards.check_model(model_id):
-        source = replace(source, reader_version=begun.reader_version)
+    shards.check_model(model_id)
     corpus = open_for_model(model, source, progress)
     layout = Layout.of(corpus, top)
     most, runtime = runtime.workers, runtime.model_copy(update={"workers": 1})
@@ -66,7 +65,6 @@ def predict_sharded(
                 id=corpus.id.name if corpus.id else None,
                 rows=rows,
                 skipped=rows - summary.texts.total(),
-                reader_version=source.reader_version,
                 kept=layout.kept.names,
                 top=top,
             )

@@ -12,7 +12,7 @@ from star_dist.operations.inputs import FINE_FIX, open_corpus, open_for_training
 from star_dist.operations.knowing import Given
 from star_dist.operations.loading import require_tracker
 from star_dist.operations.outputs import output_folder
-from star_dist.operations.pipeline import Pipeline, as_begun
+from star_dist.operations.pipeline import Pipeline
 from star_dist.progress import Progress
 from star_dist.run.folder import RunFolder
 from star_dist.run.lock import locked
@@ -34,12 +34,11 @@ def tune(
 ) -> tuple[FitResult, "SearchRecord"]:
     """Search for settings, and leave the best trial's run in `out`. Or continue the same search."""
     from star_dist.operations.searching import Search, load_encoders
-    from star_dist.tuning.record import Plan, check_search, read_search
+    from star_dist.tuning.record import Plan, check_search
     from star_dist.tuning.space import Space
 
     answers, settings = settings.answers, checked_settings(settings)
     run = RunFolder(output_folder(out, [*source.paths, *options.labelled]))
-    source = as_begun(source, read_search(run))
     corpus = open_for_training(source, settings, progress)
     given = Given.read(source, answers, settings, None, progress)
     require_tracker(settings)

@@ -25,7 +25,6 @@ class DataRecord(BaseModel):
     texts_cut: float | None = None  # The share of a sample that is longer than the token limit
     share_cut: float | None = None  # The mean share of a text's tokens that lie past it
     answers: str | None = None  # A fingerprint of those that the run began with
-    reader_version: int = 1  # The rows were read under the rules of this version.
 
     @property
     def texts(self) -> int:

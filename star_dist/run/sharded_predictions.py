@@ -20,7 +20,6 @@ class Manifest(BaseModel):
     rows: int
     skipped: int  # Rows with no text
     part_rows: int = PART_ROWS
-    reader_version: int = 1  # The rows were read under the rules of this version.
     kept: list[str] = []
     top: int = 1
 

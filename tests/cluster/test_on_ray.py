@@ -178,6 +178,5 @@ def test_a_search_that_the_last_release_left_unfinished_goes_on(tmp_path):
         training__precision="fp32",
     )
     source, options = Source([str(folder / "data.csv")]), SearchOptions(2, seeds=1, prune=False)
-    result, _ = operations.tune(source, str(folder / "search"), settings, options, Progress())
+    operations.tune(source, str(folder / "search"), settings, options, Progress())
     assert trials_of(folder / "search") == [("complete", 60), ("complete", 60)]
-    assert result.record.data.reader_version == 1
