@@ -41,16 +41,6 @@ OPTIONS = "loss.options"
 BATCH_SIZE = "training.batch_size"
 BASE_BATCH_SIZE = "training.base_batch_size"
 
-UNSCALED = {"exact_rows": None, "distinct": False}
-"""The section `scale` of what was stored in format 1, which had none."""
-
-UP_TO_FORMAT_4 = {
-    "texts.clean": False,
-    "texts.templates": False,
-    "categories.refine": False,
-}
-"""How runs behaved before these settings existed."""
-
 
 class Settings(Section):
     """All settings. The defaults are the recipe ``fast``."""
@@ -171,12 +161,8 @@ class Settings(Section):
                 raise InputError(_unknown_setting(key, values))
         if changes.get("loss.plugin", self.loss.plugin) != self.loss.plugin:
             values = {key: v for key, v in values.items() if not key.startswith(OPTIONS)}
-        nested: dict[str, Any] = {}
-        for key, value in {**values, **changes}.items():
-            *sections, name = key.split(".")
-            functools.reduce(lambda at, s: at.setdefault(s, {}), sections, nested)[name] = value
         try:
-            return self.model_validate(nested)
+            return self.model_validate(nested({**values, **changes}))
         except ValidationError as error:
             problem = error.errors()[0]
             path = ".".join(map(str, problem["loc"]))  # It may go on, into a list or a union.
@@ -197,6 +183,15 @@ def flatten(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
         else:
             flat[f"{prefix}{key}"] = value
     return flat
+
+
+def nested(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """Undo `flatten`."""
+    values: dict[str, Any] = {}
+    for key, value in flat.items():
+        *sections, name = key.split(".")
+        functools.reduce(lambda at, s: at.setdefault(s, {}), sections, values)[name] = value
+    return values
 
 
 def _unknown_setting(key: str, known: Iterable[str]) -> str:

@@ -19,8 +19,6 @@ from star_dist.run.records import Provenance
 from star_dist.storage import without_secrets
 
 PROJECT = "star-dist"
-# Earlier releases logged under these names, which users' charts and scripts rely on.
-EPOCH_METRIC, TENSORBOARD_PREFIX = "training_iteration", "ray/tune/"
 
 
 class _Entry(Protocol):
@@ -145,8 +143,8 @@ class _MlflowEntry:
     def log_metrics(self, epoch: int, metrics: dict[str, float]) -> None:
         from mlflow.entities import Metric
 
-        now, values = round(1000 * time.time()), {**metrics, EPOCH_METRIC: epoch}
-        self._client.log_batch(self._id, [Metric(k, v, now, epoch) for k, v in values.items()])
+        now = round(1000 * time.time())
+        self._client.log_batch(self._id, [Metric(k, v, now, epoch) for k, v in metrics.items()])
 
     def end(self, failed: bool) -> None:
         self._client.set_terminated(self._id, "FAILED" if failed else "FINISHED")
@@ -182,7 +180,7 @@ class _WandbEntry:
         self._run.config.update(parameters)
 
     def log_metrics(self, epoch: int, metrics: dict[str, float]) -> None:
-        self._run.log({**metrics, EPOCH_METRIC: epoch}, step=epoch)
+        self._run.log(metrics, step=epoch)
 
     def end(self, failed: bool) -> None:
         self._run.finish(exit_code=int(failed))
@@ -207,8 +205,8 @@ class _TensorBoardEntry:
 
     def log_metrics(self, epoch: int, metrics: dict[str, float]) -> None:
         for key, value in metrics.items():
-            self._latest[TENSORBOARD_PREFIX + key] = value
-            self._writer.add_scalar(TENSORBOARD_PREFIX + key, value, epoch)
+            self._latest[key] = value
+            self._writer.add_scalar(key, value, epoch)
         self._writer.flush()
 
     def end(self, failed: bool) -> None:

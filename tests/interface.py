@@ -1,6 +1,6 @@
 """Describe what programs can rely on: flags, settings, routes and Python names.
 
-`python -m tests.interface > tests/released/vN/interface.json` records it for a release.
+`python -m tests.interface > tests/interface.json` records it for a release.
 """
 
 import inspect

@@ -7,7 +7,7 @@ from star_dist.config import Settings
 from star_dist.errors import InputError
 from star_dist.recipes import load_recipe, parse_assignments
 from star_dist.run.folder import RunFolder
-from star_dist.run.records import FORMAT_VERSION
+from star_dist.run.migrations import FORMAT_VERSION
 from star_dist.storage import Location
 from tests.helpers import RELEASED, configured
 
@@ -23,18 +23,18 @@ def test_a_saved_config_is_a_recipe_for_the_same_settings(tmp_path):
     assert load_recipe(str(tmp_path / "config.yaml")) == settings
 
 
-def test_a_recipe_that_looks_like_format_1_gets_a_notice_unless_it_says(tmp_path, capsys):
+def test_a_recipe_has_an_old_formats_defaults_only_if_it_states_that_format(tmp_path):
     file = tmp_path / "mine.yaml"
-    sections = ["columns", "encoder", "loss", "neighbors", "training", "categories", "runtime"]
-    content = "seed: 0\n" + "".join(f"{section}: {{}}\n" for section in sections)
-    file.write_text(content)
+    file.write_text("format_version: 1\ncategories: {refine: true}")
     old = load_recipe(str(file))
-    assert (old.scale.distinct, old.categories.start) == (False, "random")
-    assert f"add the line 'format_version: {FORMAT_VERSION}'" in capsys.readouterr().err
-    for version, expected in [(1, old), (FORMAT_VERSION, Settings())]:
-        file.write_text(f"format_version: {version}\n{content}")
-        assert load_recipe(str(file)) == expected
-    assert capsys.readouterr().err == ""
+    assert (old.scale.distinct, old.categories.start, old.categories.refine) == (
+        False,
+        "random",
+        True,
+    )
+    for content in ("seed: 0", f"format_version: {FORMAT_VERSION}"):
+        file.write_text(content)
+        assert load_recipe(str(file)) == Settings()
     for version in (99, 0, "new"):
         file.write_text(f"format_version: {version}")
         with pytest.raises(InputError, match="this star-dist reads 1 to"):

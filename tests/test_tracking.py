@@ -121,7 +121,7 @@ def test_tensorboard_gets_a_folder_for_each_trial(tmp_path):
     assert logged_by_a_caller("tensorboard", tmp_path) == ""
     for name, curve in LOSSES.items():
         values = list(tensorboard_values(tmp_path / "tensorboard" / name))
-        assert [(step, v.simple_value) for step, v in values if v.tag == "ray/tune/loss"] == curve
+        assert [(step, v.simple_value) for step, v in values if v.tag == "loss"] == curve
         (start,) = (v for _, v in values if v.tag.endswith("session_start_info"))
         record = HParamsPluginData.FromString(start.metadata.plugin_data.content)
         assert record.session_start_info.hparams["data.fingerprint"].string_value == name

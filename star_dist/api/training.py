@@ -79,7 +79,7 @@ def fit(
         >>> model = star_dist.fit(tickets, "run", categories=40, text="body", coarse="team")
     """
     progress = PythonProgress(quiet)
-    base = base_settings(_path(recipe), _path(start_from), progress)
+    base = base_settings(_path(recipe), _path(start_from))
     given = _given(categories, text, id, embedding, date, by, workers, seed)
     with _opened(data, out, base, given, coarse, known, answers, settings) as (paths, chosen):
         source = Source(paths, encoding=encoding, quotes=quotes)
@@ -147,7 +147,7 @@ def tune(
         if value is not None and value < 1:
             raise InputError(f"{name} must be 1 or more, not {value}.")
     progress = PythonProgress(quiet)
-    base = base_settings(_path(recipe), None, progress)
+    base = base_settings(_path(recipe), None)
     given = _given(categories, text, id, embedding, date, by, workers, seed)
     with ExitStack() as stack:
         opening = _opened(data, out, base, given, coarse, known, answers, settings)

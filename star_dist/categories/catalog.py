@@ -24,8 +24,6 @@ PREDICTION_SCHEMA = pa.schema(
         "confidence": pa.float32(),
     }
 )
-RELEASED_COLUMNS = ("row", *PREDICTION_SCHEMA.names[:-1])
-"""An id column cannot have one of these names. It may have that of a later column."""
 MOST_TOP = 20
 TAUGHT_REACH = 0.75  # Of the outlier threshold. A taught category may be wider than a found one.
 ROWS_PER_PRODUCT = 4096

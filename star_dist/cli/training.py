@@ -18,12 +18,8 @@ def demo(out: flags.RunOut, verbose: flags.Verbose = False) -> None:
     from star_dist.operations import summaries
     from star_dist.progress import Progress
     from star_dist.recipes import load_recipe
-    from star_dist.run.folder import RunFolder
-    from star_dist.storage import Location
 
     settings = load_recipe("fast").updated(DEMO_SETTINGS)
-    if record := RunFolder(Location.parse(out)).record():  # Older demos set their own batch.
-        settings = settings.updated({"training.batch_size": record.settings.training.batch_size})
     with resources.as_file(resources.files("star_dist") / "demo/messages.csv") as sample:
         with Progress() as progress:
             result = operations.fit(Source([str(sample)]), out, settings, progress, verbose)

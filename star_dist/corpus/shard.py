@@ -52,7 +52,7 @@ class Spool:
                 continue
             rows = table["slot"].to_numpy() - slots.start
             values = pc.list_flatten(table["inputs"]).to_numpy().reshape(len(table), -1)
-            sources = with_cleaned(table).select(["slot", "row", "id", "text", "cleaned"])
+            sources = table.select(["slot", "row", "id", "text", "cleaned"])
             if inputs is None or writer is None:
                 with tempfile.TemporaryFile() as file:
                     inputs = np.memmap(

@@ -83,18 +83,15 @@ class Backbone(Encoder):
         return self.declarations.prompt
 
     @classmethod
-    def load(cls, source: str | Path, settings: EncoderSettings, declared: bool = True) -> Self:
-        """Load in fp32 from a folder, or by name from the model hub. No remote code runs.
-
-        With `declared` false, the model's declarations are ignored, as star-dist 0.1 ignored them.
-        """
+    def load(cls, source: str | Path, settings: EncoderSettings) -> Self:
+        """Load in fp32 from a folder, or by name from the model hub. No remote code runs."""
         with explaining_failure(
             lambda cause: (
                 f"Cannot load the encoder {str(source)!r}: {cause}. encoder.name takes the name of "
                 "a Hugging Face text model, or a folder that holds one."
             )
         ):
-            backbone = cls._load(source, settings, declared)
+            backbone = cls._load(source, settings)
         backbone._require_room_for_text()
         return backbone
 
@@ -115,17 +112,16 @@ class Backbone(Encoder):
             for name in [*needed, *(Declarations.FILES if has_declarations(local) else [])]:
                 if not (local / name).is_file():
                     raise InputError(f"it has no {name}")
-            backbone = cls._load(local, settings, declared=True)
+            backbone = cls._load(local, settings)
         backbone._require_room_for_text()
         return backbone
 
     @classmethod
-    def _load(cls, name: str | Path, settings: EncoderSettings, declared: bool) -> Self:
+    def _load(cls, name: str | Path, settings: EncoderSettings) -> Self:
         with no_warnings, no_progress_bars:
             source, folder, commit = find_model(name)
             refuse_static_embeddings(folder)
-            declared = declared and has_declarations(folder)
-            declarations = Declarations.load(folder) if declared else Declarations()
+            declarations = Declarations.load(folder)
             config = load_config(source, commit)
             if hasattr(config, "use_cache"):  # A decoder would keep every layer's keys and values.
                 config.use_cache = False
@@ -147,7 +143,9 @@ class Backbone(Encoder):
                 declarations = replace(declarations, truncate_dim=None)
             else:
                 width, mode = config.hidden_size, settings.pooling
-                pooling = Pooling.load(folder, width, mode, declarations.truncate_dim, declared)
+                # A backbone that was saved with no declarations was trained with no residuals.
+                residuals = has_declarations(folder)
+                pooling = Pooling.load(folder, width, mode, declarations.truncate_dim, residuals)
             backbone = cls(model, tokenizer, pooling, settings, declarations)
             backbone.commit = commit
             backbone.embed_texts(["a"])  # Not every model that loads is a text encoder.

@@ -68,7 +68,7 @@ class Declarations:
 
 
 def has_declarations(folder: Path) -> bool:
-    """Tell whether a model declares anything. The backbones of star-dist 0.1 do not."""
+    """Tell whether a model declares anything."""
     return (folder / MODEL_FILE).is_file() or any(folder.glob("sentence_*_config.json"))
 
 

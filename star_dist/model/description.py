@@ -1,10 +1,11 @@
 """The parts of a saved model that can be read without torch."""
 
 import hashlib
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from star_dist.categories.catalog import Catalog
 from star_dist.categories.linear import Head
@@ -12,9 +13,9 @@ from star_dist.cleaning.cleaner import Cleaner
 from star_dist.errors import InputError
 from star_dist.model.lessons_file import LESSONS_FILE, with_lessons
 from star_dist.run.folder import MODEL_FILE
+from star_dist.run.migrations import FORMAT_VERSION, upgraded
 from star_dist.storage import Location, read_record
 
-FORMAT_VERSION = 5
 HEAD_FILE = "head.safetensors"
 CLEANING_FILE = "cleaning.json"
 
@@ -34,9 +35,14 @@ class Description(BaseModel):
     # Set if the model takes the user's own vectors. It then has no backbone.
     embedding_column: str | None = None
     dimension: int | None = None
-    threshold: float | None = None  # Formats 1 and 2 have neither.
-    next_id: int = 0
-    cleans: bool = False  # Whether it has a cleaning.json. Up to format 4, none has.
+    threshold: float | None
+    next_id: int
+    cleans: bool  # Whether it has a cleaning.json
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgraded(cls, content: dict[str, Any]) -> dict[str, Any]:
+        return upgraded("model", content)
 
 
 def read_description(model: Location) -> Description:

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from star_dist.categories.catalog import MOST_TOP, RELEASED_COLUMNS, prediction_schema, unassigned
+from star_dist.categories.catalog import MOST_TOP, prediction_schema, unassigned
 from star_dist.corpus.columns import column_key, free_name
 from star_dist.corpus.kept import conformed
 from star_dist.corpus.reader import Corpus
@@ -31,13 +31,12 @@ def beside(sources: dict[str, pa.ChunkedArray], predictions: pa.Table) -> pa.Tab
 
 @dataclass(frozen=True)
 class Layout:
-    """Kept columns come first. Those that later releases added follow all the earlier ones."""
+    """Kept columns come first. `row` leads, or else stands before `confidence`."""
 
     id: pa.Field | None
     kept: pa.Schema
     top: int = 1
     starts_with_row: bool = False
-    has_confidence: bool = True
 
     @classmethod
     def of(cls, corpus: Corpus, top: int, reads_spelling: bool = False) -> Self:
@@ -53,23 +52,15 @@ class Layout:
         """Put the `predictions` beside the reader's `rows`, which start at the position `first`."""
         ours = {name: predictions[name] for name in prediction_schema(self.top).names}
         ours["row"] = pa.array(first + np.arange(len(predictions)))
-        released = [name for name in RELEASED_COLUMNS if name != "row"]
-        later = [name for name in ours if name not in RELEASED_COLUMNS and self.has_confidence]
-        id = [self.id.name] if self.id else []
-        # The id column keeps its name.
-        names = {name: free_name(name, id) if name in later else name for name in ours}
-
+        names = prediction_schema(self.top).names
+        names.insert(names.index("confidence"), "row")
         theirs = {}
         if self.id and column_key(self.id.name) not in map(column_key, self.kept.names):
             theirs[self.id.name] = rows["id"]
         for field in self.kept:
             name = field.name
-            if column_key(name) in map(column_key, names.values()):
+            if column_key(name) in map(column_key, names):
                 name = free_name(name + THEIRS, [*self.kept.names, *theirs])
             theirs[name] = conformed(rows, field)
-        before, after = (["row"], []) if self.starts_with_row else ([], ["row"])
-        return pa.table(
-            {name: ours[name] for name in before}
-            | theirs
-            | {names[name]: ours[name] for name in (*released, *after, *later)}
-        )
+        first_column = {"row": ours["row"]} if self.starts_with_row else {}
+        return pa.table(first_column | theirs | {name: ours[name] for name in names})

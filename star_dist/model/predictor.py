@@ -19,7 +19,6 @@ from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.base import Encoder
 from star_dist.model.description import (
     CLEANING_FILE,
-    FORMAT_VERSION,
     HEAD_FILE,
     CategoryRecord,
     Description,
@@ -70,8 +69,7 @@ def save_with_catalog(source: Location, folder: Location, catalog: Catalog) -> N
         (source / CLEANING_FILE).copy_file_to(folder / CLEANING_FILE)
     arrays = {**_adapter_arrays(source), **_arrays(catalog)}
     (folder / HEAD_FILE).write_bytes(safetensors.numpy.save(arrays))
-    changes = {**_fields(catalog), "format_version": FORMAT_VERSION}
-    description = read_description(source).model_copy(update=changes)
+    description = read_description(source).model_copy(update=_fields(catalog))
     (folder / MODEL_FILE).write_json(description.model_dump())
 
 

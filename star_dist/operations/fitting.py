@@ -21,6 +21,7 @@ from star_dist.operations.previous import old_run, require_suitable
 from star_dist.progress import Progress
 from star_dist.run.folder import MODEL_FILE, RunFolder
 from star_dist.run.lock import locked
+from star_dist.run.migrations.unfinished import start_again
 from star_dist.run.prepared import Prepared
 from star_dist.run.records import RunRecord
 from star_dist.stages.keep import keep_texts
@@ -59,12 +60,14 @@ def fit(
         require_suitable(old, settings, run.root, corpus.dimension, progress)
     with nullcontext(run.record_file) if is_finished else locked(run.root, progress) as claim:
         record = run.check_settings(settings)  # Another command may have just let go of it.
+        if record and not (record.finished or record.resumable):
+            record = None
         backbones = []  # A list lets `_prepare` take the only reference, and so free the weights.
         is_encoded = record and (record.finished or Prepared(run.prepared).manifest.is_file())
         if not (corpus.vector or is_encoded):
             progress.stage("Loading the encoder")
             continued = record.continued(settings) if record else settings
-            backbones.append(load_backbone(continued, record, old))
+            backbones.append(load_backbone(continued, old))
         on_ray = needs_ray(settings.runtime, corpus)
         with open_engine(on_ray, settings.runtime, progress, verbose) as engine:
             pipeline = Pipeline(engine, corpus, run, claim, progress, given)
@@ -99,7 +102,9 @@ def _prepare(
         engine.require_shared([old.finished_model() / MODEL_FILE])
 
     settings = requested.updated({"runtime.workers": placement.workers})
-    survey = pipeline.survey(settings, record, backbone, not prepared.manifest.is_file())
+    survey = pipeline.survey(
+        settings, record, backbone, not (record and prepared.manifest.is_file())
+    )
     data = survey.data
     if placement.workers > data.texts:
         raise InputError(f"{data.texts} texts are too few for {placement.workers} workers.")
@@ -110,6 +115,8 @@ def _prepare(
     if footprint := survey.footprint(shape) if shape else None:
         engine.require_memory(footprint, placement)
 
+    if record is None and run.record_file.is_file():
+        start_again(run, pipeline.progress)
     record = record or RunRecord(
         settings=settings,
         requested=requested,

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from star_dist.categories.catalog import RELEASED_COLUMNS
+from star_dist.categories.catalog import MOST_TOP, prediction_schema
 from star_dist.config import Settings
 from star_dist.corpus.reader import SHOWN_NOTES, Column, Corpus
 from star_dist.corpus.source import Source
@@ -24,7 +24,7 @@ def open_corpus(
     The rows' label is the source's coarse column, unless `label` names another. Vectors must have
     `dimension` numbers, if that is given.
     """
-    if source.id in RELEASED_COLUMNS:
+    if source.id in ("row", *prediction_schema(MOST_TOP).names):
         raise InputError(f"The outputs have their own column {source.id!r}. Rename the id column.")
     corpus = Corpus.open(source, label, dimension)
     for note in corpus.notes[:SHOWN_NOTES]:

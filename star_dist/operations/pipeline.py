@@ -84,9 +84,9 @@ class Pipeline:
 
         A run that has `begun` keeps what it resolved, and refuses other data. Nothing is written.
         """
-        scanned, data = self._scan(begun)
+        scanned, data = self._scan()
         if begun:
-            begun.data.require_same(data, self.run.root)
+            begun.require_data(data, self.run.root)
             self.given.require_same(begun.data, self.run)
             settings, data = begun.continued(settings), begun.data
         else:
@@ -137,17 +137,14 @@ class Pipeline:
         tracker.end(TRACKED_NAME)
         return record
 
-    def _scan(self, begun: Record | None) -> tuple[Scan, DataRecord]:
+    def _scan(self) -> tuple[Scan, DataRecord]:
         corpus, notice = self.corpus, self.progress.notice
         self.engine.require_shared([self.claim, corpus.files[0].location])
         self.progress.stage("Reading the corpus")
         blocks = read_corpus(self.engine, corpus).stored()
         summary = summarise(blocks)
         give_notes(summary, corpus, notice)
-        if begun and begun.data.coarse == summary.labels:  # Earlier releases merged no labels.
-            labels = {value: value for value in summary.labels}
-        else:
-            labels = merged_labels(summary.labels, corpus.label_names, notice)
+        labels = merged_labels(summary.labels, corpus.label_names, notice)
         note_padded(summary.padded, notice)
         data = DataRecord(
             files=[str(file) for file in corpus.files],

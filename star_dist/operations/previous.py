@@ -11,14 +11,15 @@ from star_dist.run.folder import RunFolder
 from star_dist.sections import RuntimeSettings
 from star_dist.storage import Location
 
+# The saved model was built with these, so they stay even where the defaults have changed.
+OF_THE_MODEL = ("encoder.name", "encoder.train", "encoder.max_tokens", "encoder.adapter_width")
 
-def base_settings(
-    recipe: str | None, old: str | None, progress: Progress | None = None
-) -> Settings:
+
+def base_settings(recipe: str | None, old: str | None) -> Settings:
     """Return the recipe if one is named, or else the old run's settings, or else `fast`."""
     if old is None:
-        return load_recipe(recipe or "fast", progress)
-    settings = _with_old_task(load_recipe(recipe, progress), old) if recipe else _inherited(old)
+        return load_recipe(recipe or "fast")
+    settings = _with_old_task(load_recipe(recipe), old) if recipe else _inherited(old)
     return settings.updated({"start_from": old})
 
 
@@ -40,14 +41,14 @@ def _with_old_task(recipe: Settings, old: str) -> Settings:
 
 
 def _inherited(old: str) -> Settings:
-    """Return the old run's settings, less pre-training and what its corpus or machine decided."""
+    """Return what the old run requested, less pre-training, and the settings that fit its model."""
     run = RunFolder(Location.parse(old))
     run.finished_model()
     if (record := run.record()) is None:
         raise InputError(f"{run.root} is a model without its run's settings. Give --recipe too.")
     settings = record.requested.model_copy(update={"runtime": RuntimeSettings()})
-    # The old backbone is saved with its token limit.
-    kept = {"encoder.max_tokens": record.settings.encoder.max_tokens}
+    stored = record.settings.flat()
+    kept = {key: stored[key] for key in OF_THE_MODEL}
     return settings.updated({**kept, "pretraining.epochs": 0, "answers": None})
 
 

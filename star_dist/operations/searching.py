@@ -20,6 +20,7 @@ from star_dist.operations.loading import load_backbone
 from star_dist.operations.pipeline import Pipeline, Survey, describe_workers, require_same_encoder
 from star_dist.operations.reporting import publish
 from star_dist.progress import Progress
+from star_dist.run.migrations.unfinished import require_no_model, start_again
 from star_dist.run.prepared import stratified_quotas
 from star_dist.run.records import RunRecord
 from star_dist.stages.keep import keep_texts
@@ -50,9 +51,7 @@ class Encoders(NamedTuple):
     first: "Backbone | None"  # This is the first trial's.
 
 
-def load_encoders(
-    corpus: Corpus, settings: Settings, plan: Plan, begun: SearchRecord | None, progress: Progress
-) -> Encoders:
+def load_encoders(corpus: Corpus, settings: Settings, plan: Plan, progress: Progress) -> Encoders:
     """Load every encoder that a trial might use, so that a wrong name is refused at once."""
     if corpus.dimension:
         return Encoders({settings.encoder.name: None}, None)
@@ -61,7 +60,7 @@ def load_encoders(
     first = None
     for encoding in (plan.space or Space({})).encodings(settings):
         if encoding.encoder.name not in revisions or encoding.masks_tokens:
-            backbone = load_backbone(encoding, begun)
+            backbone = load_backbone(encoding)
             revisions[encoding.encoder.name] = backbone.revision()
             first = first or backbone
     return Encoders(revisions, first)
@@ -84,6 +83,9 @@ class Search:
             progress.notice("This search has already finished. Raise --trials to go on.")
             SearchFolder(run, record).tidy(options)
             return record
+        if record and not record.resumable:
+            require_no_model(run)
+            record = None
         context, waiting = self._prepare(record, encoders)
         record, folder = context.record, SearchFolder(run, context.record)
         with tracking(context.runtime.tracker, run, progress) as tracker, self._ray() as ray:
@@ -120,6 +122,7 @@ class Search:
         pipeline.acquire(each, TRIALS_RUN if pipeline.engine.name == "ray" else "Encoding")
 
         survey = self._survey(record, encoders.first)
+        is_outdated = record is None and pipeline.run.search.is_file()
         record = record or self._new_record(survey, encoders.revisions)
         if each.workers > record.rows:
             raise InputError(
@@ -128,6 +131,8 @@ class Search:
         dimension = pipeline.corpus.dimension or 0
         shape = encoders.first.shape() if encoders.first else EncoderShape(dimension)
         pipeline.engine.require_memory(survey.footprint(shape), each)
+        if is_outdated:
+            start_again(pipeline.run, pipeline.progress)
         folder = SearchFolder(pipeline.run, record)
         waiting = folder.reopened()
         folder.save()
@@ -182,7 +187,7 @@ class Search:
             prepared = context.prepared(settings)
             lacks_rows = not prepared.manifest.is_file()
             if lacks_rows or (self.labelled and not prepared.labelled.is_file()):
-                backbone = None if self.pipeline.corpus.vector else load_backbone(settings, record)
+                backbone = None if self.pipeline.corpus.vector else load_backbone(settings)
                 if lacks_rows:
                     self.pipeline.encode(shuffled, prepared, backbone, settings, pool)
                 if self.labelled:
@@ -260,7 +265,7 @@ class Search:
             placement = wide if wide.workers >= placement.workers else placement
         runtime = context.runtime.model_copy(update={"workers": placement.workers})
         record = folder.adopt(winner, runtime)
-        record.engine = "ray"
+        record.engine = engine.name if is_refit else "ray"  # Otherwise a trial trained it.
         if is_refit:
             notice = f"Refitting trial {winner.number} on every text"
             self.pipeline.progress.notice(f"{notice}, with k = {record.settings.neighbors.k}.")

@@ -67,9 +67,10 @@ def predict_sharded(
                 skipped=rows - summary.texts.total(),
                 kept=layout.kept.names,
                 top=top,
-            )
+            ),
+            progress,
         )
-        layout = replace(layout, starts_with_row=True, has_confidence=manifest.has_confidence)
+        layout = replace(layout, starts_with_row=True)
         parts = Parts.of(corpus, summary, shards, manifest.part_rows)
         count, total = sum(map(len, parts.missing)), sum(map(len, parts.files))
         if count < total:

@@ -6,7 +6,7 @@ from typing import Any
 import optuna
 
 from star_dist.report.figures import Figure, as_text
-from star_dist.run.records import FORMAT_VERSION
+from star_dist.run.migrations import FORMAT_VERSION
 from star_dist.storage import Location, read_record
 from star_dist.tuning.record import SearchRecord
 from star_dist.tuning.study import frozen

@@ -12,7 +12,8 @@ from pyarrow import parquet as pq
 
 from star_dist.config import Settings
 from star_dist.errors import InputError
-from star_dist.run.records import ELSEWHERE, FORMAT_VERSION, RunRecord
+from star_dist.run.migrations import FORMAT_VERSION
+from star_dist.run.records import ELSEWHERE, RunRecord
 from star_dist.storage import Location, read_record
 
 MODEL_FILE = "model.json"

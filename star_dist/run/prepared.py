@@ -28,10 +28,7 @@ class Prepared:
         return self.folder / "started.json"
 
     def shape(self) -> EncoderShape | None:
-        """Return the shape of the encoder that made the rows, if any.
-
-        Format 1 did not record it.
-        """
+        """Return the shape of the encoder that made the rows, if any."""
         fields = json.loads(self.marker.read_bytes()) if self.marker.is_file() else []
         return EncoderShape(*fields) if fields else None
 

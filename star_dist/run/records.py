@@ -6,10 +6,9 @@ from pydantic import BaseModel, model_validator
 
 from star_dist.config import Settings
 from star_dist.errors import InputError
-from star_dist.run.migration import migrate
+from star_dist.run.migrations import FORMAT_VERSION, upgraded
 from star_dist.storage import Location
 
-FORMAT_VERSION = 5
 ELSEWHERE = "Give another --out, or delete that folder."
 Provenance = dict[str, str | None]
 
@@ -34,14 +33,6 @@ class DataRecord(BaseModel):
     def trained(self) -> int:
         return self.texts - self.copies
 
-    def require_same(self, other: "DataRecord", folder: Location) -> None:
-        """Refuse to go on in `folder`, which was made from this data, with `other`."""
-        if self.fingerprint != other.fingerprint:
-            raise InputError(
-                f"{folder} holds a run on other data: {self.rows:,} rows from "
-                f"{self.files[0]}, which differ from these {other.rows:,}. {ELSEWHERE}"
-            )
-
 
 class Record(BaseModel):
     """What run.json and search.json share."""
@@ -52,17 +43,13 @@ class Record(BaseModel):
     requested: Settings
     """These are as the command gave them."""
     data: DataRecord
-    pinned: list[str] = []
-    """The release that began the run had no such settings, so no command changes them."""
-    follows_declarations: bool = True
-    """Up to format 3, an encoder's own prompt, token limit and the like were ignored."""
+    resumable: bool = True
+    """Whether this release may add to the work. It does not if it would make it in another way."""
 
     @model_validator(mode="before")
     @classmethod
     def _upgraded(cls, content: dict[str, Any]) -> dict[str, Any]:
-        if content.get("format_version", FORMAT_VERSION) < FORMAT_VERSION:
-            content = migrate(content)
-        return {"requested": content["settings"], **content, "format_version": FORMAT_VERSION}
+        return {"requested": content["settings"], **upgraded("record", content)}
 
     def continued(self, settings: Settings) -> Settings:
         """Return `settings`, with this run's value wherever they repeat its request."""
@@ -72,9 +59,18 @@ class Record(BaseModel):
                 key: stored[key]
                 for key, value in settings.flat().items()
                 if key in stored and not key.startswith("runtime.")
-                if key in self.pinned or value == requested.get(key)
+                if value == requested.get(key)
             }
         )
+
+    def require_data(self, other: DataRecord, folder: Location) -> None:
+        """Refuse to go on in `folder` with other rows than it was made from."""
+        if self.data.fingerprint != other.fingerprint:
+            doubt = "" if self.resumable else " An earlier release may have read them differently."
+            raise InputError(
+                f"{folder} holds a run on other data: {self.data.rows:,} rows from "
+                f"{self.data.files[0]}, which differ from these {other.rows:,}.{doubt} {ELSEWHERE}"
+            )
 
     def require_settings(self, settings: Settings, folder: Location) -> None:
         """Refuse to go on in `folder` with `settings`, if they make another experiment."""
@@ -92,7 +88,7 @@ class RunRecord(Record):
     encoder_revision: str | None = None  # The hub's commit, or a hash of a folder's weights
     versions: dict[str, str] = {}  # Of the packages that started the run
     recut_of: str | None = None  # The id of the model whose encoder it shares
-    engine: str | None = None  # It was finished on this engine, if it trained at all.
+    engine: str | None = None  # The one that trained the model, if any did
 
     def provenance(self) -> Provenance:
         """Return what a tracker records beside the settings."""

@@ -1,14 +1,17 @@
 """A folder of predictions: Parquet files in input order, and what they were made from."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from pydantic import BaseModel
+from pyarrow import parquet as pq
+from pydantic import BaseModel, model_validator
 
 from star_dist.errors import InputError
+from star_dist.progress import Progress
+from star_dist.run.migrations import FORMAT_VERSION, upgraded
 from star_dist.run.records import ELSEWHERE
 from star_dist.storage import PARTIAL_SUFFIX, Location, read_record
 
-FORMAT_VERSION = 3
 PART_ROWS = 32_768
 
 
@@ -22,11 +25,12 @@ class Manifest(BaseModel):
     part_rows: int = PART_ROWS
     kept: list[str] = []
     top: int = 1
+    resumable: bool = True  # Whether this release may add files
 
-    @property
-    def has_confidence(self) -> bool:
-        """A folder that was begun without the column is finished without it."""
-        return self.format_version >= 3
+    @model_validator(mode="before")
+    @classmethod
+    def _upgraded(cls, content: dict[str, Any]) -> dict[str, Any]:
+        return upgraded("manifest", content)
 
 
 @dataclass(frozen=True)
@@ -64,8 +68,16 @@ class Shards:
             )
         return stored
 
-    def start(self, wanted: Manifest) -> Manifest:
+    def start(self, wanted: Manifest, progress: Progress) -> Manifest:
+        """Begin the predictions that are `wanted`, or return the manifest of those begun."""
         stored = self.check_model(wanted.model_id)
+        if stored and not stored.resumable and sum(map(_row_count, self._parts())) < stored.rows:
+            progress.notice(
+                f"An earlier release left {self.folder} unfinished, so it starts again."
+            )
+            for file in (self.marker, *self._parts()):
+                file.delete()
+            stored = None
         if stored is None:
             self.manifest.write_json(wanted.model_dump())
         elif (stored.fingerprint, stored.id) != (wanted.fingerprint, wanted.id):
@@ -81,4 +93,12 @@ class Shards:
         for file in self.folder.children():
             if file.name.endswith(PARTIAL_SUFFIX) and file.name.startswith(".rows-"):
                 file.delete()  # Left by a worker that was killed.
-        self.marker.write_json(manifest.model_dump())
+        if not self.marker.is_file():
+            self.marker.write_json(manifest.model_dump())
+
+    def _parts(self) -> list[Location]:
+        return [file for file in self.folder.children() if file.name.startswith("rows-")]
+
+
+def _row_count(part: Location) -> int:
+    return pq.read_metadata(part.path, filesystem=part.filesystem).num_rows

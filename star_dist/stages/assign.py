@@ -33,10 +33,7 @@ def write_assignments(
 
 
 def _read(file: Location) -> Iterator[pa.Table]:
-    for table in row_groups(file):
-        if "confidence" not in table.column_names:  # An earlier release prepared the skipped rows.
-            table = table.append_column("confidence", pa.nulls(len(table), pa.float32()))
-        yield table.select(COLUMNS)
+    return row_groups(file, COLUMNS)
 
 
 def _write(table: pa.Table, target: Location, id: str | None, catalog: Catalog) -> pa.Table:

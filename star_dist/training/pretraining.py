@@ -22,7 +22,6 @@ from star_dist.training.checkpoints import Checkpoints
 from star_dist.training.history import Metrics, Stopping
 from star_dist.training.loop import Callbacks, Epoch, EpochLoop, TakeStep, seed_torch
 from star_dist.training.optimizer import Optimizer
-from star_dist.training.step_checkpoints import StepCheckpoint
 
 if TYPE_CHECKING:
     from star_dist.encoders.masked import MaskedLanguageModel
@@ -108,11 +107,6 @@ class Pretraining(EpochLoop):
 
     def _evaluate(self) -> Metrics:
         return {"coarse_accuracy": self._accuracy()}
-
-    def _continue_epoch(self, partway: StepCheckpoint) -> Epoch:
-        if (sums := partway.own.get("sums")) is not None:  # Earlier releases joined the two.
-            partway = partway._replace(own={"losses": sums[:2], "seconds": sums[2]})
-        return super()._continue_epoch(partway)
 
     @torch.no_grad()
     def _accuracy(self) -> float:

@@ -8,7 +8,8 @@ from pydantic import BaseModel, Field
 from star_dist.config import BATCH_SIZE, Settings
 from star_dist.errors import InputError
 from star_dist.run.folder import RunFolder
-from star_dist.run.records import ELSEWHERE, FORMAT_VERSION, DataRecord, Record, RunRecord
+from star_dist.run.migrations import FORMAT_VERSION
+from star_dist.run.records import ELSEWHERE, DataRecord, Record, RunRecord
 from star_dist.storage import read_record
 from star_dist.tuning.space import Space, encoding_of
 
@@ -104,8 +105,6 @@ class SearchRecord(Record):
             settings=settings,
             requested=self.requested.updated(changes),
             data=data,
-            pinned=self.pinned,
-            follows_declarations=self.follows_declarations,
             encoder_revision=self.encoder_revisions[settings.encoder.name],
             versions=self.versions,
         )

@@ -163,11 +163,10 @@ def test_an_interrupted_search_frees_what_its_trials_held(tmp_path):
     assert [status for status, _ in trials_of(folder)] == ["stopped"]
 
 
-def test_a_search_that_the_last_release_left_unfinished_goes_on(tmp_path):
+def test_a_search_that_an_earlier_release_left_unfinished_starts_again(tmp_path):
     folder = shutil.copytree(RELEASED / "v3/unfinished", tmp_path / "unfinished")
     assert trials_of(folder / "search")[1][0] == "stopped"
-    checkpoint = folder / "search/trials/trial-001/checkpoints/epoch-0002.safetensors"
-    assert checkpoint.is_file()
+    listed = (folder / "search/trials.csv").read_bytes()
     settings = configured(
         **VECTORS,
         columns__id="id",
@@ -178,5 +177,7 @@ def test_a_search_that_the_last_release_left_unfinished_goes_on(tmp_path):
         training__precision="fp32",
     )
     source, options = Source([str(folder / "data.csv")]), SearchOptions(2, seeds=1, prune=False)
-    operations.tune(source, str(folder / "search"), settings, options, Progress())
+    _, search = operations.tune(source, str(folder / "search"), settings, options, Progress())
+    assert search.settings.categories.refine
+    assert (folder / "search/trials-earlier.csv").read_bytes() == listed
     assert trials_of(folder / "search") == [("complete", 60), ("complete", 60)]

@@ -62,8 +62,8 @@ def theirs(folder, **options):
     return SentenceTransformer(str(folder)).encode(TEXTS, normalize_embeddings=True, **options)
 
 
-def ours(folder, declared=True, **settings):
-    return Backbone.load(folder, EncoderSettings(**settings), declared).embed_texts(TEXTS).numpy()
+def ours(folder, **settings):
+    return Backbone.load(folder, EncoderSettings(**settings)).embed_texts(TEXTS).numpy()
 
 
 def assert_same(actual, expected):
@@ -117,11 +117,10 @@ def test_a_backbone_of_the_first_release_declares_nothing(cased, tmp_path):
     expected = torch.nn.functional.normalize(pooled).detach()
     ignored = shutil.ignore_patterns(*Declarations.FILES)
     stored = shutil.copytree(folder, tmp_path / "stored", ignore=ignored)
-    for number, (source, declared) in enumerate([(stored, True), (folder, False)]):
-        backbone = Backbone.load(source, EncoderSettings(), declared)
-        assert_same(backbone.embed_texts(TEXTS), expected)
-        backbone.save(tmp_path / str(number))
-        assert_same(ours(tmp_path / str(number)), expected)
+    backbone = Backbone.load(stored, EncoderSettings())
+    assert_same(backbone.embed_texts(TEXTS), expected)
+    backbone.save(tmp_path / "saved")
+    assert_same(ours(tmp_path / "saved"), expected)
 
 
 def test_what_cannot_be_followed_is_refused(cased, tmp_path):

@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -15,7 +14,6 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from pyarrow import parquet as pq
 from threadpoolctl import threadpool_info
 
 from star_dist import devices, operations
@@ -27,12 +25,11 @@ from star_dist.local.engine import LocalEngine
 from star_dist.operations import engines
 from star_dist.operations.inputs import open_corpus
 from star_dist.progress import Progress
-from star_dist.recipes import load_recipe
 from star_dist.sections import RuntimeSettings
 from star_dist.stages import shuffle
 from star_dist.stages.encode import slot_runs
 from star_dist.tuning.options import SearchOptions
-from tests.helpers import DEMO, RELEASED, Recorded, configured, write_vectors
+from tests.helpers import DEMO, Recorded, configured, write_vectors
 
 VECTORS = {"categories__count": 6, "columns__embedding": "vec", "training__epochs": 3}
 
@@ -170,18 +167,6 @@ def test_a_search_refuses_the_local_engine(tmp_path):
     settings = configured(**VECTORS, runtime__engine="local")
     with pytest.raises(InputError, match="runs its trials on Ray"):
         operations.tune(source, str(tmp_path / "search"), settings, SearchOptions(2), Progress())
-
-
-@pytest.mark.slow
-def test_a_run_that_the_last_release_began_on_ray_finishes_locally(tmp_path):
-    folder = shutil.copytree(RELEASED / "v3/unfinished", tmp_path / "unfinished")
-    run, before = folder / "run", (folder / "run/metrics.jsonl").read_text()
-    settings = load_recipe(str(run / "config.yaml"))
-    result = operations.fit(Source([str(folder / "data.csv")]), str(run), settings, Progress())
-    assert (run / "metrics.jsonl").read_text().startswith(before)
-    assert (len(result.history), len(result.categories)) == (100, 6)
-    saved = pq.read_table(run / "assignments")
-    assert (len(saved), saved["category"].null_count, result.record.data.copies) == (62, 1, 1)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")

@@ -94,11 +94,10 @@ def test_json_keeps_numbers_and_lists_and_keys_that_come_late(tmp_path):
     )
 
 
-def test_an_id_keeps_its_name_and_a_missing_column_is_named(tmp_path):
+def test_an_id_cannot_have_a_name_of_ours_and_a_missing_column_is_named(tmp_path):
     (file := tmp_path / "in.csv").write_text("text,confidence,more\nmy card,x,-5\n")
-    out = predicted(file, tmp_path / "out.csv", id="confidence", keep=["MORE"])
-    header, row = csv.reader(out.read_text().splitlines())
-    assert (header, row[:2]) == (["confidence", "more", *OURS[:-1], "confidence (2)"], ["x", "-5"])
+    with pytest.raises(InputError, match="Rename the id column"):
+        predicted(file, tmp_path / "out.csv", id="confidence")
     with pytest.raises(InputError, match=r"no column 'less'.*--keep"):
         predicted(file, tmp_path / "out.csv", keep=["less"])
 

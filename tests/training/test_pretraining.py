@@ -6,7 +6,7 @@ import transformers
 from star_dist.encoders.masked import NOT_CHOSEN, require_masking
 from star_dist.errors import DivergedError, InputError
 from star_dist.storage import Location
-from star_dist.training.checkpoints import Checkpoints, read_tensors, write_tensors
+from star_dist.training.checkpoints import Checkpoints
 from star_dist.training.loop import Callbacks
 from star_dist.training.pretraining import Pretraining
 from tests.helpers import Steps, pretraining_on_texts, save_masked_model, save_tiny_encoder
@@ -106,19 +106,3 @@ def test_a_sentence_encoder_gets_the_same_random_head_every_time(tmp_path):
         torch.rand(1)
         save_with_head(str(tmp_path / "bare"), tmp_path / name)
     assert len({(tmp_path / name / "model.safetensors").read_bytes() for name in "ab"}) == 1
-
-
-def test_a_step_checkpoint_that_holds_its_sums_in_one_tensor_resumes(masked_model, tmp_path):
-    """The first releases wrote the two losses and the seconds so."""
-    whole, resumed, steps = (*(pretraining_on_texts(masked_model) for _ in range(2)), Steps())
-    whole.run(Checkpoints(Location.parse(tmp_path / "whole")), Callbacks())
-    checkpoints = Checkpoints(Location.parse(tmp_path / "cut"))
-    with pytest.raises(KeyboardInterrupt):
-        cut = pretraining_on_texts(masked_model, runtime__checkpoint_minutes=1e-9)
-        cut.run(checkpoints, Steps(stop_after=5))
-    file = checkpoints.folder / "pretraining-step-000000005-workers-1/rank-0.safetensors"
-    own = read_tensors(file, file)
-    write_tensors(file, {"sums": torch.cat([own["losses"], own["seconds"][None]])})
-    resumed.run(checkpoints, steps)
-    assert steps.done[0] == 6
-    assert resumed.history[1]["masked_loss"] == whole.history[1]["masked_loss"]
