@@ -7,15 +7,12 @@ from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
-from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from star_dist.corpus.formats import MAX_TEXT_CHARACTERS
 from star_dist.corpus.reader import as_read
 from star_dist.serving.batching import MAX_WAITING_REQUESTS, Batcher, OverloadedError, Predict
-from star_dist.serving.deadline import BodyDeadlineMiddleware
+from star_dist.serving.limits import MAX_BODY_BYTES, MAX_BODY_SECONDS, limit_bodies
 
-MAX_BODY_BYTES = 2**20
-MAX_BODY_SECONDS = 30
 MAX_TEXTS = 256
 
 
@@ -63,8 +60,7 @@ def build_app(predict: Predict, model_id: str) -> FastAPI:
     """Return the application, which calls `predict` with batches of texts and their labels."""
     batcher = Batcher(predict)
     app = FastAPI(title="star-dist", version=metadata.version("star-dist"), redoc_url=None)
-    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_BODY_BYTES)
-    app.add_middleware(BodyDeadlineMiddleware, seconds=MAX_BODY_SECONDS)
+    limit_bodies(app)
 
     @app.exception_handler(RequestValidationError)
     async def refuse(_: Request, error: RequestValidationError) -> JSONResponse:

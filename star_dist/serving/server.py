@@ -1,5 +1,6 @@
-"""Running the application in this process, under uvicorn."""
+"""Running an application in this process, under uvicorn."""
 
+import errno
 import logging
 import os
 import socket
@@ -22,9 +23,8 @@ def listen(host: str, port: int) -> socket.socket:
         listener = socket.create_server((host, port), family=family)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
-        raise InputError(
-            f"Cannot listen on {host}:{port}: {cause}. Try --port or --host."
-        ) from None
+        flag = "--port" if error.errno in (errno.EADDRINUSE, errno.EACCES) else "--host"
+        raise InputError(f"Cannot listen on {host}:{port}: {cause}. Try {flag}.") from None
     # Connections inherit this. Without it, a reply's body waits for its headers' acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

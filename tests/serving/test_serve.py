@@ -20,7 +20,7 @@ from pyarrow import parquet as pq
 from star_dist import operations
 from star_dist.errors import InputError
 from star_dist.progress import Progress
-from star_dist.serving import routes
+from star_dist.serving import limits, routes
 from star_dist.serving.batching import MAX_WAITING_REQUESTS
 from star_dist.serving.server import Server, listen
 from tests.helpers import demo_rows, edit_names
@@ -129,7 +129,7 @@ def serving_in_a_thread(predict):
 
 
 def test_a_body_that_stalls_gets_408_and_its_connection_is_closed(monkeypatch):
-    monkeypatch.setattr(routes, "MAX_BODY_SECONDS", 0.05)
+    monkeypatch.setattr(limits, "MAX_BODY_SECONDS", 0.05)
     with serving_in_a_thread(None) as port, begin_request(port, b"{", 99) as connection:
         reply = connection.getresponse()
         assert (reply.status, reply.will_close) == (408, True)

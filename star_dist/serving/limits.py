@@ -1,9 +1,20 @@
-"""A time limit on a request's body, which neither uvicorn nor Ray Serve sets."""
+"""Limits on the size of a request's body and on its time, which uvicorn and Ray Serve lack."""
 
 import asyncio
 
+from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+MAX_BODY_BYTES = 2**20
+MAX_BODY_SECONDS = 30
+
+
+def limit_bodies(app: Starlette) -> None:
+    """Make the application refuse a body that is too large (413) or too slow (408)."""
+    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_BODY_BYTES)
+    app.add_middleware(BodyDeadlineMiddleware, seconds=MAX_BODY_SECONDS)
 
 
 class BodyDeadlineMiddleware:
