@@ -78,9 +78,11 @@ def review(
     ] = None,
 ) -> None:
     """Work on the categories in your browser, until Ctrl-C."""
-    from star_dist.review.server import ReviewServer
+    from star_dist.review.server import serve_review
 
-    with suppress(KeyboardInterrupt), ReviewServer(run, port or 0) as server:
-        print(f"Open {server.address}", flush=True)
+    def ready(address: str) -> None:
+        print(f"Open {address}", flush=True)
         print("Your answers are saved in the run as you go. Ctrl-C ends the review.", flush=True)
-        server.serve_forever()
+
+    with suppress(KeyboardInterrupt):
+        serve_review(run, port or 0, ready)

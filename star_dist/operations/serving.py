@@ -1,9 +1,7 @@
 """`serve`: a run's model behind HTTP."""
 
 from collections.abc import Callable
-from importlib import util
 
-from star_dist.errors import InputError
 from star_dist.progress import Progress
 from star_dist.run.folder import RunFolder
 from star_dist.storage import Location
@@ -13,8 +11,6 @@ def serve(
     run: str, host: str, port: int, progress: Progress, verbose: bool, ready: Callable[[], None]
 ) -> None:
     """Answer requests until Ctrl-C or SIGTERM. `ready` is called once clients may connect."""
-    if not all(map(util.find_spec, ("fastapi", "uvicorn"))):
-        raise InputError("serve needs an extra. In the clone, run: pip install '.[serve]'")
     from star_dist.serving.application import load_app, require_servable
     from star_dist.serving.server import Server, listen
 

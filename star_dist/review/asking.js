@@ -40,11 +40,12 @@ async function loadQuestions() {
 
 // With no name, the question is skipped. The next one shows at once, and comes back if saving fails.
 function reply(name) {
-  const { items, place } = asking;
+  const { items, place, given } = asking;
+  const typed = byId("typed").value;
   const item = items?.[place];
   if (!item) return;
   const comeBack = () => {
-    Object.assign(asking, { items, place });
+    Object.assign(asking, { items, place, given });
     showView();
   };
   const skip = async () => {
@@ -52,12 +53,22 @@ function reply(name) {
     state.undos.push({ what: "Go back to the skipped question", afterUndo: comeBack, run: () => {} });
   };
   const saved = name ? answer([item.row], name, comeBack) : inTurn(skip);
-  saved.catch(() => (asking.items !== items || asking.place > place) && comeBack());
-  if (name && name !== IGNORE) asking.given.set(item.category, name);
+  saved.catch(() => {
+    if (asking.items === items && asking.place <= place) return;
+    comeBack();
+    byId("typed").value = typed;
+  });
+  if (name && name !== IGNORE) asking.given = new Map(given).set(item.category, name);
   byId("typed").value = "";
   asking.isTyping = false;
   asking.place += 1;
   showQuestion();
+  return saved;
+}
+
+function replyWithTyped() {
+  const name = byId("typed").value.trim();
+  return name && reply(name);
 }
 
 function onQuestionKey(event) {
@@ -65,9 +76,10 @@ function onQuestionKey(event) {
   if (byId("typed").value || asking.isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
   const keys = { 0: () => reply(IGNORE), ArrowRight: () => reply(null), ArrowLeft: () => undo(true) };
   (item ? offered(item) : []).forEach((name, n) => (keys[n + 1] = () => reply(name)));
-  if (event.key in keys) {
+  // A digit with no option does nothing. In the field, it would turn the next digits into typing.
+  if (event.key in keys || /^\d$/.test(event.key)) {
     event.preventDefault();
-    if (!event.repeat) keys[event.key]();
+    if (!event.repeat) keys[event.key]?.();
   } else if (/^\p{L}$/u.test(event.key)) {
     byId("typed").focus();
   }
@@ -75,8 +87,7 @@ function onQuestionKey(event) {
 
 byId("reply").onsubmit = (event) => {
   event.preventDefault();
-  const name = byId("typed").value.trim();
-  if (name) reply(name);
+  replyWithTyped();
 };
 byId("ignore-question").onclick = () => reply(IGNORE);
 byId("skip").onclick = () => reply(null);

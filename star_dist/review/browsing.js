@@ -1,17 +1,44 @@
 // The view of the categories and their texts.
 
-const browsing = { category: null, rows: null, page: 0, items: [], request: 0, map: null };
+// The address holds all that chooses the texts, so a reload and the Back button keep it.
+const browsing = { category: null, rows: null, page: 0, found: null, selected: new Set(), request: 0, map: null };
+const FILTERS = ["words", "coarse", "confidence", "order"];
 const NEARBY_POINTS = 25;
 const LONG_TEXT = 100;
 const isNarrow = () => matchMedia("(max-width: 720px)").matches;
-const checkedRows = () => [...document.querySelectorAll("#texts :checked")].map((box) => +box.value);
 const dot = (id) => el("span", { className: "dot", style: `background: ${hue(id)}` });
 
+function readAddress() {
+  const given = new URLSearchParams(location.hash.split("?")[1]);
+  const numbers = (key) => given.get(key)?.match(/\d{1,15}/g)?.map(Number);
+  for (const id of FILTERS) byId(id).value = given.get(id) ?? "";
+  for (const id of FILTERS) if (byId(id).selectedIndex < 0) byId(id).selectedIndex = 0;
+  Object.assign(browsing, { category: numbers("category")?.[0] ?? null, rows: numbers("rows") ?? null, page: (numbers("page")?.[0] || 1) - 1 });
+  browsing.selected.clear();
+  document.querySelector("nav a").hash = addressOfTexts();
+}
+
+function addressOfTexts() {
+  const { category, rows, page } = browsing;
+  const parts = [["category", category], ...FILTERS.map((id) => [id, byId(id).value]), ["rows", rows], ["page", page ? page + 1 : null]];
+  return `#browse?${new URLSearchParams(parts.filter(([, value]) => value !== null && value !== ""))}`;
+}
+
+// List other texts. Only a turn of the page keeps the selection.
+function browse(changes, isNewPlace = false) {
+  if (!("page" in changes)) browsing.selected.clear();
+  Object.assign(browsing, { page: 0 }, changes);
+  document.querySelector("nav a").hash = addressOfTexts();
+  history[isNewPlace ? "pushState" : "replaceState"](null, "", addressOfTexts());
+  return showView();
+}
+
 function openCategory(id) {
-  Object.assign(browsing, { category: id, rows: null, page: 0 });
+  clearTimeout(typing);
   if (isNarrow()) byId("sidebar").open = false;
-  location.hash = id === null ? "browse" : `browse-${id}`;
-  showView();
+  if (currentView() !== "browse") byId("filters").reset();
+  scrollTo(0, 0);
+  return browse({ category: id, rows: null }, true);
 }
 
 function categoryLink(id) {
@@ -68,8 +95,8 @@ function showHeading() {
 
 async function rename({ id, name }) {
   const field = el("input", { value: name, maxLength: 200 });
-  const wanted = await prompted("Rename the category", "Its texts and its id stay as they are.", field, "Rename");
-  if (wanted) await edit(id, "name", wanted, `Name it “${name}” again`);
+  const use = (wanted) => edit(id, "name", wanted, `Name it “${name}” again`);
+  await prompted("Rename the category", "Its texts and its id stay as they are.", field, "Rename", use);
 }
 
 async function merge({ id, name, coarse }) {
@@ -104,20 +131,28 @@ async function split({ id, name }) {
   });
 }
 
-function textItem({ row, text, unwrapped, coarse, category, confidence, answer: given }) {
-  const body = el("div", { className: "text", dir: "auto" }, unwrapped);
-  const toggle = ({ target }) => {
-    const isWhole = body.classList.toggle("whole");
-    body.textContent = isWhole ? text : unwrapped;
+// Every second piece of a text is a match of the search.
+const marked = (pieces) => pieces.map((piece, n) => (n % 2 ? el("mark", {}, piece) : piece));
+
+function textItem({ row, excerpt, is_whole, details, coarse, category, confidence, answer: given }) {
+  const body = el("div", { className: "text", dir: "auto" }, marked(excerpt));
+  const toggle = async ({ target }) => {
+    const isWhole = !body.classList.contains("whole");
+    const pieces = isWhole ? await call("whole-text", { row, words: byId("words").value }) : excerpt;
+    body.replaceChildren();
+    for (const piece of marked(pieces)) body.append(piece);
+    body.classList.toggle("whole", isWhole);
     target.textContent = isWhole ? "Less" : "Whole text";
+    if (!isWhole) body.scrollIntoView({ block: "nearest" });
   };
   const takeBack = () => answer([row], null).then(showTexts);
   const about = el("div", { className: "about quiet" },
     browsing.category === null && categoryLink(category),
     el("span", { className: confidence < 0.7 ? "unsure" : "" }, `${percent(confidence)} sure`),
     coarse && el("span", { className: "name" }, coarse),
+    details.map((detail) => el("span", { className: "name", dir: "auto" }, detail)),
     el("span", {}, `row ${row}`),
-    (text.length > LONG_TEXT || text !== unwrapped) && el("button", { className: "plain", onclick: toggle }, "Whole text"),
+    (!is_whole || excerpt.join("").length > LONG_TEXT) && el("button", { className: "plain", onclick: toggle }, "Whole text"),
     given && el("span", { className: "badge name" }, `Answer: ${given}`),
     given && el("button", { className: "plain", onclick: takeBack }, "Take back"));
   return el("li", {}, el("input", { type: "checkbox", value: row, ariaLabel: `Select row ${row}` }), el("div", {}, body, about));
@@ -126,7 +161,7 @@ function textItem({ row, text, unwrapped, coarse, category, confidence, answer: 
 async function showTexts() {
   const [bound, level] = byId("confidence").value.split(" ");
   const { category, rows, page } = browsing;
-  const query = { category, rows, page, words: byId("words").value, order: byId("order").value, coarse: byId("coarse").value || null };
+  const query = { category, rows, page, words: byId("words").value, order: byId("order").value || "input", coarse: byId("coarse").value || null };
   const request = ++browsing.request;
   const found = await call("texts", { ...query, ...(bound && { [bound]: +level }) }).catch((error) => {
     byId("texts").replaceChildren();
@@ -134,21 +169,36 @@ async function showTexts() {
   });
   if (request !== browsing.request) return;
   const pages = Math.max(1, Math.ceil(found.total / found.page_rows));
-  Object.assign(browsing, { page: found.page, total: found.total });
+  Object.assign(browsing, { page: found.page, found });
   byId("texts").replaceChildren(...found.items.map(textItem));
   Object.assign(byId("page"), { value: found.page + 1, max: pages });
   byId("pages").textContent = count(pages);
   byId("previous").disabled = found.page === 0;
   byId("next").disabled = found.page + 1 >= pages;
   byId("clear-map").hidden = !rows;
+  byId("search-all").hidden = !query.words.trim() || category === null;
+  byId("search-hint").hidden = !query.words.trim() || found.total > 0;
   showSelection();
 }
 
 function showSelection() {
-  const chosen = checkedRows().length;
-  byId("total").textContent = chosen ? `${count(chosen)} selected` : counted(browsing.total, "text");
-  byId("select-all").checked = chosen > 0 && chosen === byId("texts").children.length;
-  byId("move").disabled = byId("ignore").disabled = !chosen;
+  const { selected, found: { total, selectable } } = browsing;
+  for (const box of document.querySelectorAll("#texts input")) box.checked = selected.has(+box.value);
+  byId("total").textContent = selected.size ? `${count(selected.size)} of ${count(total)} selected` : counted(total, "text");
+  byId("select-label").textContent = selectable.length === total ? "Select all" : "Select this page";
+  Object.assign(byId("select-all"), { disabled: !total, checked: total > 0 && selectable.every((row) => selected.has(row)) });
+  byId("move").disabled = byId("ignore").disabled = !selected.size;
+}
+
+function select(rows, isSelected) {
+  for (const row of rows) browsing.selected[isSelected ? "add" : "delete"](row);
+  showSelection();
+}
+
+async function answerSelected(name) {
+  await answer([...browsing.selected], name);
+  browsing.selected.clear();
+  await showTexts();
 }
 
 function pickOnMap(point, lists) {
@@ -157,9 +207,8 @@ function pickOnMap(point, lists) {
   if (!lists) return;
   const distance = (other) => Math.hypot(x[other] - x[point], y[other] - y[point]);
   const nearby = [...x.keys()].sort((a, b) => distance(a) - distance(b)).slice(0, NEARBY_POINTS);
-  Object.assign(browsing, { category: null, page: 0, rows: nearby.map((other) => rows[other]) });
-  history.replaceState(null, "", "#browse");
-  showBrowsing();
+  byId("filters").reset();
+  browse({ category: null, rows: nearby.map((other) => rows[other]) });
 }
 
 function showBrowsing() {
@@ -177,31 +226,27 @@ function showBrowsing() {
 }
 
 function turnTo(page) {
-  browsing.page = Math.max(0, page);
-  showTexts().then(() => scrollTo(0, 0));
+  browse({ page: Math.max(0, page) }).then(() => scrollTo(0, 0));
 }
 
 let typing;
-byId("filters").oninput = () => {
+// A search goes through all the texts. A category that is opened afterwards narrows it.
+byId("words").oninput = ({ target }) => {
   clearTimeout(typing);
-  browsing.page = 0;
-  typing = setTimeout(showTexts, 200);
+  typing = setTimeout(() => currentView() === "browse" && browse(target.value.trim() ? { category: null, rows: null } : {}), 200);
 };
+for (const id of FILTERS.slice(1)) byId(id).onchange = () => browse({});
 byId("filters").onsubmit = byId("pager").onsubmit = (event) => event.preventDefault();
 byId("category-filter").oninput = showCategories;
-byId("texts").onchange = showSelection;
-byId("select-all").onchange = ({ target }) => {
-  for (const box of document.querySelectorAll("#texts input")) box.checked = target.checked;
-  showSelection();
-};
-byId("move").onclick = async () => {
-  const rows = checkedRows();
+byId("texts").onchange = ({ target }) => select([+target.value], target.checked);
+byId("select-all").onchange = ({ target }) => select(browsing.found.selectable, target.checked);
+byId("move").onclick = () => {
   const field = el("input", { list: "names", maxLength: 200, autocomplete: "off" });
-  const name = await prompted(`Move ${counted(rows.length, "text")} to`, "Give a category's name, old or new. Similar texts follow when you apply.", field, "Move");
-  if (name) await answer(rows, name).then(showTexts);
+  const hint = "Give a category's name, old or new. Similar texts follow when you apply.";
+  prompted(`Move ${counted(browsing.selected.size, "text")} to`, hint, field, "Move", answerSelected);
 };
-byId("ignore").onclick = () => answer(checkedRows(), IGNORE).then(showTexts);
-byId("clear-map").onclick = () => openCategory(null);
+byId("ignore").onclick = () => answerSelected(IGNORE);
+byId("clear-map").onclick = byId("search-all").onclick = () => openCategory(null);
 byId("previous").onclick = () => turnTo(browsing.page - 1);
 byId("next").onclick = () => turnTo(browsing.page + 1);
 byId("page").onchange = ({ target }) => turnTo(Math.round(+target.value) - 1);

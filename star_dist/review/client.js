@@ -13,13 +13,14 @@ async function call(action, body = {}) {
   const response = await fetch(`/api/${action}${location.search}`, request).catch(() => {
     throw new Error("The review has ended. Run star-dist review again, and open the address that it prints.");
   });
-  const result = await response.json();
-  if (!response.ok) throw new Error(result.error);
-  return result;
+  if (!response.ok) throw new Error(await response.text());
+  return response.json();
 }
 
+// An error's `remedy` is a button to show beside its message.
 function showProblem(error) {
-  Object.assign(byId("problem"), { textContent: error?.message ?? "", hidden: !error });
+  byId("problem").replaceChildren(error?.message ?? "", " ", error?.remedy ?? "");
+  byId("problem").hidden = !error;
 }
 addEventListener("unhandledrejection", (event) => {
   event.preventDefault();
@@ -39,19 +40,29 @@ function showChanges(changes = {}) {
   byId("names").replaceChildren(...[...all].map((value) => el("option", { value })));
 }
 
-// Changes reach the server one at a time, in the order in which they were made.
+// Changes reach the server one at a time, in the order in which they were made. A failure stays in
+// view until the user makes another change, even if those that were waiting behind it succeed.
 function inTurn(work) {
+  if (!state.saving) forgetFailure();
   state.saving += 1;
   showChanges();
   const done = queue.then(work);
   queue = done
-    .then(() => null, (error) => error)
-    .then((error) => {
-      Object.assign(state, { saving: state.saving - 1, hasFailed: Boolean(error) });
+    .catch((error) => {
+      state.hasFailed = true;
       showProblem(error);
+    })
+    .then(() => {
+      state.saving -= 1;
       showChanges();
     });
   return done;
+}
+
+function forgetFailure() {
+  state.hasFailed = false;
+  showProblem(null);
+  showChanges();
 }
 
 async function save(action, body) {
@@ -80,9 +91,19 @@ async function edit(id, column, wanted, what) {
 // With `onlyReply`, the last change is taken back only if it was the reply to a question.
 async function undo(onlyReply = false) {
   const last = await inTurn(async () => {
-    const own = (!onlyReply || state.undos.at(-1)?.afterUndo) && state.undos.pop();
-    await own?.run();
-    return own;
+    const own = state.undos.at(-1);
+    if (!own || (onlyReply && !own.afterUndo)) return null;
+    try {
+      await own.run();
+    } catch (error) {
+      // The step stays, to be tried again. It must not bar the way to those before it for good.
+      const drop = () => {
+        state.undos = state.undos.filter((other) => other !== own);
+        forgetFailure();
+      };
+      throw Object.assign(error, { remedy: el("button", { onclick: drop }, "Skip this Undo") });
+    }
+    return state.undos.pop();
   });
   if (last?.afterUndo) last.afterUndo();
   else if (last) await refresh();
@@ -95,12 +116,30 @@ function showDialog(title, ...content) {
   return dialog;
 }
 
-// Returns the field's value, or null if the user cancels.
-function prompted(title, hint, field, verb) {
+// Returns the field's value once `use` has taken it, or null if the user cancels. If `use` fails,
+// the dialog stays open with the reason and with what was typed.
+function prompted(title, hint, field, verb, use = () => {}) {
   return new Promise((resolve) => {
     const cancel = el("button", { type: "button", onclick: () => dialog.close() }, "Cancel");
-    const buttons = el("div", { className: "toolbar" }, cancel, el("button", { className: "primary" }, verb));
-    const form = el("form", { method: "dialog", onsubmit: () => resolve(field.value.trim() || null) }, field, buttons);
+    const accept = el("button", { className: "primary" }, verb);
+    const refusal = el("p", { className: "refusal", role: "alert" });
+    const onsubmit = async (event) => {
+      event.preventDefault();
+      const value = field.value.trim();
+      if (!value) return;
+      accept.disabled = true;
+      try {
+        await use(value);
+        resolve(value);
+        dialog.close();
+      } catch (error) {
+        queue.then(forgetFailure);
+        refusal.textContent = error.message;
+        accept.disabled = false;
+        field.focus();
+      }
+    };
+    const form = el("form", { onsubmit }, field, refusal, el("div", { className: "toolbar" }, cancel, accept));
     const dialog = showDialog(title, el("p", { className: "quiet" }, hint), form);
     dialog.addEventListener("close", () => resolve(null), { once: true });
     field.setAttribute("aria-label", title);

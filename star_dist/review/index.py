@@ -1,8 +1,8 @@
 """Finding a page of a run's texts. Only a few numbers for each row are held."""
 
 import functools
-import unicodedata
-from typing import Literal
+from collections.abc import Callable
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -11,9 +11,13 @@ from pydantic import BaseModel, Field
 
 from star_dist.model.rows import RunRows
 from star_dist.report.overview import Overview
+from star_dist.review.search import Search
+from star_dist.run.texts import Texts
 from star_dist.trends.tables import NO_CATEGORY
 
 PAGE_ROWS = 50
+MOST_SELECTED = 1000  # Up to this many texts can be selected at once, on whatever page they are.
+EXCERPT_CHARACTERS, CHARACTERS_BEFORE_MATCH = 600, 60
 
 
 class Query(BaseModel):
@@ -27,12 +31,40 @@ class Query(BaseModel):
     page: int = Field(0, ge=0)
 
 
+class WholeText(BaseModel):
+    row: int = Field(ge=0)
+    words: str = Field("", max_length=500)
+
+
 class TextIndex:
     def __init__(self, rows: RunRows) -> None:
         self._rows = rows
         self._having = functools.lru_cache(4)(self._scan)
 
-    def find(self, query: Query, overview: Overview) -> np.ndarray:
+    def page(
+        self,
+        query: Query,
+        overview: Overview,
+        items_of: Callable[[np.ndarray], list[dict[str, Any]]],
+    ) -> dict[str, Any]:
+        """Return a page of the texts that match. `items_of` describes some rows, in full."""
+        found, search = self._find(query, overview), Search(query.words)
+        page = min(query.page, max(0, len(found) - 1) // PAGE_ROWS)
+        rows = found[page * PAGE_ROWS :][:PAGE_ROWS]
+        items = items_of(rows)
+        for item, details in zip(items, self._details(rows), strict=True):
+            text = item.pop("text")
+            excerpt = _excerpt(search, item.pop("unwrapped"), text)
+            item.update(excerpt=excerpt, is_whole="".join(excerpt) == text, details=details)
+        return {
+            "total": len(found),
+            "page": page,
+            "page_rows": PAGE_ROWS,
+            "items": items,
+            "selectable": (found if len(found) <= MOST_SELECTED else rows).tolist(),
+        }
+
+    def _find(self, query: Query, overview: Overview) -> np.ndarray:
         """Return all the rows that match, in the order that `query` asks for."""
         wanted, confidences = overview.places != NO_CATEGORY, overview.confidences
         assert confidences is not None
@@ -49,7 +81,7 @@ class TextIndex:
             wanted &= confidences >= query.at_least
         if query.rows is not None:
             wanted &= np.isin(np.arange(len(wanted)), query.rows)
-        if words := tuple(query.words.split()):
+        if words := query.words.strip():
             wanted &= self._having(words)
         rows = np.flatnonzero(wanted)
         if query.order != "input":
@@ -63,21 +95,37 @@ class TextIndex:
         parts = (pc.index_in(table["coarse"], labels) for table in self._rows.tables())
         return np.concatenate([part.fill_null(-1).to_numpy() for part in parts])
 
-    def _scan(self, words: tuple[str, ...]) -> np.ndarray:
-        """Return which rows have all the words. One of punctuation alone is sought as it is."""
-        parts, plain = [], _folded(pa.array(words)).to_pylist()
-        for table in self._rows.tables():
-            folded = _folded(texts := table["text"].fill_null(""))
-            found = (
-                pc.match_substring(folded, own) if own else pc.match_substring(texts, word)
-                for word, own in zip(words, plain, strict=True)
-            )
-            parts.append(functools.reduce(pc.and_, found).to_numpy(zero_copy_only=False))
-        return np.concatenate(parts)
+    def _scan(self, words: str) -> np.ndarray:
+        search, tables = Search(words), self._rows.tables()
+        return np.concatenate([search.matches(table["text"].fill_null("")) for table in tables])
+
+    def _details(self, rows: np.ndarray) -> list[list[str]]:
+        """Return each row's date and its values of the `--by` columns, as they are shown."""
+        columns = self._rows.record.settings.columns
+        titles = {"date": ""} if columns.date else {}
+        titles |= {f"by-{number}": f"{name}: " for number, name in enumerate(columns.by)}
+        if not titles:
+            return [[] for _ in rows]
+        table = Texts(self._rows.run.texts).take(
+            rows, pa.schema(dict.fromkeys(titles, pa.string()))
+        )
+        return [
+            [titles[column] + value for column, value in row.items() if value]
+            for row in table.to_pylist()
+        ]
 
 
-def _folded(texts: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    """Return the texts in lower case, without accents and without marks such as hyphens."""
-    if not pc.all(pc.string_is_ascii(texts)).as_py():
-        texts = pa.array([unicodedata.normalize("NFKD", t.casefold()) for t in texts.to_pylist()])
-    return pc.replace_substring_regex(pc.utf8_lower(texts), r"[\pM\pP]+", "")
+def _excerpt(search: Search, unwrapped: str, text: str) -> list[str]:
+    """Return the start of a text in `Search.marked` pieces, or the part with its first match."""
+    pieces = search.marked(unwrapped)
+    if len(pieces) == 1 and len(in_whole := search.marked(text)) > 1:
+        pieces = in_whole  # The match lies in a signature, a quotation or the like.
+    if len(pieces) > 1 and len(pieces[0]) > 2 * CHARACTERS_BEFORE_MATCH:
+        pieces[0] = "…" + pieces[0][-CHARACTERS_BEFORE_MATCH:].split(" ", 1)[-1]
+    excerpt, room = [], EXCERPT_CHARACTERS
+    for piece in pieces:
+        excerpt.append(piece[:room])
+        if (room := room - len(piece)) < 0:
+            excerpt[-1] += "…"
+            break
+    return excerpt

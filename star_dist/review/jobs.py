@@ -10,6 +10,8 @@ from star_dist.progress import Progress
 from star_dist.storage import without_secrets
 from star_dist.teaching.outcome import Outcome
 
+FAILED = "That failed. The terminal of the review shows why."
+
 
 class _Kept(Progress):
     """Keeps the stage and the notices for the page."""
@@ -54,4 +56,4 @@ class Jobs:
                 self._result = {"error": without_secrets(str(error))}
             except Exception:  # The page would otherwise wait for ever.
                 traceback.print_exc()
-                self._result = {"error": "That failed. The terminal of the review shows why."}
+                self._result = {"error": FAILED}

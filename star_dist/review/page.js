@@ -28,14 +28,14 @@ function showTrends() {
 const VIEWS = { browse: showBrowsing, questions: showQuestion, trends: showTrends };
 
 function currentView() {
-  const name = location.hash.slice(1).split("-")[0];
+  const name = location.hash.slice(1).split("?")[0];
   return name in VIEWS ? name : "browse";
 }
 
 function showView() {
   const view = currentView();
   for (const name in VIEWS) byId(`${name}-view`).hidden = name !== view;
-  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#${view}` ? "page" : null;
+  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash.startsWith(`#${view}`) ? "page" : null;
   return VIEWS[view]();
 }
 
@@ -50,24 +50,23 @@ async function refresh() {
   if (!byId("coarse").options.length) {
     byId("coarse").append(el("option", { value: "" }, "Any coarse label"), ...overview.labels.map((value) => el("option", { value }, value)));
     byId("coarse").hidden = !overview.labels.length;
+    readAddress();
   }
   showChanges();
   await showView();
 }
 
-function readAddress() {
-  const id = location.hash.match(/^#browse-(\d+)$/)?.[1];
-  const category = id === undefined ? null : +id;
-  if (currentView() === "browse" && category !== browsing.category) Object.assign(browsing, { category, rows: null, page: 0 });
+async function apply() {
+  if (currentView() === "questions") await replyWithTyped();
+  await inTurn(() => runJob("apply"));
 }
 
-const apply = () => inTurn(() => runJob("apply"));
 byId("apply").onclick = apply;
 byId("undo").onclick = () => undo();
 byId("dialog").addEventListener("close", () => currentView() === "questions" && !isNarrow() && byId("typed").focus());
 addEventListener("hashchange", () => {
-  readAddress();
-  showView();
+  if (currentView() === "browse") readAddress();
+  if (state.overview) showView();
 });
 addEventListener("keydown", (event) => {
   const hasCommand = event.ctrlKey || event.metaKey;
@@ -93,5 +92,7 @@ addEventListener("focus", async () => {
 });
 addEventListener("beforeunload", (event) => state.saving && event.preventDefault());
 
-readAddress();
+// What sticks below the header needs its height, which depends on how its parts wrap.
+new ResizeObserver(([{ target }]) => document.documentElement.style.setProperty("--header", `${target.offsetHeight}px`)).observe(document.querySelector("header"));
+
 refresh();

@@ -23,8 +23,9 @@ from star_dist.operations.reporting import finished_run
 from star_dist.operations.teaching import questions
 from star_dist.progress import Progress
 from star_dist.report.overview import Overview
-from star_dist.review.index import PAGE_ROWS, Query, TextIndex
+from star_dist.review.index import Query, TextIndex, WholeText
 from star_dist.review.jobs import Jobs
+from star_dist.review.search import Search
 from star_dist.run.folder import read_part
 from star_dist.run.lock import locked
 from star_dist.teaching.answers import (
@@ -41,7 +42,7 @@ from star_dist.teaching.memory import Memory
 from star_dist.teaching.renaming import rename_answers
 
 QUESTIONS, OPTIONS = 20, 5
-SHOWN_CHARACTERS, POINT_CHARACTERS = 20_000, 300
+POINT_CHARACTERS = 300
 CHANGED_SINCE = "That has been changed elsewhere since, so it is left as it is now."
 
 
@@ -130,10 +131,10 @@ class Session:
         }
 
     def texts(self, query: Query) -> dict[str, Any]:
-        rows = self._index.find(query, self._overview())
-        page = min(query.page, max(0, len(rows) - 1) // PAGE_ROWS)
-        items = self._items(rows[page * PAGE_ROWS :][:PAGE_ROWS])
-        return {"total": len(rows), "page": page, "page_rows": PAGE_ROWS, "items": items}
+        return self._index.page(query, self._overview(), self._items)
+
+    def whole_text(self, wanted: WholeText) -> list[str]:
+        return Search(wanted.words).marked(self._text_of([wanted.row])[0])
 
     def questions(self) -> list[dict[str, Any]]:
         """Return what `ask` would. A question counts as asked once it is answered or skipped."""
@@ -229,8 +230,8 @@ class Session:
         for item in items:
             row, text = item["row"], item["text"] or ""
             item["answer"] = named.get(row) or named.get(Answer(row, text, "").identity())
-            item["category"], item["text"] = ids[overview.places[row]], text[:SHOWN_CHARACTERS]
-            item["unwrapped"] = overview.unwrapped(text)[:SHOWN_CHARACTERS]
+            item["category"], item["text"] = ids[overview.places[row]], text
+            item["unwrapped"] = overview.unwrapped(text)
             item["confidence"] = round(float(overview.confidences[row]), 3)
         return items
 

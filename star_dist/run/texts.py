@@ -35,8 +35,8 @@ class Texts:
         """Return the files in input order. A run of format 4 or earlier has none."""
         return [file for file in self.folder.files() if file.name.startswith("rows-")]
 
-    def take(self, rows: np.ndarray) -> pa.Table:
-        """Return `row`, `text` and `coarse` of some rows. Only their row groups are read."""
+    def take(self, rows: np.ndarray, columns: pa.Schema = COLUMNS) -> pa.Table:
+        """Return some columns of some rows. Only their row groups are read."""
         wanted, places = np.unique(rows.astype(np.int64), return_inverse=True)
         files, parts = self.files(), []
         starts = [int(file.name.removeprefix("rows-").partition(".")[0]) for file in files]
@@ -47,8 +47,8 @@ class Texts:
                 reader = pq.ParquetFile(source)
                 for group in np.unique(own // ROWS_PER_GROUP):
                     inside = own[own // ROWS_PER_GROUP == group] % ROWS_PER_GROUP
-                    parts.append(reader.read_row_group(group, COLUMNS.names).take(inside))
-        return pa.concat_tables([COLUMNS.empty_table(), *(p.cast(COLUMNS) for p in parts)]).take(
+                    parts.append(reader.read_row_group(group, columns.names).take(inside))
+        return pa.concat_tables([columns.empty_table(), *(p.cast(columns) for p in parts)]).take(
             places
         )
 

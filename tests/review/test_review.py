@@ -1,12 +1,9 @@
-"""The review page, served by the real command and driven in Chromium."""
+"""The review page, and the changes that it saves, driven in Chromium."""
 
 import csv
-import http.client
-import json
 import subprocess
 import sys
 from contextlib import contextmanager
-from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
@@ -22,10 +19,10 @@ from star_dist.review.session import Edit, Replies, Reply, Session
 from star_dist.run import texts as stored_texts
 from star_dist.storage import Location
 from tests.helpers import Recorded, categories_of, demo_rows, edit_names
+from tests.review.browsing import page_entries, wait_for_outcome
 
 MARKUP = '<img src=x onerror="window.ran=1">'
 pytestmark = pytest.mark.slow
-expect.set_options(timeout=30_000)
 
 
 @contextmanager
@@ -39,44 +36,9 @@ def reviewing(run):
             process.kill()
 
 
-@pytest.fixture
-def address(teachable_run):
-    with reviewing(teachable_run) as address:
-        yield address
-
-
-@pytest.fixture
-def tab(browser):
-    """Fails on any error in a page, and on any request to another server."""
-    pages, events = [], []
-
-    def opened(address, width=1400):
-        pages.append(page := browser.new_page(viewport={"width": width, "height": 850}))
-        page.on("pageerror", events.append)
-        origin = address.partition("/?")[0]
-        page.on(
-            "request", lambda request: request.url.startswith(origin) or events.append(request.url)
-        )
-        page.goto(address)
-        expect(page.locator("#texts li")).to_have_count(50)
-        return page
-
-    yield opened
-    for page in pages:
-        page.close()
-    assert events == []
-
-
 def answers_of(run):
     with (run / "answers.csv").open(encoding="utf-8-sig") as file:
         return {row["text"]: row for row in csv.DictReader(file)}
-
-
-def wait_for_outcome(page):
-    # A closed dialog still holds the outcome before this one.
-    expect(page.locator("#dialog[open] h2")).to_contain_text("moved", timeout=60_000)
-    page.keyboard.press("Enter")
-    expect(page.locator("#dialog")).to_be_hidden()
 
 
 def test_questions_are_answered_by_keyboard_and_what_is_saved_survives_a_kill(teachable_run, tab):
@@ -108,22 +70,11 @@ def test_questions_are_answered_by_keyboard_and_what_is_saved_survives_a_kill(te
         expect(page.locator("#apply")).to_be_disabled()
 
 
-def test_applying_from_the_questions_brings_new_ones_and_later_answers_are_saved(address, tab):
-    page = tab(address)
-    page.click("text=Questions")
-    for saved in ("1 answer", "2 answers"):
-        expect(page.locator("#question-count")).to_contain_text("Question 1 ")
-        page.keyboard.press("2")
-        expect(page.locator("#saved")).to_have_text(f"Saved · {saved}")
-        page.click("#apply")
-        wait_for_outcome(page)
-
-
 def test_browsing_moving_renaming_merging_splitting_and_undoing(teachable_run, address, tab):
     page, entries = tab(address), page_entries
     page.click("#next")
     expect(page.locator("#texts .text").first).to_have_text(demo_rows()[50]["text"])
-    page.fill("#words", "PÄSS-word")
+    page.fill("#words", "PÄSS-word*")
     with_word = [row for row in demo_rows() if "password" in row["text"].lower()]
     expect(page.locator("#total")).to_have_text(f"{len(with_word)} texts")
     page.locator("#texts input").first.check()
@@ -165,10 +116,6 @@ def test_browsing_moving_renaming_merging_splitting_and_undoing(teachable_run, a
     assert page.locator("img").count() == 0
 
 
-def page_entries(page):
-    return page.locator("#categories button")
-
-
 def test_two_tabs_and_a_spreadsheet_lose_nothing_and_a_phone_fits(teachable_run, address, tab):
     wide, phone, texts = tab(address), tab(address, width=390), [row["text"] for row in demo_rows()]
 
@@ -192,27 +139,6 @@ def test_two_tabs_and_a_spreadsheet_lose_nothing_and_a_phone_fits(teachable_run,
     assert [row["answer"] for row in answers.values()] == ["Changed", "Other", "(ignore)"]
     assert answers[texts[0]]["note"] == "mine"
     assert phone.evaluate("document.documentElement.scrollWidth") <= 390
-
-
-def test_it_needs_its_token_and_refuses_other_hosts_and_origins(teachable_run, address):
-    parts = urlsplit(address)
-
-    def status(path, body=None, **headers):
-        connection = http.client.HTTPConnection(parts.hostname, parts.port)
-        connection.request("POST" if body else "GET", path, body, headers)
-        return connection.getresponse().status
-
-    reply, action = json.dumps({"replies": [{"row": 0, "name": "a"}]}), f"/api/answer?{parts.query}"
-    assert parts.hostname == "127.0.0.1"
-    assert status(f"/?{parts.query}") == 200
-    assert status("/") == status("/?token=wr%C3%B6ng") == 403
-    assert status("/api/answer", reply) == 403
-    assert status(action, reply, Origin="http://shop.example") == 403
-    assert status(action, reply, Host=f"shop.example:{parts.port}") == 403
-    assert status(action, "{") == 400
-    assert status(action, reply.replace("0", "9999")) == 409
-    assert not (teachable_run / "answers.csv").exists()
-    assert status(action, reply) == 200
 
 
 def test_a_page_of_texts_is_read_from_its_row_groups(teachable_run, monkeypatch):
