@@ -1,5 +1,6 @@
 """The review page's server. It answers only on loopback, to its own page, with its token."""
 
+import asyncio
 import secrets
 from collections.abc import Awaitable, Callable
 from http import HTTPStatus
@@ -97,7 +98,11 @@ def build_app(session: Session, port: int, token: str) -> FastAPI:
 
     @app.post("/api/{name}")
     async def act(name: str, request: Request) -> Response:
-        return JSONResponse(await run_in_threadpool(_act, session, name, await request.body()))
+        body = await request.body()
+        # A thread that waited for the job would hold up Ctrl-C until the job ended.
+        while session.jobs.status()["is_running"]:
+            await asyncio.sleep(0.1)
+        return JSONResponse(await run_in_threadpool(_act, session, name, body))
 
     return app
 
