@@ -39,8 +39,10 @@ def embedded(splits: Splits, settings: Settings, out: Path) -> Splits:
     """Clean the texts as a run on the training rows would, and add their vectors."""
     texts = [[text.strip() for text in table["text"].to_pylist()] for table in splits]
     rows = len(texts[0])
-    sample = [t for n, t in enumerate(texts[0]) if n * SAMPLE_TEXTS % rows < SAMPLE_TEXTS]
-    cleaner = Cleaner.learn([sampled(text, settings.texts) for text in sample], settings.texts)
+    spaced = [n for n in range(rows) if n * SAMPLE_TEXTS % rows < SAMPLE_TEXTS]
+    labels = splits.train["coarse"].take(spaced).to_pylist() if splits.has_coarse else None
+    sample = [sampled(texts[0][n], settings.texts) for n in spaced]
+    cleaner = Cleaner.learn(sample, settings.texts, labels)
     cleaned = [list(map(cleaner.clean, own)) for own in texts]
     vectors = vectors_of([text for own in cleaned for text in own], settings, out)
     return Splits(

@@ -1,82 +1,69 @@
-"""The parts of an e-mail that its layout gives away, in any language and with nothing learned."""
+"""The parts of an e-mail that its layout gives away: headers, quotation marks and signatures."""
 
 import re
+from collections.abc import Iterator
+from typing import Literal
 
-from star_dist.cleaning.passages import has_words, length_in_words
+from star_dist.cleaning.passages import VARIES, frame_of, has_words, length_in_words
+from star_dist.cleaning.phrases import HEADER, PROBLEM, SIGN_OFF, WROTE
 
-SIGNATURE_LINES, SIGNATURE_LINE_WORDS, SIGN_OFF_WORDS = 8, 12, 3
-NAME_WORDS, HEADER_LINES = 4, 3
-GREETING = re.compile(  # Below a banner, one of these looks just like a sign-off.
-    r"(hi|hello|hey|dear|good|hallo|guten|liebe|lieber|sehr|hola|bonjour|ciao|olá)\b|[你您]好", re.I
-)
-ORIGINAL_MESSAGE = re.compile(r"-{4,} ?[^-]{5,40} ?-{4,}")
-HEADER = re.compile(r"[^\W\d]{1,15}( [^\W\d]{1,10})? ?[:：] ?\S.*")
-ADDRESS = re.compile(r"\w@\w")
+Role = Literal["own", "quoted", "header", "signature"]
+
+SIGNATURE_WORDS, SIGNATURE_PLAIN_WORDS = 12, 2
+ATTRIBUTION_WORDS = 25
+_CLOSES = re.compile(rf"--|(?:{SIGN_OFF})[,.!，！]?")
+_DIVIDER = re.compile(r"-{4,} ?[^\W\d]+(?:[ '][^\W\d]+){1,2} ?-{4,}|_{8,}")
+_STAMP = re.compile(r"\w@\w|\d:\d\d|\b(?:19|20)\d\d\b")
+_QUOTATION_MARKS = re.compile(r"^[> ]+")
 
 
-def own_lines(text: str) -> list[str]:
-    """Return the lines that the sender wrote, without quoted mail and a marked signature.
+def lines_of(text: str) -> list[str]:
+    return [line for line in map(str.strip, text.splitlines()) if line]
 
-    A text that is nothing but a quotation keeps it.
+
+def message_lines(text: str) -> list[str]:
+    """Return the lines of a mail without its headers and signatures.
+
+    Quoted mail stays, since it may be the very issue.
     """
-    lines = [line for line in map(str.strip, text.splitlines()) if line]
+    lines = lines_of(text)
     if len(lines) < 2:
         return lines
-    own = _unquoted(lines)
-    own = own[: _end_of_message(own)]
-    return own if any(map(has_words, own)) else lines
+    kept = [line for role, line in roles(lines) if role in ("own", "quoted")]
+    return kept if any(map(has_words, kept)) else lines
 
 
-def is_signature(lines: list[str]) -> bool:
-    """Return whether the last `lines` of a text are as few and as short as a signature's."""
-    return len(lines) <= SIGNATURE_LINES and all(
-        length_in_words(line) <= SIGNATURE_LINE_WORDS and not line.endswith(("?", "？"))
-        for line in lines
-    )
+def roles(lines: list[str]) -> Iterator[tuple[Role, str]]:
+    """Yield what each line is. A line of quoted mail comes without its marks."""
+    bare = [_QUOTATION_MARKS.sub("", line) for line in lines]
+    # A form may have the fields "From" and "To" too, but they hold no e-mail address or time.
+    headers = [line for line in bare if HEADER.match(line)]
+    has_headers = len(headers) > 1 and bool(re.search(r"\w@\w|\d:\d\d", " ".join(headers)))
+    has_message = is_quoted = is_signed = False
+    for line, own in zip(lines, bare, strict=True):
+        if not own:
+            continue
+        if _is_attribution(own) or (has_headers and (HEADER.match(own) or _DIVIDER.fullmatch(own))):
+            has_message, is_quoted, is_signed = False, True, False
+            yield "header", own
+        elif (has_message and _CLOSES.fullmatch(own)) or (is_signed and is_signature_line(own)):
+            is_signed = True
+            yield "signature", own
+        else:
+            is_signed = is_signed and length_in_words(own) <= SIGNATURE_WORDS and own[-1] != ":"
+            has_message = has_message or not is_signature_line(own)
+            yield ("quoted", own) if is_quoted else ("own", line)
 
 
-def _unquoted(lines: list[str]) -> list[str]:
-    """Drop the lines that start with ">", and the line that introduces them."""
-    return [
-        line
-        for line, following in zip(lines, [*lines[1:], ""], strict=True)
-        if line[0] != ">" and not (following[:1] == ">" and _is_attribution(line))
-    ]
+def is_signature_line(line: str) -> bool:
+    """Return whether a line is made of names and numbers, as no sentence is."""
+    if length_in_words(line) > SIGNATURE_WORDS or line[-1] in "?？:：" or PROBLEM.search(line):
+        return False
+    plain = " ".join(filter(has_words, frame_of(line)[0].replace(VARIES, "").split()))
+    return length_in_words(plain) <= (0 if line[-1] in ".!。！" else SIGNATURE_PLAIN_WORDS)
 
 
 def _is_attribution(line: str) -> bool:
-    return line[-1] in ":：" and (bool(re.search(r"[\d@]", line)) or length_in_words(line) <= 4)
-
-
-def _end_of_message(lines: list[str]) -> int:
-    """Return how many lines come before a signature or the mail that is being answered."""
-    end, words = len(lines), 0
-    for number, line in enumerate(lines):
-        # After a bare "Hello" or "FYI", the mail below is the message.
-        if words > SIGN_OFF_WORDS and (line == "--" or _starts_earlier_mail(lines, number)):
-            end = number
-            break
-        words += length_in_words(line)
-    for number in range(max(1, end - SIGNATURE_LINES - 1), end - 1):
-        sign_off, name = lines[number], lines[number + 1]
-        if (
-            sign_off[-1] in ",，"
-            and length_in_words(sign_off) <= SIGN_OFF_WORDS
-            and not GREETING.match(sign_off)
-            and length_in_words(name) <= NAME_WORDS
-            and not (name[0].islower() or name[-1] in ".!。！")
-            and length_in_words(" ".join(lines[:number])) > SIGN_OFF_WORDS
-            and is_signature(lines[number + 1 : end])
-        ):
-            return number
-    return end
-
-
-def _starts_earlier_mail(lines: list[str], number: int) -> bool:
-    """Recognise the block "From:, Sent:, To:" by its form, and by the address in its first line."""
-    first = number + bool(ORIGINAL_MESSAGE.fullmatch(lines[number]))
-    block = lines[first : first + HEADER_LINES]
-    if len(block) < HEADER_LINES or not all(map(HEADER.fullmatch, block)):
-        return False
-    has_time = any(re.search(r"\d:\d\d", line) for line in lines[first : first + HEADER_LINES + 1])
-    return has_time and (first > number or bool(ADDRESS.search(block[0])))
+    """Recognise a line such as "On 3 May 2025, Ana <ana@shop.example> wrote:"."""
+    is_short = line.endswith((":", "：")) and length_in_words(line) <= ATTRIBUTION_WORDS
+    return is_short and bool(WROTE.search(line) and _STAMP.search(line))

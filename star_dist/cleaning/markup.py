@@ -13,6 +13,21 @@ IS_HTML = re.compile(
 )
 ENTITY = re.compile(r"&(\w{2,8}|#\w{2,7});")
 MOST_TAGS = 20_000  # Parsing takes the square of the depth to which tags nest.
+ELEMENTS = (
+    "a|abbr|article|b|big|blockquote|body|br|button|caption|center|cite|code|col|colgroup|dd|del|div"
+    "|dl|dt|em|figure|font|footer|form|h[1-6]|head|header|hr|html|i|img|input|ins|label|li|link|main"
+    r"|meta|nav|ol|p|pre|s|script|section|small|span|strike|strong|style|su[bp]|table|tbody|t[dhrt]"
+    r"|tfoot|thead|title|u|ul|wbr|xml|[a-z]\d?:\w+"
+)
+# A tag has a known name or an attribute with a value, and it ends before the next one starts.
+STRAY_BRACKET = re.compile(
+    rf"<(?![!?/]|(?:(?:{ELEMENTS})(?=[\s/>])|[\w-]+\s+[\w:-]+=[\"'])[^<>]*>)", re.IGNORECASE
+)
+
+
+def with_brackets_escaped(text: str) -> str:
+    """Escape each "<" of HTML that starts no tag, since a parser drops the words after it."""
+    return STRAY_BRACKET.sub("&lt;", text) if "<" in text and IS_HTML.search(text) else text
 
 
 def without_markup(text: str) -> str:

@@ -1,7 +1,9 @@
 """Passages, which are the sentences of a line, and the forms in which they are compared."""
 
 import functools
+import hashlib
 import re
+from collections.abc import Iterable
 
 # These scripts put no spaces between words, so each of their characters is a token.
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef"
@@ -34,19 +36,24 @@ def length_in_words(text: str) -> int:
 
 def key_tokens(passage: str) -> list[str]:
     """Return the tokens by which a passage is known again, whatever its case and its numbers."""
-    return list(map(_key_token, _tokens(passage)))
+    return list(map(_key_token, tokens_of(passage)))
 
 
 def key_of(passage: str) -> str:
     return " ".join(key_tokens(passage))
 
 
+def digest(tokens: Iterable[str]) -> str:
+    """Return what a model stores in place of some tokens, which cannot be read back from it."""
+    return hashlib.blake2b(" ".join(tokens).encode(errors="replace"), digest_size=8).hexdigest()
+
+
 def frame_of(text: str) -> tuple[str, list[str]]:
     """Return the text with a mark for each run of names and numbers, and those runs."""
     frame: list[str] = []
     slots: list[list[str]] = []
-    for token in _tokens(text.lower() if text.isupper() else text):
-        if _may_vary(token):
+    for token in tokens_of(text.lower() if text.isupper() else text):
+        if may_vary(token):
             if frame[-1:] != [VARIES]:
                 frame.append(VARIES)
                 slots.append([])
@@ -56,7 +63,7 @@ def frame_of(text: str) -> tuple[str, list[str]]:
     return " ".join(frame), [" ".join(slot) for slot in slots]
 
 
-def _tokens(text: str) -> list[str]:
+def tokens_of(text: str) -> list[str]:
     return text.split() if text.isascii() else TOKEN.findall(text)
 
 
@@ -66,5 +73,5 @@ def _key_token(token: str) -> str:
 
 
 @functools.lru_cache(2**16)
-def _may_vary(token: str) -> bool:
+def may_vary(token: str) -> bool:
     return token.lstrip("([<\"'“„«")[:1].isupper() or _key_token(token) == VARIES

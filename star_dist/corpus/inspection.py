@@ -21,14 +21,16 @@ def inspect_corpus(corpus: Corpus, notice: Callable[[str], None]) -> dict[str, A
     padded, late_notice = 0, corpus.only_new(notice)
     labels: Counter[str] = Counter()
     lengths: Counter[int] = Counter()
-    sample, step, settings = list[str](), 1, TextSettings()
+    sample, step, settings = list[tuple[str, str | None]](), 1, TextSettings()
     for number, file in enumerate(corpus.files):
         rows = skipped = 0
         for table in corpus.only(number).batches(late_notice):
             usable = table.filter(table["text"].is_valid())
             rows, skipped = rows + len(usable), skipped + len(table) - len(usable)
-            spaced = usable["text"][-lengths.total() % step :: step].to_pylist()
-            sample += [sampled(text, settings) for text in spaced if not corpus.vector]
+            spaced = usable.select(["text", "label"])[-lengths.total() % step :: step].to_pylist()
+            sample += [
+                (sampled(r["text"], settings), r["label"]) for r in spaced if not corpus.vector
+            ]
             while len(sample) > SAMPLE_TEXTS:
                 sample, step = sample[::2], 2 * step
             labels.update(usable["label"].drop_null().to_pylist())
@@ -36,6 +38,7 @@ def inspect_corpus(corpus: Corpus, notice: Callable[[str], None]) -> dict[str, A
             padded += int(table["padded"].to_numpy().sum()) if corpus.label else 0
         files.append({"path": str(file), "rows": rows, "skipped": skipped})
     note_padded(padded, notice)
+    cleaner = Cleaner.learn([text for text, _ in sample], settings, [label for _, label in sample])
     characters = {}
     if lengths:
         shares, weights = list(QUANTILES.values()), list(lengths.values())
@@ -49,5 +52,5 @@ def inspect_corpus(corpus: Corpus, notice: Callable[[str], None]) -> dict[str, A
         "characters": characters,
         "files": files,
         "ignored": list(map(printable, corpus.ignored)),
-        "cleaning": Cleaner.learn(sample, settings).described(),
+        "cleaning": cleaner.described(),
     }

@@ -14,6 +14,7 @@ from star_dist.errors import InputError
 from star_dist.model.lessons_file import LESSONS_FILE, with_lessons
 from star_dist.run.folder import MODEL_FILE
 from star_dist.run.migrations import FORMAT_VERSION, upgraded
+from star_dist.run.migrations.cleaning import load_cleaner
 from star_dist.storage import Location, read_record
 
 HEAD_FILE = "head.safetensors"
@@ -62,7 +63,7 @@ def read_cleaner(model: Location) -> Cleaner:
         return Cleaner()
     if not (model / CLEANING_FILE).is_file():
         raise InputError(f"The model in {model} is damaged: it has no {CLEANING_FILE}.")
-    return Cleaner.load(model / CLEANING_FILE)
+    return load_cleaner(model / CLEANING_FILE)
 
 
 def read_catalog(model: Location) -> Catalog:

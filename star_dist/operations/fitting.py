@@ -10,7 +10,6 @@ from star_dist.corpus.source import Source
 from star_dist.encoders.shape import EncoderShape
 from star_dist.environment import package_versions
 from star_dist.errors import InputError
-from star_dist.model.description import read_cleaner
 from star_dist.operations.engines import needs_ray, open_engine
 from star_dist.operations.inputs import open_for_training
 from star_dist.operations.knowing import Given
@@ -140,14 +139,13 @@ def _prepare(
 
 def read_result(record: RunRecord, run: RunFolder) -> FitResult:
     categories = json.loads(run.categories.read_bytes())
-    history, cleaning = run.read_metrics(), read_cleaner(run.finished_model()).described()
     return FitResult(
         record,
         categories,
-        history,
+        run.read_metrics(),
         run.read_estimates(),
         run.read_changes(),
-        cleaning,
+        record.data.cleaning,
         run.read_sizes(),
         run.untaught.categories.is_file(),
     )

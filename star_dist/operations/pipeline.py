@@ -100,7 +100,8 @@ class Pipeline:
             settings, data = self._limit_tokens(openings, backbone, settings, data)
         shuffled = shuffle(scanned, settings, cleaner) if needs_rows else None
         if shuffled:
-            data = data.model_copy(update={"copies": data.texts - shuffled.slots})
+            found = {"copies": data.texts - shuffled.slots, "cleaning": cleaner.described()}
+            data = data.model_copy(update=found)
         if (settings.neighbors.k or 0) > (most := max(1, data.trained - 1)):
             self.progress.notice(f"neighbors.k is lowered to {most:,}.")
         return Survey(settings.resolved(data.trained), data, shuffled, scanned)

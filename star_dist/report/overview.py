@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from star_dist.cleaning.cleaner import Cleaner
 from star_dist.model.description import read_cleaner
 from star_dist.model.names_file import Edits
 from star_dist.model.results import unedited_categories
@@ -92,8 +91,7 @@ class Overview:
     @functools.cached_property
     def unwrapped(self) -> Callable[[str], str]:
         """Return a function that leaves of a text what is worth reading."""
-        cleaner = read_cleaner(self.rows.run.finished_model())
-        return Cleaner(cleans=cleaner.cleans, wrappers=cleaner.wrappers).clean
+        return read_cleaner(self.rows.run.finished_model()).unwrapped
 
     @property
     def _texts(self) -> Texts:

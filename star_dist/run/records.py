@@ -23,6 +23,7 @@ class DataRecord(BaseModel):
     copies: int = 0  # Rows that repeat an earlier row's text and label, and so do not train
     texts_cut: float | None = None  # The share of a sample that is longer than the token limit
     share_cut: float | None = None  # The mean share of a text's tokens that lie past it
+    cleaning: dict[str, Any] = {}  # What it removes, in the words that model/ does not hold
     answers: str | None = None  # A fingerprint of those that the run began with
 
     @property

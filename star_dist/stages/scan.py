@@ -74,7 +74,9 @@ def learn_cleaner(scanned: Scan, settings: TextSettings) -> Cleaner:
         return Cleaner()
     blocks = _evenly_spaced(scanned, cleaning.SAMPLE_TEXTS)
     sample = blocks.map(functools.partial(_to_learn_from, settings=settings)).tables()
-    return Cleaner.learn([text for table in sample for text in table["text"].to_pylist()], settings)
+    rows = [row for table in sample for row in table.to_pylist()]
+    labels = [scanned.labels.get(row["label"]) for row in rows]
+    return Cleaner.learn([row["text"] for row in rows], settings, labels)
 
 
 def sample_openings(scanned: Scan, cleaner: Cleaner) -> list[Opening]:
@@ -93,12 +95,12 @@ def _evenly_spaced(scanned: Scan, count: int) -> Blocks:
 def _spaced_texts(table: pa.Table, starts: np.ndarray, count: int) -> pa.Table:
     table = table.filter(table["text"].is_valid())
     positions = starts[table["file"].to_numpy()] + table["file_text"].to_numpy()
-    return table.select(["text"]).filter(positions * count % starts[-1] < count)
+    return table.select(["text", "label"]).filter(positions * count % starts[-1] < count)
 
 
 def _to_learn_from(table: pa.Table, settings: TextSettings) -> pa.Table:
     texts = [cleaning.sampled(text, settings) for text in table["text"].to_pylist()]
-    return pa.table({"text": pa.array(texts, pa.large_string())})
+    return pa.table({"text": pa.array(texts, pa.large_string()), "label": table["label"]})
 
 
 def _openings(table: pa.Table, cleaner: Cleaner) -> pa.Table:
