@@ -5,8 +5,8 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from star_dist.naming.masking import masked
-from star_dist.naming.people import STREET, names_of_people
+from star_dist.naming.masking import MARK, masked
+from star_dist.naming.people import names_of_people
 from star_dist.naming.words import UNSPACED, stop_words, tokens_of
 
 Term = tuple[str, ...]
@@ -19,7 +19,7 @@ SMOOTHING = (
     0.05  # As a share of texts. It keeps a rare word from winning for being absent elsewhere.
 )
 RARE_SHARE = 0.05
-_NO_WORDS = re.compile(rf"\[(?:e-mail|number|link)\]|\w+://\S+|www\.\S+|{STREET.pattern}")
+_NO_WORDS = re.compile(rf"{MARK.pattern}|\w+://\S+|www\.\S+")
 
 
 def find_keywords(

@@ -9,12 +9,13 @@ import numpy as np
 from star_dist.categories.catalog import Catalog
 from star_dist.model.totals import UNSURE
 from star_dist.naming.masking import MASKED, masked, masked_opening
+from star_dist.naming.people import may_be_people
 from star_dist.progress import Progress
 from star_dist.report import figures
 from star_dist.report.overview import Overview, shared_part
 from star_dist.run.embedded import EXAMPLE_CHARACTERS
 from star_dist.storage import Location
-from star_dist.trends.tables import NO_CATEGORY
+from star_dist.trends.tables import EMPTY, NO_CATEGORY, OTHER
 
 Privacy = Literal["masked", "full", "none"]
 
@@ -53,21 +54,14 @@ def write_report(overview: Overview, texts: Privacy, progress: Progress) -> None
     trends = overview.trends.content(ignored) if overview.trends else None
     by_size = sorted(sizes.keys() - ignored, key=lambda id: (-sizes[id], id))
     content = {
-        "names": dict(zip(ids, map(shown, catalog.names), strict=True)),
+        "names": dict(zip(ids, catalog.names, strict=True)),
         "links": dict(zip(ids, catalog.ids, strict=True)),
         "by_size": by_size,
         "points": points,
         "plots": plots,
         "trends": trends,
         "breakdowns": [
-            {
-                **own,
-                "column": shown(own["column"]),
-                "labels": [
-                    _cut(shown(label[:EXAMPLE_CHARACTERS]), LEAST_EXAMPLE_BYTES)
-                    for label in own["labels"]
-                ],
-            }
+            {**own, "labels": _shown_values(own["column"], own["labels"], texts)}
             for own in overview.breakdowns()
         ],
     }
@@ -98,7 +92,7 @@ def write_report(overview: Overview, texts: Privacy, progress: Progress) -> None
         is_taught=bool(catalog.lessons and catalog.lessons.pins),
         rises={rise["id"]: rise for rise in trends["rises"]} if trends else {},
         nearest=nearest_categories(catalog, by_size),
-        own_names=dict(zip(ids, map(shown, own_names), strict=True)),
+        own_names=dict(zip(ids, own_names, strict=True)),
         changes=run.read_changes(),
         curves=curves,
         search=search,
@@ -120,13 +114,21 @@ def _shown_text(text: str, texts: Privacy) -> str:
     return text if texts == "full" else ""
 
 
+def _shown_values(column: str, values: list[str], texts: Privacy) -> list[str]:
+    """Return the headings of a breakdown. A page with no texts numbers those of people."""
+    own = [value for value in values if value not in (OTHER, EMPTY)]
+    if texts == "none" and may_be_people(column, own):
+        return [f"Value {own.index(value) + 1}" if value in own else value for value in values]
+    shown = values if texts == "full" else [masked(v[:EXAMPLE_CHARACTERS]) for v in values]
+    return [_cut(value, LEAST_EXAMPLE_BYTES) for value in shown]
+
+
 def _as_shown(
     category: dict[str, Any], texts: Privacy, shown: Callable[[str], str]
 ) -> dict[str, Any]:
     return {
         **category,
-        "name": shown(category["name"]),
-        "description": shown(category["description"] or ""),
+        "description": category["description"] or "",
         "keywords": list(map(shown, category.get("keywords", []))),
         "examples": [own for text in category["examples"] if (own := _shown_text(text, texts))],
     }

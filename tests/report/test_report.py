@@ -108,12 +108,13 @@ def test_private_parts_are_masked_in_the_whole_file(teachable_run, texts):
     stored.write(pq.read_table(run / "texts").set_column(1, "text", [[text] * 480]))
     entries = [{**entry, "examples": [text]} for entry in categories_of(run).values()]
     (run / "categories.json").write_text(json.dumps(entries))
-    edit_names(run, {0: {"name": private[0], "description": private[1]}})
+    edit_names(run, {0: {"name": "Error 100234", "description": "Ask help@shop.example"}})
     operations.report(str(run), Progress(), texts)
     page = (run / "report.html").read_text()
     assert [part in page for part in private] == [texts == "full"] * 4
+    assert "Error 100234" in page and "Ask help@shop.example" in page
     assert ("about the zebra" in page) == (texts != "none")
-    assert ("Names of people are not masked" in page) == (texts == "masked")
+    assert ("This page masks" in page) == (texts == "masked")
     operations.teach(str(run), None, Progress())
     page = (run / "report.html").read_text()
     assert (private[0] in page, "about the zebra" in page) == (False, texts != "none")
