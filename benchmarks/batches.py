@@ -18,7 +18,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.frozen import accuracy, jittered_split, load_split, train, use_one_thread
-from star_dist.config import MAX_AUTO_BATCH, Settings
+from star_dist.config import Settings
+from star_dist.sizes import MAX_AUTO_BATCH
 from star_dist.training.loop import Callbacks
 
 UNFINISHED = 3

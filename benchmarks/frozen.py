@@ -25,6 +25,7 @@ from star_dist.queue.approximate import ApproximateSearch
 from star_dist.queue.torch_search import TorchSearch
 from star_dist.run.folder import RunFolder
 from star_dist.sections import EncoderSettings
+from star_dist.sizes import Sizes
 from star_dist.stages.categorize import find_catalog
 from star_dist.stages.estimate import with_estimate
 from star_dist.storage import Location
@@ -132,7 +133,7 @@ def train(
 
 
 def _search(settings: Settings, shard: Shard) -> NeighborSearch:
-    if not settings.is_large(shard.corpus_rows):
+    if not Sizes(settings, shard.corpus_rows).is_large:
         return TorchSearch(CPU)
-    positives = settings.neighbor_count(shard.corpus_rows) + 1
+    positives = Sizes(settings, shard.corpus_rows).neighbors + 1
     return ApproximateSearch(local_shards(1), positives, settings.scale.recall)

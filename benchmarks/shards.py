@@ -19,6 +19,7 @@ from star_dist.config import Settings
 from star_dist.neighbors.faiss_index import FaissShard
 from star_dist.neighbors.routing import Routes, list_count, recall
 from star_dist.queue.approximate import list_centroids
+from star_dist.sizes import Sizes
 
 PROBES, QUERIES, REPEATS = 13, 4096, 5
 
@@ -45,7 +46,10 @@ def main() -> None:
     options.out.mkdir(parents=True, exist_ok=True)
     split = load_split(options.data, "train", options.out)
     keys, flat = split.vectors, FaissShard(threads=1, gpu=False)
-    k = Settings().updated({"categories.count": len(set(split.fine))}).neighbor_count(len(keys)) + 1
+    k = (
+        Sizes(Settings().updated({"categories.count": len(set(split.fine))}), len(keys)).neighbors
+        + 1
+    )
     threadpool_limits(1)
 
     flat.index(keys, 0)

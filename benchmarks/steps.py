@@ -29,6 +29,7 @@ from star_dist.encoders.base import take_inputs
 from star_dist.queue.positives import find_positives, rank_weights
 from star_dist.queue.torch_search import TorchSearch
 from star_dist.recipes import load_recipe
+from star_dist.sizes import Sizes
 from star_dist.training.batches import Batch, epoch_batches
 from star_dist.training.loading import load_steps
 from star_dist.training.star import StarTraining
@@ -51,7 +52,7 @@ class Sides:
         training = StarTraining(self.settings, backbone, self.shard, len(names), search, device)
         keys, k = (
             backbone.embed(self.shard.inputs, self.shard.lengths),
-            self.settings.neighbor_count(rows),
+            Sizes(self.settings, rows).neighbors,
         )
         self.learner, self.queue = training.learner, training.queue_of(keys)
         self.positives = find_positives(self.queue, search, k)
@@ -60,7 +61,7 @@ class Sides:
 
     def batches(self) -> list[Batch]:
         rows = self.shard.corpus_rows
-        size = self.settings.batch_rows(rows)
+        size = Sizes(self.settings, rows).batch
         dealt = {"rank": 0, "world_size": 1, "seed": 0, "epoch": 0}
         every = epoch_batches(self.shard.lengths, corpus_rows=rows, batch_size=size, **dealt)
         return [batch for batch in every if batch.real == size]
@@ -98,7 +99,7 @@ def compare(sides: Sides, turns: int, steps: int, baseline_steps: int) -> dict[s
             with _clock(sides.device) as elapsed:
                 side(batches[turn * steps : turn * steps + count])
             seconds[name] += (turn > 0) * elapsed[0] / (count * turns)
-    size = sides.settings.batch_rows(sides.shard.corpus_rows)
+    size = Sizes(sides.settings, sides.shard.corpus_rows).batch
     return {
         "tokens": sides.shard.inputs.shape[1],
         "bf16": sides.learner.bf16,

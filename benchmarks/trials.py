@@ -18,12 +18,13 @@ from filelock import FileLock, Timeout
 
 from benchmarks.frozen import load_split, train, use_one_thread
 from star_dist.config import Settings
+from star_dist.sizes import Sizes, resolve
 from star_dist.training.methods import method_of
 from star_dist.tuning.space import Space
 
 
 def drawn(defaults: Settings, rows: int, count: int) -> list[Settings]:
-    ranges = method_of(defaults).default_space(defaults.neighbor_count(rows), rows)
+    ranges = method_of(defaults).default_space(Sizes(defaults, rows).neighbors, rows)
     space = Space.model_validate(ranges).distributions()
     optuna.logging.disable_default_handler()
     with warnings.catch_warnings(action="ignore"):
@@ -51,11 +52,11 @@ def main() -> None:
     split = load_split(options.data, "train", options.out, options.share)
     rows = len(whole.fine)
     chosen = {"categories.count": len(set(whole.fine)), "scale.exact_rows": None}
-    defaults = Settings().updated(chosen).resolved(rows)
+    defaults = resolve(Settings().updated(chosen), rows)
     for number, settings in enumerate(drawn(defaults, rows, options.trials)):
         folder = options.out / f"share-{options.share:g}" / f"{number:03d}"
         folder.mkdir(parents=True, exist_ok=True)
-        k = max(1, round(settings.neighbor_count(rows) * options.share))
+        k = max(1, round(Sizes(settings, rows).neighbors * options.share))
         try:
             with FileLock(folder / "lock", blocking=False):
                 if not (folder / "settings.json").exists():

@@ -51,6 +51,7 @@ from star_dist.neighbors.protocol import NeighborSearch
 from star_dist.queue.approximate import ApproximateSearch
 from star_dist.queue.torch_search import TorchSearch
 from star_dist.recipes import load_recipe
+from star_dist.sizes import Sizes, resolve
 from star_dist.storage import Location
 from star_dist.training.checkpoints import Checkpoints
 from star_dist.training.loop import Callbacks, seed_torch
@@ -130,14 +131,14 @@ def corpus(case: str, data: Path, out: Path) -> tuple[Settings, Encoder, list[np
 
 
 def search_of(settings: Settings, rows: int, actors: list[Any]) -> NeighborSearch:
-    if not settings.is_large(rows):
+    if not Sizes(settings, rows).is_large:
         return TorchSearch(CPU)
     threads = ThreadPoolExecutor(len(actors))
 
     def call(method: str, asked: Mapping[int, tuple[Any, ...]]) -> list[Any]:
         return list(threads.map(lambda number: actors[number].call(method, asked[number]), asked))
 
-    return ApproximateSearch(call, settings.neighbor_count(rows) + 1, settings.scale.recall)
+    return ApproximateSearch(call, Sizes(settings, rows).neighbors + 1, settings.scale.recall)
 
 
 def work(rank: int, hosts: list[Host], inputs: tuple[Any, ...], folder: Path) -> None:
@@ -149,7 +150,7 @@ def work(rank: int, hosts: list[Host], inputs: tuple[Any, ...], folder: Path) ->
         dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=workers)
     slots = slot_range(rows, rank, workers)
     shard = Shard(slots, rows, *(np.array(column[slots.start : slots.stop]) for column in columns))
-    settings = settings.updated({"runtime.workers": workers}).resolved(rows)
+    settings = resolve(settings.updated({"runtime.workers": workers}), rows)
     search, clock = search_of(settings, rows, actors), Clock()
     training = StarTraining(settings, encoder, shard, labels, search, CPU)
     clock.watch(training)

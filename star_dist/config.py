@@ -1,9 +1,8 @@
-"""A run's settings as a whole, and the values that follow from them and the corpus."""
+"""A run's settings as a whole: as a command requests them, and as the run resolves them."""
 
 import difflib
 import functools
 import json
-import math
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -26,24 +25,15 @@ from star_dist.sections import (
     TrainingSettings,
 )
 
-MAX_AUTO_NEIGHBORS = 250
 MOST_AUTO_TOKENS = {"adapter": 512, "backbone": 256}
-MIN_STEPS_PER_ROUND = 8
-MIN_AUTO_BATCH, MAX_AUTO_BATCH = 8, 256  # The limits of the automatic batch on one worker
-MAX_SHARED_BATCH = 4096  # Its limit on many workers, which is the largest with a measured accuracy
-# The batch grows past one worker's limit only while an epoch keeps this many steps.
-SHARED_STEPS_PER_EPOCH = 200
-# Training first blurs the categories, and a small corpus needs this many steps to get past that.
-AUTO_STEPS_PER_EPOCH = 30
 SAMPLE_ROWS_PER_CATEGORY = 20
 MOST_ROWS_PER_TREE = 4000  # Ward's tree of a coarse label takes their square in memory.
 OPTIONS = "loss.options"
 BATCH_SIZE = "training.batch_size"
-BASE_BATCH_SIZE = "training.base_batch_size"
 
 
 class Settings(Section):
-    """All settings. The defaults are the recipe ``fast``."""
+    """All settings, as a command requests them. The defaults are the recipe ``fast``."""
 
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     method: Literal["star", "dec"] = "star"
@@ -80,65 +70,13 @@ class Settings(Section):
         return has_tokens and self.pretraining.epochs > 0 and self.pretraining.masked_share > 0
 
     @property
+    def uses_som(self) -> bool:
+        """Return whether a self-organising map finds the centroids, in place of k-means."""
+        return self.method == "dec" and self.dec.head in ("som", "somr")
+
+    @property
     def clustered_rows(self) -> int:
         return max(self.categories.sample_rows, SAMPLE_ROWS_PER_CATEGORY * self.category_count)
-
-    def batch_rows(self, rows: int) -> int:
-        """Return the global batch size for a corpus of `rows` texts.
-
-        The automatic one is rows ÷ 30, from 8 to 256. From there it doubles, up to 4,096, while a
-        worker has at most 256 rows of it and an epoch keeps 200 steps.
-        """
-        if self.training.batch_size:
-            return self.training.batch_size
-        batch = max(MIN_AUTO_BATCH, min(rows // AUTO_STEPS_PER_EPOCH, MAX_AUTO_BATCH))
-        shared = MAX_AUTO_BATCH * (self.runtime.workers or 1)
-        while 2 * batch <= min(shared, rows // SHARED_STEPS_PER_EPOCH, MAX_SHARED_BATCH):
-            batch *= 2
-        return batch
-
-    def learning_rate_scale(self, rows: int) -> float:
-        """Return the factor by which the batch for `rows` texts raises the learning rates."""
-        base = self._base_batch_rows(rows)
-        return math.sqrt(max(1, self.batch_rows(rows) / base)) if base else 1.0
-
-    def _base_batch_rows(self, rows: int) -> int | None:
-        has_grown = self.training.batch_size is None and self.batch_rows(rows) > MAX_AUTO_BATCH
-        return self.training.base_batch_size or (MAX_AUTO_BATCH if has_grown else None)
-
-    def neighbor_count(self, rows: int) -> int:
-        """Return k for a corpus of `rows` texts, where a row has at most rows − 1 neighbours."""
-        queued = min(rows, self.scale.round_rows or rows) if self.is_large(rows) else rows
-        k = self.neighbors.k or min(round(queued / self.category_count), MAX_AUTO_NEIGHBORS)
-        return max(1, min(k, rows - 1))
-
-    def is_large(self, rows: int) -> bool:
-        """Say whether a corpus of `rows` texts trains in rounds, with sampling."""
-        return self.scale.exact_rows is not None and rows > self.scale.exact_rows
-
-    def round_count(self, rows: int) -> int:
-        """Return the number of rounds in an epoch over `rows` texts."""
-        if not self.is_large(rows):
-            return 1
-        automatic = self.category_count * max(self.neighbor_count(rows), MAX_AUTO_NEIGHBORS)
-        most = math.ceil(rows / self.batch_rows(rows)) // MIN_STEPS_PER_ROUND
-        return max(1, min(round(rows / (self.scale.round_rows or automatic)), most))
-
-    def resolved(self, rows: int) -> Self:
-        """Return a copy with k and the batch fixed for `rows` texts, as a run stores it."""
-        batch = {BATCH_SIZE: self.batch_rows(rows), BASE_BATCH_SIZE: self._base_batch_rows(rows)}
-        settings = self.updated(batch)
-        if self.estimates_count and self.neighbors.k is None:  # Only the workers can tell.
-            return settings
-        return settings.updated({"neighbors.k": self.neighbor_count(rows)})
-
-    def rescaled(self, rows: int, new_rows: int) -> Self:
-        """Return a copy for a corpus of another size, where k keeps its ratio to the automatic."""
-        if self.neighbors.k is None:
-            return self.resolved(new_rows)
-        old, new = (min(n / self.category_count, MAX_AUTO_NEIGHBORS) for n in (rows, new_rows))
-        k = max(1, round(self.neighbors.k * new / old))
-        return self.updated({"neighbors.k": k}).resolved(new_rows)
 
     def differences(self, other: "Settings") -> list[str]:
         """List how `other`, which is "here", differs as an experiment from this one "there"."""
@@ -173,6 +111,17 @@ class Settings(Section):
 
     def to_yaml(self) -> str:
         return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+
+
+class ResolvedSettings(Settings):
+    """The settings that a run stores and trains with, which `sizes.resolve` makes.
+
+    What the command left to the corpus has the value that was chosen.
+    """
+
+    def on(self, runtime: RuntimeSettings) -> Self:
+        """Return a copy for other workers. They are all that may change when a run resumes."""
+        return self.model_copy(update={"runtime": runtime})
 
 
 def flatten(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:

@@ -25,6 +25,7 @@ from star_dist.run.folder import RunFolder
 from star_dist.run.prepared import Prepared
 from star_dist.run.records import DataRecord, RunRecord
 from star_dist.run.texts import Texts
+from star_dist.sizes import resolve
 from star_dist.storage import Location
 from star_dist.training.loop import Callbacks, seed_torch
 from star_dist.training.pretraining import Pretraining
@@ -109,7 +110,7 @@ def write_run(folder):
     coarse = dict(zip(labels.tolist(), counts.tolist(), strict=True))
     counted = {"rows": len(rows), "skipped": 0, "unlabelled": 0, "coarse": coarse}
     data = DataRecord(files=[str(DEMO)], fingerprint="", **counted)
-    source.save_record(RunRecord(settings=settings.resolved(len(rows)), data=data, finished=True))
+    source.save_record(RunRecord(settings=resolve(settings, len(rows)), data=data, finished=True))
     operations.recut(str(source.root), str(folder / "run"), 12, Progress())
     return folder / "run"
 

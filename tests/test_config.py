@@ -8,6 +8,7 @@ from star_dist.errors import InputError
 from star_dist.recipes import load_recipe, parse_assignments
 from star_dist.run.folder import RunFolder
 from star_dist.run.migrations import FORMAT_VERSION
+from star_dist.sizes import Sizes
 from star_dist.storage import Location
 from tests.helpers import RELEASED, configured
 
@@ -45,7 +46,7 @@ def test_a_runs_config_states_its_version(tmp_path):
     record = RunFolder(Location.parse(RELEASED / "v1/adapter")).record()
     RunFolder(Location.parse(tmp_path)).save_record(record)
     assert (tmp_path / "config.yaml").read_text().startswith(f"format_version: {FORMAT_VERSION}\n")
-    assert load_recipe(str(tmp_path / "config.yaml")) == record.settings
+    assert load_recipe(str(tmp_path / "config.yaml")).flat() == record.settings.flat()
 
 
 def test_a_recipe_file_changes_only_what_it_names(tmp_path):
@@ -61,7 +62,7 @@ def test_a_recipe_file_changes_only_what_it_names(tmp_path):
     [(None, 8954, 140), (None, 10**6, 250), (30, 8954, 30), (500, 70, 69)],
 )
 def test_k_follows_the_corpus(k, rows, expected):
-    assert configured(categories__count=64, neighbors__k=k).neighbor_count(rows) == expected
+    assert Sizes(configured(categories__count=64, neighbors__k=k), rows).neighbors == expected
 
 
 def test_the_manual_lists_exactly_the_settings_there_are():

@@ -1,6 +1,7 @@
 """What may import what. The layers are read from the table in docs/architecture.md."""
 
 import ast
+import graphlib
 import re
 import subprocess
 import sys
@@ -41,6 +42,21 @@ def test_imports_point_down_the_table_of_layers():
         if layers[other] >= layers[package_of(file)]
     }
     assert not upward
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports inside functions and under TYPE_CHECKING count too."""
+
+    def module_of(file):
+        return ".".join(("star_dist", *file.with_suffix("").parts)).removesuffix(".__init__")
+
+    modules = {module_of(file.relative_to(PACKAGE)) for file in PACKAGE.rglob("*.py")}
+    graph = graphlib.TopologicalSorter()
+    for file, name in imports():
+        imported = name if name in modules else name.rpartition(".")[0]
+        if imported in modules - {module_of(file)}:
+            graph.add(module_of(file), imported)
+    assert len(list(graph.static_order())) > len(modules) / 2  # A circle raises, and is named.
 
 
 def test_only_the_cluster_package_imports_ray_and_only_one_file_its_private_names():

@@ -65,13 +65,12 @@ def fit(
         is_encoded = record and (record.finished or Prepared(run.prepared).manifest.is_file())
         if not (corpus.vector or is_encoded):
             progress.stage("Loading the encoder")
-            continued = record.continued(settings) if record else settings
-            backbones.append(load_backbone(continued, old))
+            backbones.append(load_backbone(record.settings if record else settings, old))
         on_ray = needs_ray(settings.runtime, corpus)
         with open_engine(on_ray, settings.runtime, progress, verbose) as engine:
             pipeline = Pipeline(engine, corpus, run, claim, progress, given)
             if record and record.finished:
-                pipeline.survey(settings, record, None, needs_rows=False)
+                pipeline.read_again(record, needs_rows=False)
                 progress.notice("This run has already finished.")
                 return read_result(record, run)
             task, record = _prepare(pipeline, settings, record, old, backbones)
@@ -100,18 +99,20 @@ def _prepare(
     if old:
         engine.require_shared([old.finished_model() / MODEL_FILE])
 
-    settings = requested.updated({"runtime.workers": placement.workers})
-    survey = pipeline.survey(
-        settings, record, backbone, not (record and prepared.manifest.is_file())
-    )
-    data = survey.data
+    if record:
+        corpus = pipeline.read_again(record, needs_rows=not prepared.manifest.is_file())
+    else:
+        placed = requested.updated({"runtime.workers": placement.workers})
+        corpus = pipeline.read_new(placed, backbone, requested.encoder)
+    data = corpus.data
     if placement.workers > data.texts:
         raise InputError(f"{data.texts} texts are too few for {placement.workers} workers.")
     placement = placement._replace(workers=min(placement.workers, data.trained))
-    settings = survey.settings.updated({"runtime.workers": placement.workers})
+    runtime = requested.runtime.model_copy(update={"workers": placement.workers})
+    settings = corpus.settings.on(runtime)
     shape = backbone.shape() if backbone else prepared.shape()
     shape = EncoderShape(pipeline.corpus.dimension) if pipeline.corpus.dimension else shape
-    if footprint := survey.footprint(shape) if shape else None:
+    if footprint := corpus.footprint(shape, runtime) if shape else None:
         engine.require_memory(footprint, placement)
 
     if record is None and run.record_file.is_file():
@@ -125,9 +126,9 @@ def _prepare(
     )
     record.engine = engine.name
     run.save_record(record)
-    if survey.shuffled:
-        keep_texts(survey.scanned, run, settings)
-        pipeline.encode(survey.shuffled, prepared, backbone, settings, placement)
+    if corpus.shuffled:
+        keep_texts(corpus.scanned, run, settings)
+        pipeline.encode(corpus.shuffled, prepared, backbone, settings, placement)
     if saved := Checkpoints(run.checkpoints).epochs():
         pipeline.progress.notice(f"Resuming after epoch {saved[-1]}.")
     rows, labels = data.trained, list(data.coarse)

@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from star_dist.cleaning.cleaner import Cleaner
-from star_dist.config import Settings
+from star_dist.config import ResolvedSettings, Settings
 from star_dist.corpus.labels import merged_counts, merged_labels, note_padded
 from star_dist.corpus.reader import Corpus
-from star_dist.encoders.limits import Opening, choose_limit
+from star_dist.encoders.limits import choose_limit
 from star_dist.encoders.shape import EncoderShape
 from star_dist.encoders.writing_systems import script_warning
 from star_dist.errors import InputError
@@ -18,6 +18,8 @@ from star_dist.progress import Progress
 from star_dist.run.folder import RunFolder
 from star_dist.run.prepared import Prepared
 from star_dist.run.records import DataRecord, Record, RunRecord
+from star_dist.sections import EncoderSettings, RuntimeSettings
+from star_dist.sizes import Sizes, resolve
 from star_dist.stages.assign import write_assignments
 from star_dist.stages.encode import encode
 from star_dist.stages.engine import Engine
@@ -44,17 +46,17 @@ if TYPE_CHECKING:
 TRACKED_NAME = "fit"
 
 
-class Survey(NamedTuple):
+class ScannedCorpus(NamedTuple):
     """What is known once the corpus has been read."""
 
-    settings: Settings  # These are resolved.
+    settings: ResolvedSettings
     data: DataRecord
     shuffled: Shuffled | None
     scanned: Scan
 
-    def footprint(self, shape: EncoderShape) -> Footprint:
+    def footprint(self, shape: EncoderShape, runtime: RuntimeSettings) -> Footprint:
         rows = self.data.trained
-        settings = with_count(self.settings, math.isqrt(rows))
+        settings = with_count(self.settings.on(runtime), math.isqrt(rows))
         return Footprint(settings, shape, rows, self.scanned.summary.longest)
 
 
@@ -73,38 +75,42 @@ class Pipeline:
         self.progress.notice(f"{doing} on {describe_workers(placement, self.engine)}.")
         return self.engine.acquire(placement)
 
-    def survey(
-        self,
-        settings: Settings,
-        begun: Record | None,
-        backbone: "Backbone | None",
-        needs_rows: bool = True,
-    ) -> Survey:
-        """Read and shuffle the corpus, and resolve what `settings` leave to it.
+    def read_new(
+        self, requested: Settings, backbone: "Backbone | None", encoder: EncoderSettings
+    ) -> ScannedCorpus:
+        """Read and shuffle a new run's corpus, and resolve its settings. Nothing is written.
 
-        A run that has `begun` keeps what it resolved, and refuses other data. Nothing is written.
+        The token limit is chosen for `encoder`, and is also fixed in `backbone`.
         """
+        (scanned, data), notice = self._scan(), self.progress.notice
+        check_labels(data, requested)
+        found: dict[str, Any] = {
+            "columns.date_order": date_order(scanned, requested.columns, notice)
+        }
+        cleaner = self._cleaner(scanned, requested)
+        if backbone:
+            sample = sample_openings(scanned, cleaner)
+            if warning := script_warning([text for text, _ in sample], backbone.tokenizer):
+                notice(warning)
+            limit = choose_limit(backbone, sample, encoder)
+            backbone.max_tokens = min(limit.tokens, backbone.max_tokens)
+            found["encoder.max_tokens"] = limit.tokens
+            data.texts_cut, data.share_cut = limit.texts_cut, limit.share_cut
+        shuffled = shuffle(scanned, requested, cleaner)
+        data.copies, data.cleaning = data.texts - shuffled.slots, cleaner.described()
+        if (requested.neighbors.k or 0) > (most := max(1, data.trained - 1)):
+            notice(f"neighbors.k is lowered to {most:,}.")
+        return ScannedCorpus(resolve(requested, data.trained, found), data, shuffled, scanned)
+
+    def read_again(self, begun: Record, needs_rows: bool) -> ScannedCorpus:
+        """Read the corpus of a run that has `begun`, and refuse other data or other answers."""
         scanned, data = self._scan()
-        if begun:
-            begun.require_data(data, self.run.root)
-            self.given.require_same(begun.data, self.run)
-            settings, data = begun.continued(settings), begun.data
-        else:
-            check_labels(data, settings)
-            order = date_order(scanned, settings.columns, self.progress.notice)
-            settings = settings.updated({"columns.date_order": order})
-        is_cleaned = needs_rows and not self.corpus.vector
-        cleaner = learn_cleaner(scanned, settings.texts) if is_cleaned else Cleaner()
-        if backbone and not begun:
-            openings = sample_openings(scanned, cleaner)
-            settings, data = self._limit_tokens(openings, backbone, settings, data)
-        shuffled = shuffle(scanned, settings, cleaner) if needs_rows else None
-        if shuffled:
-            found = {"copies": data.texts - shuffled.slots, "cleaning": cleaner.described()}
-            data = data.model_copy(update=found)
-        if (settings.neighbors.k or 0) > (most := max(1, data.trained - 1)):
-            self.progress.notice(f"neighbors.k is lowered to {most:,}.")
-        return Survey(settings.resolved(data.trained), data, shuffled, scanned)
+        begun.require_data(data, self.run.root)
+        self.given.require_same(begun.data, self.run)
+        settings, shuffled = begun.settings, None
+        if needs_rows:
+            shuffled = shuffle(scanned, settings, self._cleaner(scanned, settings))
+        return ScannedCorpus(settings, begun.data, shuffled, scanned)
 
     def encode(
         self,
@@ -130,7 +136,7 @@ class Pipeline:
         record = record.model_copy(update={"finished": True})
         if record.settings.estimates_count:
             estimate = self.run.read_estimates()["untrained"]["chosen"]
-            k = with_count(record.settings, estimate).neighbor_count(task.texts)
+            k = Sizes(with_count(record.settings, estimate), task.texts).neighbors
             record.settings = record.settings.updated({"neighbors.k": k})
         teach_given(self.given, self.run, record, task.start_from, self.progress)
         publish(self.run, record, self.progress)
@@ -158,16 +164,8 @@ class Pipeline:
         )
         return Scan(blocks, summary, labels), data
 
-    def _limit_tokens(
-        self, sample: list[Opening], backbone: "Backbone", settings: Settings, data: DataRecord
-    ) -> tuple[Settings, DataRecord]:
-        """Fix the token limit, also in `backbone`, and record how much it cuts off."""
-        if warning := script_warning([text for text, _ in sample], backbone.tokenizer):
-            self.progress.notice(warning)
-        limit = choose_limit(backbone, sample, settings.encoder)
-        backbone.max_tokens = min(limit.tokens, backbone.max_tokens)
-        cut = {"texts_cut": limit.texts_cut, "share_cut": limit.share_cut}
-        return settings.updated({"encoder.max_tokens": limit.tokens}), data.model_copy(update=cut)
+    def _cleaner(self, scanned: Scan, settings: Settings) -> Cleaner:
+        return Cleaner() if self.corpus.vector else learn_cleaner(scanned, settings.texts)
 
 
 @dataclass

@@ -17,12 +17,18 @@ from star_dist.environment import package_versions
 from star_dist.errors import InputError, StarDistError
 from star_dist.operations.engines import open_engine
 from star_dist.operations.loading import load_backbone
-from star_dist.operations.pipeline import Pipeline, Survey, describe_workers, require_same_encoder
+from star_dist.operations.pipeline import (
+    Pipeline,
+    ScannedCorpus,
+    describe_workers,
+    require_same_encoder,
+)
 from star_dist.operations.reporting import publish
 from star_dist.progress import Progress
 from star_dist.run.migrations.unfinished import require_no_model, start_again
 from star_dist.run.prepared import stratified_quotas
 from star_dist.run.records import RunRecord
+from star_dist.sizes import Sizes, rescale
 from star_dist.stages.keep import keep_texts
 from star_dist.stages.shuffle import Shuffled
 from star_dist.tracking import Tracker, tracking
@@ -79,7 +85,7 @@ class Search:
         """Start or continue the search. Nothing is written until every check has passed."""
         run, progress, options = self.pipeline.run, self.pipeline.progress, self.options
         if record and SearchFolder(run, record).is_finished(options):
-            self.pipeline.survey(self.settings, record, None, needs_rows=False)
+            self.pipeline.read_again(record, needs_rows=False)
             progress.notice("This search has already finished. Raise --trials to go on.")
             SearchFolder(run, record).tidy(options)
             return record
@@ -121,16 +127,16 @@ class Search:
         each, at_once = pipeline.engine.place_copies(runtime, most, is_asked_for)
         pipeline.acquire(each, TRIALS_RUN if pipeline.engine.name == "ray" else "Encoding")
 
-        survey = self._survey(record, encoders.first)
+        corpus = self._read(record, encoders.first)
         is_outdated = record is None and pipeline.run.search.is_file()
-        record = record or self._new_record(survey, encoders.revisions)
+        record = record or self._new_record(corpus, encoders.revisions)
         if each.workers > record.rows:
             raise InputError(
                 f"{record.rows} distinct texts are too few for {each.workers} workers."
             )
         dimension = pipeline.corpus.dimension or 0
         shape = encoders.first.shape() if encoders.first else EncoderShape(dimension)
-        pipeline.engine.require_memory(survey.footprint(shape), each)
+        pipeline.engine.require_memory(corpus.footprint(shape, runtime), each)
         if is_outdated:
             start_again(pipeline.run, pipeline.progress)
         folder = SearchFolder(pipeline.run, record)
@@ -139,24 +145,24 @@ class Search:
 
         context = TrialContext(record, pipeline.run, runtime, each)
         pool = each._replace(workers=each.workers * at_once)
-        keep_texts(survey.scanned, pipeline.run, survey.settings)
-        self._encode(cast(Shuffled, survey.shuffled), context, pool)
+        keep_texts(corpus.scanned, pipeline.run, corpus.settings)
+        self._encode(cast(Shuffled, corpus.shuffled), context, pool)
         return context, waiting
 
-    def _survey(self, record: SearchRecord | None, backbone: "Backbone | None") -> Survey:
-        """Survey the corpus for the trial that reads the fewest tokens by default."""
-        settings, space = self.settings, self.plan.space or Space({})
-        if backbone and not record and "backbone" in space.extremes("encoder.train"):
-            settings = settings.updated({"encoder.train": "backbone"})
-        survey = self.pipeline.survey(settings, record, backbone)
-        own = {"encoder.train": self.settings.encoder.train}
-        return survey._replace(settings=survey.settings.updated(own))
+    def _read(self, record: SearchRecord | None, backbone: "Backbone | None") -> ScannedCorpus:
+        """Read the corpus, with the token limit of the trial that reads the fewest by default."""
+        if record:
+            return self.pipeline.read_again(record, needs_rows=True)
+        encoder = self.settings.encoder
+        if "backbone" in (self.plan.space or Space({})).extremes("encoder.train"):
+            encoder = encoder.model_copy(update={"train": "backbone"})
+        return self.pipeline.read_new(self.settings, backbone, encoder)
 
-    def _new_record(self, survey: Survey, revisions: dict[str, str | None]) -> SearchRecord:
-        settings, data, rows = survey.settings, survey.data, self.plan.rows_of(survey.data)
+    def _new_record(self, corpus: ScannedCorpus, revisions: dict[str, str | None]) -> SearchRecord:
+        settings, data, rows = corpus.settings, corpus.data, self.plan.rows_of(corpus.data)
         unresolved = settings.updated({BATCH_SIZE: self.settings.training.batch_size})
-        on_sample = unresolved.rescaled(data.trained, rows)
-        ranges = method_of(settings).default_space(on_sample.neighbor_count(rows), rows)
+        on_sample = rescale(unresolved, data.trained, rows)
+        ranges = method_of(settings).default_space(Sizes(on_sample, rows).neighbors, rows)
         space = self.plan.space or Space.model_validate(ranges)
         for count in (settings.category_count, *space.extremes("categories.count")):
             check_labels(data, settings.updated({"categories.count": count}))
@@ -175,7 +181,7 @@ class Search:
             data=data,
             plan=self.plan,
             space=space,
-            trial_batch=on_sample.batch_rows(rows),
+            trial_batch=Sizes(on_sample, rows).batch,
             encoder_revisions=revisions,
             versions=package_versions(),
         )

@@ -20,6 +20,7 @@ from star_dist.errors import InputError
 from star_dist.neighbors.protocol import NeighborSearch
 from star_dist.queue.exact import NO_SLOT, QueueShard
 from star_dist.queue.positives import find_positives, rank_weights
+from star_dist.sizes import Sizes
 
 SHARED_DIMENSIONS = 5
 ROWS_PER_PRODUCT = 4096
@@ -48,7 +49,7 @@ class Variant(Protocol):
 
 
 def make_variant(settings: Settings, corpus_rows: int, search: NeighborSearch) -> Variant:
-    k = settings.neighbor_count(corpus_rows)
+    k = Sizes(settings, corpus_rows).neighbors
     variants: dict[str, Variant] = {
         "down": Down(search, k, settings.neighbors.same_coarse),
         "dna": Dna(search, k),

@@ -4,9 +4,10 @@ from typing import Any
 
 from pydantic import BaseModel, model_validator
 
-from star_dist.config import Settings
+from star_dist.config import ResolvedSettings, Settings
 from star_dist.errors import InputError
 from star_dist.run.migrations import FORMAT_VERSION, upgraded
+from star_dist.sizes import resolve
 from star_dist.storage import Location
 
 ELSEWHERE = "Give another --out, or delete that folder."
@@ -39,10 +40,8 @@ class Record(BaseModel):
     """What run.json and search.json share."""
 
     format_version: int = FORMAT_VERSION
-    settings: Settings
-    """These are resolved: what the command left to the corpus has the value that was chosen."""
+    settings: ResolvedSettings
     requested: Settings
-    """These are as the command gave them."""
     data: DataRecord
     resumable: bool = True
     """Whether this release may add to the work. It does not if it would make it in another way."""
@@ -51,18 +50,6 @@ class Record(BaseModel):
     @classmethod
     def _upgraded(cls, content: dict[str, Any]) -> dict[str, Any]:
         return {"requested": content["settings"], **upgraded("record", content)}
-
-    def continued(self, settings: Settings) -> Settings:
-        """Return `settings`, with this run's value wherever they repeat its request."""
-        requested, stored = self.requested.flat(), self.settings.flat()
-        return settings.updated(
-            {
-                key: stored[key]
-                for key, value in settings.flat().items()
-                if key in stored and not key.startswith("runtime.")
-                if value == requested.get(key)
-            }
-        )
 
     def require_data(self, other: DataRecord, folder: Location) -> None:
         """Refuse to go on in `folder` with other rows than it was made from."""
@@ -75,7 +62,14 @@ class Record(BaseModel):
 
     def require_settings(self, settings: Settings, folder: Location) -> None:
         """Refuse to go on in `folder` with `settings`, if they make another experiment."""
-        changed = self.settings.differences(self.continued(settings).resolved(self.data.trained))
+        requested, stored = self.requested.flat(), self.settings.flat()
+        # Wherever the command repeats the run's request, it means what the run made of that.
+        repeated = {
+            key: stored[key]
+            for key, value in settings.flat().items()
+            if key in stored and value == requested.get(key)
+        }
+        changed = self.settings.differences(resolve(settings, self.data.trained, repeated))
         if changed:
             raise InputError(
                 f"{folder} holds a run with other settings: {'; '.join(changed)}. {ELSEWHERE}"

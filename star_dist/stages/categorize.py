@@ -24,7 +24,6 @@ from star_dist.naming.words import word_matrix
 from star_dist.run.embedded import Embedded
 from star_dist.stages.sample import ReadSample, Rows, gather_read_sample
 from star_dist.training.embeddings import Embeddings
-from star_dist.training.methods import method_of
 from star_dist.training.sample import gather_sample
 
 ROWS_PER_BLOCK = 16_384
@@ -50,7 +49,7 @@ def find_catalog(
     The first `dimension` of the features, or by default all, are the trained embedding. `rows` has
     the texts and the copies of this rank's slots, which refining reads.
     """
-    size, som, found = settings.clustered_rows, method_of(settings).uses_som, None
+    size, som, found = settings.clustered_rows, settings.uses_som, None
     if settings.categories.refine and learned is None and not som:
         count = settings.category_count
         if read := gather_read_sample(features, shard, rows or Rows(), size, count):

@@ -7,7 +7,7 @@ estimate is the first, and only an encoder that has itself been trained is asked
 from typing import Literal
 
 from star_dist import collectives
-from star_dist.config import SAMPLE_ROWS_PER_CATEGORY, Settings
+from star_dist.config import SAMPLE_ROWS_PER_CATEGORY, ResolvedSettings
 from star_dist.corpus.shard import Shard
 from star_dist.discovery.counting import choose_count, plausible_counts, score_counts
 from star_dist.run.folder import RunFolder
@@ -18,13 +18,13 @@ SAMPLE_ROWS = 12_000
 
 
 def with_estimate(
-    settings: Settings,
+    settings: ResolvedSettings,
     embeddings: Embeddings,
     shard: Shard,
     run: RunFolder,
     stage: Literal["untrained", "trained"],
     is_repeated: bool = False,
-) -> Settings:
+) -> ResolvedSettings:
     """Return a copy with K as a number.
 
     The run keeps each estimate, so that it resumes with the same. One that `is_repeated` is the

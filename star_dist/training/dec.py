@@ -19,7 +19,6 @@ from star_dist.training.embeddings import Embeddings
 from star_dist.training.history import Metrics
 from star_dist.training.loading import load_steps
 from star_dist.training.loop import Epoch, TakeStep, Training
-from star_dist.training.methods import method_of
 from star_dist.training.objective import Step
 from star_dist.training.optimizer import Optimizer
 from star_dist.training.scoring import Labelled
@@ -53,7 +52,7 @@ class DecTraining(Training):
         sample, means = self.scorer.sample(untrained), None
         self.scorer.start(sample)
         if sample:
-            found = centroids_for(*sample, self.settings, som=method_of(self.settings).uses_som)
+            found = centroids_for(*sample, self.settings, som=self.settings.uses_som)
             means = cluster_means(sample.embeddings, found.vectors)
         means, numbers = collectives.broadcast(means), np.arange(self.settings.category_count)
         self._place(numbers, means[numbers % len(means)])  # Too few texts may be distinct.

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from star_dist.config import MOST_ROWS_PER_TREE, Settings
 from star_dist.encoders.shape import EncoderShape
 from star_dist.errors import InputError
+from star_dist.sizes import Sizes
 from star_dist.training.methods import method_of
 
 GB = 1e9
@@ -28,13 +29,17 @@ class Footprint:
     rows: int  # The texts that train
     longest: int  # The characters in the longest text
 
+    @property
+    def _sizes(self) -> Sizes:
+        return Sizes(self.settings, self.rows)
+
     def device_bytes(self, workers: int, gpu: bool = True, has_bf16: bool = True) -> float:
         """Estimate what lies on the GPU if there is one: weights, a step, the queue and its index.
 
         `has_bf16` says whether the GPUs multiply bf16, which a precision of "auto" then takes.
         """
         settings, shape, chosen = self.settings, self.shape, self.settings.encoder
-        batch = min(settings.batch_rows(self.rows), self.rows)
+        batch = min(self._sizes.batch, self.rows)
         if chosen.train == "adapter":
             frozen, trained = 0, 2 * shape.dimension * chosen.adapter_width
             activations = 3 * (shape.dimension + chosen.adapter_width)
@@ -61,17 +66,17 @@ class Footprint:
         keys, scale = self._keys(workers), settings.scale
         per_key = 4 * (9 * batch + shape.dimension + 20 * settings.loss.gaussian_dimension)
         loss = min(keys * per_key, settings.runtime.loss_memory_mb * 2**20)
-        if settings.is_large(self.rows) and scale.keys:
+        if self._sizes.is_large and scale.keys:
             drawn = batch * math.ceil(scale.positives / workers)
             loss = min(scale.keys / workers, keys) * per_key + drawn * (per_key - 4 * 9 * batch)
         # The queue, its index, and the copy that passes between them.
-        key_bytes = 3 * shape.dimension * (2 if settings.is_large(self.rows) else 4)
+        key_bytes = 3 * shape.dimension * (2 if self._sizes.is_large else 4)
         return weights + step + loss + keys * key_bytes
 
     def host_bytes(self, workers: int, gpu: bool) -> float:
         """Estimate the main memory of rank 0, which needs the most."""
         settings, dimension = self.settings, self.shape.dimension
-        positives = 4 * (settings.neighbor_count(self.rows) + 1) * self._keys(workers)
+        positives = 4 * (self._sizes.neighbors + 1) * self._keys(workers)
         positives *= method_of(settings).has_queue
         sample = 3 * 4 * dimension * min(self.rows, settings.clustered_rows)  # On rank 0
         sample += TREE_BYTES_PER_PAIR * min(self.rows, MOST_ROWS_PER_TREE) ** 2
@@ -88,7 +93,7 @@ class Footprint:
         _require(needs, workers, device, device, "GPU memory")
 
     def _keys(self, workers: int) -> int:
-        return math.ceil(self.rows / self.settings.round_count(self.rows) / workers)
+        return math.ceil(self.rows / self._sizes.rounds / workers)
 
 
 def _require(

@@ -14,6 +14,7 @@ from star_dist.config import Settings
 from star_dist.corpus.shard import Shard
 from star_dist.encoders.base import Encoder
 from star_dist.errors import DivergedError
+from star_dist.sizes import Sizes
 from star_dist.training.batches import Batch, epoch_batches, steps_per_epoch
 from star_dist.training.checkpoints import Checkpoints, as_history, as_tensor
 from star_dist.training.embeddings import Embeddings, OnDemand
@@ -86,7 +87,8 @@ class EpochLoop(ABC):
         self.settings = settings
         self.shard = shard
         self.device = device
-        self.batch_size = settings.batch_rows(shard.corpus_rows)
+        self.sizes = Sizes(settings, shard.corpus_rows)
+        self.batch_size = self.sizes.batch
         self.steps = steps_per_epoch(rows, self.batch_size)
         self.history: list[Metrics] = []
         self._lengths, self._rows = lengths, rows
@@ -173,7 +175,7 @@ class EpochLoop(ABC):
             epoch=epoch,
         )
         scheduled = self.steps * self._scheduled_epochs
-        scale = settings.learning_rate_scale(self.shard.corpus_rows)
+        scale = self.sizes.learning_rate_scale
         for take_step in self._steps(state, list(batches)):
             number = epoch * self.steps + state.steps_done
             seed_torch(settings.seed, self.seed_stream, number, collectives.rank())
@@ -240,7 +242,7 @@ class Training(EpochLoop):
         stopping = Stopping.of(settings.training)
         super().__init__(settings, shard, device, shard.lengths, shard.corpus_rows, stopping)
         self.encoder = encoder
-        self.is_large = settings.is_large(shard.corpus_rows)
+        self.is_large = self.sizes.is_large
         self.scorer = Scorer(settings, encoder, shard, labelled)
         self._scheduled_epochs = max(stopping.epochs, settings.training.schedule_epochs or 0)
         # For a small corpus, one pass serves both an epoch's score and the next one's queue.

@@ -32,16 +32,6 @@ class Method(ABC):
     batch_versions: ClassVar[int]
     """The most versions of a batch that one step encodes with gradients."""
 
-    @property
-    def uses_som(self) -> bool:
-        """Return whether a self-organising map finds the centroids, in place of k-means."""
-        return False
-
-    @property
-    def score_settings(self) -> Settings:
-        """Return the settings with which the score of each epoch clusters its sample."""
-        return self.settings
-
     @abstractmethod
     def check(self) -> None:
         """Raise `InputError` for settings that are each valid, but do not suit the method."""
@@ -68,10 +58,6 @@ class Star(Method):
 
     has_queue = True
     batch_versions = 1
-
-    @property
-    def score_settings(self) -> Settings:
-        return self.settings.updated({"categories.restarts": 1})
 
     def check(self) -> None:
         """STAR trains with any valid settings."""
@@ -101,14 +87,10 @@ class Star(Method):
 
 
 class Dec(Method):
-    """Deep embedded clustering. It stops on the score, which therefore keeps all its restarts."""
+    """Deep embedded clustering, which has no queue."""
 
     has_queue = False
     batch_versions = 3
-
-    @property
-    def uses_som(self) -> bool:
-        return self.settings.dec.head in ("som", "somr")
 
     def check(self) -> None:
         settings = self.settings

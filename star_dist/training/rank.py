@@ -20,6 +20,7 @@ from star_dist.neighbors.routing import Call
 from star_dist.queue.approximate import ApproximateSearch
 from star_dist.queue.torch_search import TorchSearch
 from star_dist.run.prepared import Prepared
+from star_dist.sizes import Sizes
 from star_dist.training.checkpoints import Checkpoints
 from star_dist.training.embeddings import Embeddings
 from star_dist.training.history import Metrics
@@ -103,13 +104,13 @@ def start_search(
     """Start this rank's shard of the index. The result joins it to the others, once k is known."""
     if start_shard is None or not method_of(task.settings).has_queue:
         return lambda _: TorchSearch(device)
-    is_approximate = task.settings.is_large(task.texts) and task.settings.scale.recall < 1
+    is_approximate = Sizes(task.settings, task.texts).is_large and task.settings.scale.recall < 1
     join = start_shard(ListShard if is_approximate else FaissShard)
 
     def connect(settings: Settings) -> NeighborSearch:
         if not is_approximate:
             return ExactSearch(join(), collectives.rank(), collectives.world_size())
-        positives = settings.neighbor_count(task.texts) + 1
+        positives = Sizes(settings, task.texts).neighbors + 1
         return ApproximateSearch(join(), positives, settings.scale.recall)
 
     return connect

@@ -19,7 +19,6 @@ from star_dist.discovery.scores import (
 from star_dist.encoders.base import Encoder
 from star_dist.storage import Location
 from star_dist.training.embeddings import Embeddings
-from star_dist.training.methods import method_of
 from star_dist.training.sample import Sample, gather_sample
 
 MIN_SCORE_ROWS = 4096
@@ -69,8 +68,10 @@ class Scorer:
         """Return `score`, and `acc` if rows are labelled. Missing `centroids` are found quickly."""
         shared, each = collectives.broadcast(sample), collectives.shared_map
         if centroids is None:
-            method = method_of(self._settings)
-            found = centroids_for(*shared, method.score_settings, som=method.uses_som, each=each)
+            settings = self._settings
+            if settings.method == "star":  # dec stops on the score, so it keeps all its restarts.
+                settings = settings.updated({"categories.restarts": 1})
+            found = centroids_for(*shared, settings, som=settings.uses_som, each=each)
             centroids = found.vectors
         catalog = Catalog.numbered(centroids, np.full(len(centroids), NO_LABEL), [])
         return self._scores(shared, sample, catalog)

@@ -48,7 +48,7 @@ class StarTraining(Training):
         self.search = search
         self.variant = make_variant(settings, shard.corpus_rows, search)
         self.learner = Learner(Objective(encoder, label_count, settings.loss), settings, device)
-        self.rounds = settings.round_count(shard.corpus_rows)
+        self.rounds = self.sizes.rounds
 
     def queue_of(self, keys: Tensor) -> QueueShard:
         """Return this rank's shard of a queue, whose slots run through the ranks in turn."""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from star_dist.config import Settings
+from star_dist.config import ResolvedSettings
 from star_dist.run.folder import RunFolder
 from star_dist.run.prepared import Prepared
 from star_dist.training.footprint import Footprint
@@ -13,7 +13,7 @@ from star_dist.training.placement import Placement
 
 @dataclass(frozen=True)
 class TrainingTask:
-    settings: Settings
+    settings: ResolvedSettings
     prepared: Prepared
     texts: int
     """How many texts train. Each has a slot."""

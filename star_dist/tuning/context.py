@@ -30,7 +30,7 @@ class TrialContext:
 
     def task(self, trial: Trial) -> TrainingTask:
         record = self.record
-        settings = record.settings_of(trial).model_copy(update={"runtime": self.runtime})
+        settings = record.settings_of(trial).on(self.runtime)
         return TrainingTask(
             settings,
             replace(self.prepared(settings), is_sample=record.rows < record.data.trained),

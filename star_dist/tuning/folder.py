@@ -67,7 +67,7 @@ class SearchFolder:
         if record is None:
             record = self.record.run_of(winner)
             self.run.checkpoints.delete()
-        record.settings = record.settings.model_copy(update={"runtime": runtime})
+        record.settings = record.settings.on(runtime)
         self.run.save_record(record)
         if self.record.rows == record.data.trained:
             RunFolder(self.run.trials / winner.name).checkpoints.copy_to(self.run.checkpoints)

@@ -5,11 +5,12 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from star_dist.config import BATCH_SIZE, Settings
+from star_dist.config import BATCH_SIZE, ResolvedSettings, Settings
 from star_dist.errors import InputError
 from star_dist.run.folder import RunFolder
 from star_dist.run.migrations import FORMAT_VERSION
 from star_dist.run.records import ELSEWHERE, DataRecord, Record, RunRecord
+from star_dist.sizes import rescale, resolve
 from star_dist.storage import read_record
 from star_dist.tuning.space import Space, encoding_of
 
@@ -74,10 +75,10 @@ class SearchRecord(Record):
         return self.plan.rows_of(self.data)
 
     @property
-    def defaults(self) -> Settings:
+    def defaults(self) -> ResolvedSettings:
         """Return the settings of the first trial."""
         settings = self.settings.updated({BATCH_SIZE: self.trial_batch})
-        return settings.rescaled(self.data.trained, self.rows)
+        return rescale(settings, self.data.trained, self.rows)
 
     def ranked(self) -> list[Trial]:
         """Return the complete trials from best to worst. Of equals, the earlier is better."""
@@ -87,9 +88,9 @@ class SearchRecord(Record):
     def repeats_of(self, trial: Trial) -> list[Trial]:
         return [repeat for repeat in self.repeats if repeat.number == trial.number]
 
-    def settings_of(self, trial: Trial) -> Settings:
+    def settings_of(self, trial: Trial) -> ResolvedSettings:
         seed = self.settings.seed if trial.seed is None else trial.seed
-        return self.defaults.updated({**trial.values, "seed": seed}).resolved(self.rows)
+        return resolve(self.defaults, self.rows, {**trial.values, "seed": seed})
 
     def run_of(self, trial: Trial) -> RunRecord:
         """Return the run that trains on the whole corpus with the trial's settings."""
@@ -97,7 +98,7 @@ class SearchRecord(Record):
         # What the trial left alone stays as it was resolved for the whole corpus.
         changes = {key: value for key, value in tried.flat().items() if value != defaults.get(key)}
         if "neighbors.k" in changes:
-            changes["neighbors.k"] = tried.rescaled(self.rows, self.data.trained).neighbors.k
+            changes["neighbors.k"] = rescale(tried, self.rows, self.data.trained).neighbors.k
         settings, data = self.settings.updated(changes), self.data
         if encoding_of(settings) != encoding_of(self.settings):  # The cut was measured for those.
             data = data.model_copy(update={"texts_cut": None, "share_cut": None})

@@ -1,6 +1,7 @@
 from star_dist.operations import FitResult
 from star_dist.operations.summaries import summary_lines
 from star_dist.run.records import DataRecord, RunRecord
+from star_dist.sizes import resolve
 from tests.helpers import configured
 
 
@@ -9,7 +10,9 @@ def test_the_summary_reports_all_that_did_not_go_as_asked():
         files=[], fingerprint="", rows=12, skipped=2, unlabelled=3, coarse={"a": 6, "b": 1}
     )
     data.texts_cut, data.share_cut = 0.5, 0.125
-    record = RunRecord(settings=configured(categories__count=3, training__patience=1), data=data)
+    record = RunRecord(
+        settings=resolve(configured(categories__count=3, training__patience=1), 100), data=data
+    )
     categories = [{"coarse": "a", "size": 7}, {"coarse": "a", "size": 3}]
     history = [{"epoch": 1, "score": 0.5}, {"epoch": 2, "score": 0.4}]
     assert list(summary_lines(FitResult(record, categories, history, {}), "run"))[:-1] == [
@@ -27,7 +30,7 @@ def test_the_summary_reports_all_that_did_not_go_as_asked():
 
 def test_a_collapse_without_labels_is_reported():
     data = DataRecord(files=[], fingerprint="", rows=100, skipped=0, unlabelled=100, coarse={})
-    record = RunRecord(settings=configured(categories__count=8), data=data)
+    record = RunRecord(settings=resolve(configured(categories__count=8), 100), data=data)
 
     def summary(sizes):
         categories = [{"coarse": None, "size": size} for size in sizes]

@@ -8,6 +8,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from star_dist.queue.exact import QueueShard
 from star_dist.queue.sampled import SampledQueueShard
 from star_dist.sections import LossSettings
+from star_dist.sizes import Sizes
 from star_dist.stages.categorize import find_catalog, predict_shard
 from star_dist.storage import Location
 from star_dist.training.batches import epoch_batches
@@ -59,7 +60,7 @@ def test_a_query_with_no_positive_on_this_shard_has_a_finite_loss_and_gradient()
 
 
 def test_the_automatic_k_follows_a_smaller_round():
-    assert configured(categories__count=100, scale__round_rows=4000).neighbor_count(10**6) == 40
+    assert Sizes(configured(categories__count=100, scale__round_rows=4000), 10**6).neighbors == 40
 
 
 def test_a_sampled_step_costs_the_same_for_any_queue():
@@ -86,7 +87,7 @@ def test_a_sampled_step_costs_the_same_for_any_queue():
     ],
 )
 def test_a_round_holds_enough_rows_for_k_to_span_a_category(rows, changes, rounds):
-    assert configured(**{"categories__count": 150, **changes}).round_count(rows) == rounds
+    assert Sizes(configured(**{"categories__count": 150, **changes}), rows).rounds == rounds
 
 
 def test_rounds_hold_each_row_once_and_change_each_epoch():

@@ -74,7 +74,7 @@ def test_a_record_and_its_config_say_how_the_run_was_made(version, tmp_path):
     assert settings.scale.distinct == (version > 1)
     stated = tmp_path / "config.yaml"
     stated.write_text(f"format_version: {version}\n{(run / 'config.yaml').read_text()}")
-    assert load_recipe(str(stated)) == settings
+    assert load_recipe(str(stated)).flat() == settings.flat()
 
 
 def test_a_refresh_takes_todays_defaults_apart_from_what_was_chosen():
@@ -92,7 +92,8 @@ def test_a_changed_default_is_neither_inherited_nor_taken_for_another_command(mo
     record = type(record_of(RELEASED / "v5/adapter")).model_validate(content)
     loss = record.requested.loss
     assert (loss.gamma, loss.temperature) == (Settings().loss.gamma, 0.9)
-    assert record.continued(record.requested).loss.gamma == 0.5
+    assert record.settings.loss.gamma == 0.5
+    record.require_settings(record.requested, Location.parse(RELEASED))
 
 
 def test_values_that_a_run_only_had_for_its_age_were_not_chosen():

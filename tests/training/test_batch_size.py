@@ -5,6 +5,7 @@ import torch
 
 from star_dist.config import Settings
 from star_dist.run.records import DataRecord, RunRecord
+from star_dist.sizes import Sizes, resolve
 from star_dist.storage import Location
 from star_dist.training.checkpoints import Checkpoints
 from star_dist.training.loop import Callbacks
@@ -19,11 +20,11 @@ def command(workers, **changes):
 
 def record_of(settings):
     data = DataRecord(files=["a"], fingerprint="", rows=MILLION, skipped=0, unlabelled=0, coarse={})
-    return RunRecord(settings=settings.resolved(MILLION), data=data, requested=settings)
+    return RunRecord(settings=resolve(settings, MILLION), data=data, requested=settings)
 
 
 def batch_and_rate(settings):
-    return settings.batch_rows(MILLION), settings.learning_rate_scale(MILLION)
+    return Sizes(settings, MILLION).batch, Sizes(settings, MILLION).learning_rate_scale
 
 
 @pytest.mark.parametrize(
@@ -39,16 +40,18 @@ def batch_and_rate(settings):
     ],
 )
 def test_the_automatic_batch_grows_with_the_rows_and_the_workers(rows, workers, batch):
-    for settings in (command(workers), command(workers).resolved(rows).resolved(rows)):
-        assert settings.batch_rows(rows) == batch
-        assert settings.learning_rate_scale(rows) == pytest.approx(max(1, batch / 256) ** 0.5)
+    for settings in (command(workers), resolve(resolve(command(workers), rows), rows)):
+        assert Sizes(settings, rows).batch == batch
+        assert Sizes(settings, rows).learning_rate_scale == pytest.approx(
+            max(1, batch / 256) ** 0.5
+        )
 
 
 @pytest.mark.parametrize(("first", "then"), [(16, 1), (1, 16), (4, 64)])
 def test_a_resumed_run_keeps_its_batch_and_rate_on_any_workers(first, then, tmp_path):
     record = RunRecord.model_validate_json(record_of(command(first)).model_dump_json())
     record.require_settings(command(then), Location.parse(tmp_path))
-    resumed = record.continued(command(then)).resolved(MILLION)
+    resumed = record.settings.on(command(then).runtime)
     assert batch_and_rate(resumed) == batch_and_rate(command(first))
 
 

@@ -11,6 +11,7 @@ from star_dist.queue.exact import QueueShard
 from star_dist.queue.positives import rank_weights
 from star_dist.queue.sampled import SampledQueueShard
 from star_dist.queue.torch_search import TorchSearch
+from star_dist.sizes import Sizes
 from star_dist.stages.categorize import find_catalog
 from star_dist.storage import Location
 from star_dist.training import scoring
@@ -61,8 +62,8 @@ def test_the_defaults_do_not_leave_a_small_corpus_worse_than_untrained(checkpoin
 
 @pytest.mark.parametrize(("rows", "batch"), [(20, 8), (600, 20), (10**6, 256)])
 def test_the_automatic_batch_follows_the_corpus_and_a_given_one_does_not(rows, batch):
-    assert configured().batch_rows(rows) == batch
-    assert configured(training__batch_size=100).batch_rows(rows) == 100
+    assert Sizes(configured(), rows).batch == batch
+    assert Sizes(configured(training__batch_size=100), rows).batch == 100
 
 
 @pytest.mark.parametrize(

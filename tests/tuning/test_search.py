@@ -20,6 +20,7 @@ from star_dist.progress import Progress
 from star_dist.run.folder import RunFolder
 from star_dist.run.prepared import Prepared, stratified_quotas
 from star_dist.run.records import DataRecord
+from star_dist.sizes import resolve
 from star_dist.storage import Location
 from star_dist.tracking import tracking
 from star_dist.tuning.folder import SearchFolder
@@ -36,7 +37,7 @@ DATA = DataRecord(files=["a"], fingerprint="f", rows=1000, skipped=0, unlabelled
 
 def new_record(sample=None, space=None, trial_batch=33):
     return SearchRecord(
-        settings=SETTINGS.resolved(1000),
+        settings=resolve(SETTINGS, 1000),
         requested=SETTINGS,
         data=DATA,
         trial_batch=trial_batch,
