@@ -169,7 +169,8 @@ def test_a_rerun_of_a_sharded_prediction_writes_only_what_is_missing(runtime, ru
     shards = Shards(Location.parse(tmp_path))
     model = model_id(Location.parse(run / "model"))
     counts = {"rows": 483, "skipped": 3, "part_rows": 200}
-    shards.start(Manifest(model_id=model, fingerprint=summary.fingerprint, id="ticket", **counts))
+    begun = Manifest(model_id=model, fingerprint=summary.fingerprint, id="ticket", **counts)
+    shards.start(begun, Progress())
     shards.part(200).write_bytes(b"written before")
     arguments = (str(tmp_path), one_predictor(runtime), Progress())
 
