@@ -29,7 +29,7 @@ class Columns(Section):
     """The name of each row's category, where the user knows it already."""
     date: str | None = None
     """Shows the categories over time. It never affects training."""
-    date_order: Literal["auto", "day-first", "month-first"] = "auto"
+    date_order: Literal["auto", "day-first", "month-first", "year-first"] = "auto"
     """How to read a date such as 03/04/2025. The other dates of the column usually show it."""
     by: tuple[str, ...] = ()
     """Shows the categories by each of these. They never affect training."""

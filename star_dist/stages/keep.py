@@ -1,5 +1,6 @@
 """Keep: write the whole texts into the run, beside their labels, dates and breakdown columns."""
 
+import datetime
 import functools
 import itertools
 from collections import Counter
@@ -14,20 +15,17 @@ from star_dist.run.folder import RunFolder
 from star_dist.run.texts import Texts
 from star_dist.sections import Columns
 from star_dist.stages.scan import Scan
-from star_dist.trends.dates import Evidence, choose_order, evidence_of, parse_date
+from star_dist.trends.dates import Dates, count_days, day_part, read_dates
 
 
 def date_order(scanned: Scan, columns: Columns, notice: Notice) -> str:
-    """Return the order of day and month in the column of dates, or refuse one that is unclear."""
+    """Return the order of day, month and year, or refuse a column that is not all dates."""
     if columns.date is None:
         return columns.date_order
-    evidence: Evidence = Counter()
-    for table in scanned.blocks.map(_date_evidence).tables():
-        evidence.update({(e["kind"], e["example"]): e["count"] for e in table.to_pylist()})
-    order, notes = choose_order(evidence, columns.date, columns.date_order)
-    for note in notes:
+    dates = _dates(scanned, columns.date, columns.date_order)
+    for note in dates.notes:
         notice(note)
-    return order
+    return dates.order
 
 
 def keep_texts(scanned: Scan, run: RunFolder, settings: Settings) -> None:
@@ -42,17 +40,24 @@ def keep_texts(scanned: Scan, run: RunFolder, settings: Settings) -> None:
         texts=Texts(run.texts),
         starts=np.cumsum([0, *(rows[file] for file in range(max(rows) + 1))]),
         labels=scanned.labels,
-        order=columns.date_order,
+        days=_dates(scanned, columns.date, columns.date_order).days if columns.date else {},
         has_texts=has_texts,
     )
     scanned.blocks.map(write).stored()
 
 
-def _date_evidence(table: pa.Table) -> pa.Table:
-    found = evidence_of(table["date"].filter(table["text"].is_valid()).to_pylist())
-    entries = [{"kind": kind, "example": own, "count": n} for (kind, own), n in found.items()]
-    schema = pa.schema({"kind": pa.string(), "example": pa.string(), "count": pa.int64()})
-    return pa.Table.from_pylist(entries, schema)
+def _dates(scanned: Scan, column: str, order: str) -> Dates:
+    counts = Counter[str]()
+    for table in scanned.blocks.map(_day_counts).tables():
+        for entry in table.to_pylist():
+            counts[entry["day"]] += entry["count"]
+    return read_dates(counts, column, order)
+
+
+def _day_counts(table: pa.Table) -> pa.Table:
+    counts = count_days(table["date"].filter(table["text"].is_valid()).to_pylist())
+    schema = pa.schema({"day": pa.string(), "count": pa.int64()})
+    return pa.table([list(counts), list(counts.values())], schema=schema)
 
 
 def _write(
@@ -60,7 +65,7 @@ def _write(
     texts: Texts,
     starts: np.ndarray,
     labels: dict[str, str],
-    order: str,
+    days: dict[str, datetime.date],
     has_texts: bool,
 ) -> pa.Table:
     rows = starts[table["file"].to_numpy()] + table["file_row"].to_numpy()
@@ -73,8 +78,8 @@ def _write(
     }
     if "date" in table.column_names:
         values = table["date"].unique()
-        days = pa.array([parse_date(value, order) for value in values.to_pylist()], pa.date32())
-        kept["date"] = days.take(pc.index_in(table["date"], values))
+        found = [days.get(day_part(value or "")) for value in values.to_pylist()]
+        kept["date"] = pa.array(found, pa.date32()).take(pc.index_in(table["date"], values))
     firsts = np.flatnonzero(np.diff(rows, prepend=-2) != 1)  # A block may join distant rows.
     for first, stop in itertools.pairwise([*firsts, len(table)]):
         texts.write(pa.table(kept).slice(first, stop - first))

@@ -1,126 +1,219 @@
-"""Dates as users save them: as text in any usual order, as Excel's numbers, or as Unix time."""
+"""Reading a column of dates, as programs, spreadsheets and people in any language write them.
+
+The column is read as a whole, since one date rarely shows its language or the order of its fields.
+Times are cut off first, which leaves a few thousand distinct values of even a million.
+"""
 
 import datetime
 import functools
 import re
-import warnings
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from typing import NamedTuple
 
 from star_dist.errors import InputError
 
-DAY_FIRST, MONTH_FIRST, EITHER, UNREAD, READ = (
-    "day-first",
-    "month-first",
-    "either",
-    "unread",
-    "read",
-)
-EXCEL_EPOCH = datetime.date(1899, 12, 30)
+# These are the places of the year, the month and the day.
+ORDERS = {"day-first": (2, 1, 0), "month-first": (2, 0, 1), "year-first": (0, 1, 2)}
+EXCEL_EPOCH, UNIX_EPOCH = datetime.date(1899, 12, 30), datetime.date(1970, 1, 1)
 EXCEL_DAYS = range(20_000, 80_000)  # From 1954 to 2119
-LONGEST_DATE = 80
-_YEAR_FIRST = re.compile(r"(?<!\d)(\d{4}) ?[-/.年년] ?(\d\d?) ?[-/.月월] ?(\d\d?)(?!\d)")
-_COMPACT = re.compile(r"((?:19|20)\d\d)([01]\d)([0-3]\d)(?:$|[T ]?\d{4}(?:\d\d)?(?!\d))")
-_YEAR_LAST = re.compile(r"(?<![\d:])(\d\d?)([-/. ]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?![\d:])")
-_MONTH = re.compile(r"(\d{4})[-/](\d\d?)")
-_NUMBER = re.compile(r"(\d+)(?:[.,]\d+)?")
+LONGEST_DATE, MOST_WORDINGS = 120, 500
+COMMON_LANGUAGES = 60
 
-Evidence = Counter[tuple[str, str]]
-"""How many values are of each kind, with an example of that kind."""
+_COUNTED = re.compile(r"(?:/Date\()?(\d+)(?:[.,]\d+|(?:[+-]\d{4})?\)/)?")
+_COMPACT = re.compile(r"((?:19|20)\d\d)([01]\d)([0-3]\d)?(?(3)(?:[T _-]?\d{4}(?:\d\d)?(?:\D.*)?)?)")
+_CLOCK = re.compile(r"(?<!\d)\d\d?:\d\d(:\d\d)?([.,]\d+|:\d{3})?(?!:?\d)( ?\w{,3}[+-]\d\d:?\d\d)?")
+# Any other way to write a time could be a date too, and is known only by its place after one.
+_LATER_CLOCK = re.compile(
+    r"(\D*\d++\D+\d++.*?)(?:[\sT_-]\d\d?\.\d\d|[\sT_]\d\d?-\d\d|(?<!\d)\d\d?\s?"
+    r"(?:[時时시点]|h(?![a-z])|uhr|[ap]\.?m\b))",
+    re.IGNORECASE,
+)
+_GAP = r"(?:\W+|\s*(?:[年月년월]|thg|tháng|năm)\s*)"
+_NUMBERS = re.compile(rf"\D*(\d+){_GAP}(\d+){_GAP}(\d+)\D*")
+_MONTH = re.compile(rf"(?=.*\d{{4}})(\d+){_GAP}(\d+)[月월]?")
+
+Readings = dict[str, datetime.date | None]
+"""A value's date in each order that its form allows, or None where the calendar has no such day."""
 
 
-def evidence_of(values: Iterable[str | None]) -> Evidence:
-    """Count the values by the order of day and month that they need."""
-    kinds, examples = Counter[str](), dict[str, str]()
+class Dates(NamedTuple):
+    order: str
+    days: dict[str, datetime.date]  # By the value's `day_part`. A placeholder is left out.
+    notes: list[str]
+
+
+def day_part(value: str) -> str:
+    """Return a value without its time and zone. A count of days or seconds becomes an ISO date."""
+    value = value[:LONGEST_DATE]
+    if found := _COMPACT.fullmatch(value):
+        return f"{found[1]}-{found[2]}-{found[3] or '01'}"
+    if found := _COUNTED.fullmatch(value):
+        if int(digits := found[1]) in EXCEL_DAYS:
+            return str(EXCEL_EPOCH + datetime.timedelta(int(digits)))
+        if len(digits) in (10, 13, 16, 19) and digits[0] in "12":  # From seconds to nanoseconds
+            return str(UNIX_EPOCH + datetime.timedelta(seconds=int(digits[:10])))
+        return value
+    with suppress(ValueError):
+        return str(datetime.datetime.fromisoformat(value).date())
+    if clock := _CLOCK.search(value):
+        before, after = value[: clock.start()], value[clock.end() :]
+        is_whole = len(re.findall(r"\d+", before)) > 1
+        return (before if is_whole else f"{before} {after}").strip() or value
+    return found[1] if (found := _LATER_CLOCK.match(value)) else value
+
+
+def count_days(values: Iterable[str | None]) -> Counter[str]:
+    """Count the values that are not empty, by their `day_part`."""
+    counts = Counter[str]()
     for value, count in Counter(filter(None, values)).items():
-        by_day, by_month = parse_date(value, DAY_FIRST), parse_date(value, MONTH_FIRST)
-        if by_day and by_month:
-            kind = READ if by_day == by_month else EITHER
-        else:
-            kind = DAY_FIRST if by_day else MONTH_FIRST if by_month else UNREAD
-        kinds[kind] += count
-        examples.setdefault(kind, value[:LONGEST_DATE])
-    return Counter({(kind, examples[kind]): count for kind, count in kinds.items()})
+        counts[day_part(value)] += count
+    return counts
 
 
-def choose_order(evidence: Evidence, column: str, stated: str) -> tuple[str, list[str]]:
-    """Return the order of day and month, and what the user should know about the dates.
+def read_dates(counts: Mapping[str, int], column: str, stated: str = "auto") -> Dates:
+    """Read all of a column from its `count_days`, in the `stated` order or the one that it shows.
 
     Raises:
-        InputError: The column has no dates, or does not show the order.
+        InputError: The column has no date, leaves the order open, or has a value that is neither
+            a date nor a placeholder, such as "n/a" or 0000-00-00.
     """
-    kinds, examples = Counter[str](), dict(sorted(evidence))
-    for (kind, _), count in evidence.items():
-        kinds[kind] += count
-    if kinds.total() == kinds[UNREAD]:
-        holds = f"holds values such as {examples[UNREAD]!r}" if kinds else "is empty"
+    values = sorted(value for value in counts if re.search(r"[^\D0]", value))
+    months = _months({_wording(v) for v in values if not _NUMBERS.fullmatch(v)}, column)
+    readings = {value: _readings(value, months) for value in values}
+    order = stated if stated != "auto" else _order(readings, column)
+    found = {
+        value: next(iter(own.values())) if len(own) == 1 else own.get(order)
+        for value, own in readings.items()
+    }
+    # Exports write the year 1, 1900 or 9999, or the start of Unix time, for a missing date.
+    days = {v: day for v, day in found.items() if day and 1900 < day.year < 2200}
+    days = {value: day for value, day in days.items() if day != UNIX_EPOCH}
+    unread = [v for v, day in found.items() if not day or 2200 <= day.year < 2999]
+    if not days:
+        holds = f"holds values such as {min(counts)!r}" if counts else "is empty"
         raise InputError(f"The column {column!r} {holds}, and no date. Name another with --date.")
-    is_mixed = kinds[DAY_FIRST] and kinds[MONTH_FIRST]
-    if stated == "auto" and (is_mixed or not (kinds[DAY_FIRST] or kinds[MONTH_FIRST])):
-        fix = "Say which with --set columns.date_order=day-first, or month-first."
-        if is_mixed:
-            raise InputError(
-                f"The order of day and month in {column!r} is ambiguous: it has both "
-                f"{examples[DAY_FIRST]!r} and {examples[MONTH_FIRST]!r}. {fix}"
-            )
-        if kinds[EITHER]:
-            raise InputError(
-                f"The order of day and month in {column!r} is ambiguous: in {examples[EITHER]!r} "
-                f"and all such dates, either may come first. {fix}"
-            )
-    order = stated if stated != "auto" else MONTH_FIRST if kinds[MONTH_FIRST] else DAY_FIRST
-    unread = [kind for kind in (UNREAD, DAY_FIRST, MONTH_FIRST) if kind != order and kinds[kind]]
+    if unread:
+        kind = f"{order} date" if len(readings[unread[0]]) > 1 else "date"
+        raise InputError(
+            f"Values of {column!r} that cannot be read as a {kind}: "
+            f"{sum(map(counts.__getitem__, unread)):,}, such as {unread[0]!r}. Empty those cells, "
+            "or write them as 2025-03-14."
+        )
+    undated = sorted(counts.keys() - days.keys())
     notes = [
-        f"Values of {column!r} that are no {order + ' ' if kind != UNREAD else ''}date, so that "
-        f"their rows count as having none: {kinds[kind]:,}, such as {examples[kind]!r}."
-        for kind in unread
+        f"Values of {column!r} that stand for no date, so that their rows count as having none: "
+        f"{sum(map(counts.__getitem__, undated)):,}, such as {value!r}."
+        for value in undated[:1]
     ]
-    return order, notes
+    return Dates(order, days, notes)
 
 
-def parse_date(value: str | None, order: str) -> datetime.date | None:
-    """Return the day as it is written, whatever the time zone, or None if there is none."""
-    if not value or len(value) > LONGEST_DATE:
-        return None
-    with suppress(ValueError, OverflowError, OSError):
-        if found := _YEAR_FIRST.search(value) or _COMPACT.match(value):
-            return _plausible(*map(int, found.groups()))
-        if found := _MONTH.fullmatch(value):
-            return _plausible(int(found[1]), int(found[2]), 1)
-        if found := _YEAR_LAST.search(value):
-            first, second, year = int(found[1]), int(found[3]), int(found[4])
-            day, month = (first, second) if order == DAY_FIRST else (second, first)
-            return _plausible(year if year > 99 else 1970 + (year + 30) % 100, month, day)
-        if found := _NUMBER.fullmatch(value):
-            return _from_number(found[1])
-        return _from_words(re.sub(r"\d\d?:\d\d(:\d\d)?", "1:00", value))
-    return None
+def _readings(value: str, months: Mapping[str, int]) -> Readings:
+    orders = list(ORDERS)
+    if found := _NUMBERS.fullmatch(value):
+        fields = list(found.groups())
+    elif found := _MONTH.fullmatch(value):  # A month stands for its first day.
+        fields = [*sorted(found.groups(), key=len, reverse=True), "1"]
+    elif (month := months.get(_wording(value))) and len(own := re.findall(r"\d+", value)) < 3:
+        if len(own) == 1 and len(own[0]) != 4:  # "Mar 25" has no year, or no day.
+            return {}
+        fields, orders = [own[0], str(month), (*own, "1")[1]], ["day-first", "year-first"]
+        if not value[0].isdigit() and len(own[0]) < 4:
+            orders = ["day-first"]  # No one writes the month, then the year, and then the day.
+    else:
+        return {}
+    readings: Readings = {}
+    for order in orders:
+        year, month_field, day = (fields[place] for place in ORDERS[order])
+        if len(year) in (2, 4) and len(month_field) < 3 and len(day) < 3:
+            full_year = int(year) if len(year) == 4 else 1970 + (int(year) + 30) % 100
+            readings[order] = None
+            with suppress(ValueError):
+                readings[order] = datetime.date(full_year, int(month_field), int(day))
+    if "year-first" in readings and "month-first" not in readings and len(readings) > 1:
+        readings["month-first"] = readings["day-first"]  # The month's name leaves no doubt.
+    return readings
 
 
-def _plausible(year: int, month: int, day: int) -> datetime.date | None:
-    """Exports write the year 1, 1900 or 9999 for a missing date."""
-    return datetime.date(year, month, day) if 1900 < year < 2200 else None
+def _order(readings: Mapping[str, Readings], column: str) -> str:
+    """Return the order in which most values are dates, unless another does as well."""
+    unsure = {value: own for value, own in readings.items() if len(own) > 1}
+    if not unsure:
+        return "auto"
+    orders = list(ORDERS)
+    # Where the year has two digits, it is at the end that takes fewer values.
+    short = [re.findall(r"\d+", value) for value, own in unsure.items() if "year-first" in own]
+    firsts, lasts = (len({int(numbers[end]) for numbers in short}) for end in (0, -1))
+    if firsts > lasts:
+        orders.remove("year-first")
+    elif lasts >= max(15, 4 * firsts) and all(own.get("year-first") for own in unsure.values()):
+        return "year-first"
+    read = {o: {v: own[o] for v, own in unsure.items() if own.get(o)} for o in orders}
+    best, *others = sorted(orders, key=lambda order: -len(read[order]))
+    for other in others:
+        differing = [value for value, day in read[other].items() if day != read[best].get(value)]
+        only = [value for value in differing if value not in read[best] and other != "year-first"]
+        if only or (differing and len(read[other]) == len(read[best])):
+            cause = f"{differing[0]!r} and all such dates may be {best} or {other}"
+            if only and (rest := read[best].keys() - read[other].keys()):
+                cause = f"it has both {min(rest)!r} and {only[0]!r}"
+            raise InputError(
+                f"The order of day, month and year in {column!r} is ambiguous: {cause}. Say which "
+                f"with --set columns.date_order={best}, or {other}."
+            )
+    return best
 
 
-def _from_number(digits: str) -> datetime.date | None:
-    if int(digits) in EXCEL_DAYS:
-        return EXCEL_EPOCH + datetime.timedelta(int(digits))
-    if len(digits) in (10, 13, 16, 19) and digits[0] in "12":  # From seconds to nanoseconds
-        return datetime.datetime.fromtimestamp(int(digits[:10]), datetime.UTC).date()
-    return None
+def _wording(value: str) -> str:
+    """Return the words of a value, without its numbers and its punctuation."""
+    return " ".join(re.sub(r"[\d\s,/()'’-]+", " ", value.casefold().replace(".", "")).split())
 
 
-@functools.lru_cache(2**14)
-def _from_words(value: str) -> datetime.date | None:
-    """Read an English name of a month. dateutil fills gaps, so two defaults must agree.
+def _months(wordings: set[str], column: str) -> dict[str, int]:
+    """Return the month in each wording, by the language that knows the most of the column.
 
-    A month with no day stands for its first.
+    So "listopada" is October beside Croatian months, and November beside Polish ones.
     """
-    from dateutil import parser
+    found = []
+    for pattern, numbers in _languages() if wordings - {""} else ():
+        own = {words: pattern.findall(words) for words in sorted(wordings)[:MOST_WORDINGS]}
+        known = sum(len(name) for names in own.values() for name in set(names))
+        # A weekday comes before the month, and "mar" may be either.
+        found.append((known, {words: numbers[names[-1]] for words, names in own.items() if names}))
+    ranks = sorted(range(len(found)), key=lambda place: -found[place][0])
+    months: dict[str, int] = {}
+    for place in ranks:
+        known, named = found[place]
+        unclear = [words for words, month in named.items() if months.get(words, month) != month]
+        # A tie goes to English, which is first, and never to a rare language.
+        if unclear and known == found[ranks[0]][0] and ranks[0] > 0 and place < COMMON_LANGUAGES:
+            raise InputError(
+                f"The month {unclear[0]!r} in {column!r} is ambiguous: it differs by language. "
+                "Write the dates as 2025-03-14."
+            )
+        months = named | months
+    return months
 
-    defaults = datetime.datetime(2000, 1, 1), datetime.datetime(2004, 3, 1)
-    with suppress(ValueError, OverflowError), warnings.catch_warnings(action="ignore"):
-        one, other = (parser.parse(value, default=own, ignoretz=True).date() for own in defaults)
-        return _plausible(one.year, one.month, one.day) if one == other else None
-    return None
+
+@functools.cache
+def _languages() -> list[tuple[re.Pattern[str], dict[str, int]]]:
+    """Return the names of the months in each language, the most widely used first."""
+    from dateparser.data import language_order
+    from dateparser.languages import default_loader
+
+    english = (
+        "january february march april may june july august september october november december"
+    )
+    languages = []
+    for locale in default_loader.get_locales(languages=language_order):
+        numbers = {
+            _wording(name): number
+            for number, month in enumerate(english.split(), start=1)
+            for name in locale.info[month]
+            if not re.search(r"\d|^[a-z]{,2}\.?$", name)  # "De" is December, and often "of".
+        }
+        names = "|".join(map(re.escape, sorted(numbers, key=len, reverse=True))) or "(?!)"
+        languages.append((re.compile(rf"(?<!\S)ב?({names})(?!\S)"), numbers))
+    return languages

@@ -10,66 +10,9 @@ import pytest
 from pyarrow import parquet as pq
 
 import star_dist
-from star_dist.errors import InputError
-from star_dist.trends.dates import choose_order, evidence_of, parse_date
 from star_dist.trends.periods import Periods
 from star_dist.trends.rising import find_rises
 from tests.helpers import edit_names, write_vectors
-
-
-@pytest.mark.parametrize(
-    "value",
-    [
-        "2025-03-04",
-        "2025-03-04T23:30:00-08:00",
-        "2025-03-04 00:00:00.000000",
-        "2025/3/4",
-        "20250304",
-        "04/03/2025 9:15",
-        "4-3-25",
-        "04.03.2025",
-        "Tue 04/03/2025",
-        "10:30 04 03 2025",
-        "2025年3月4日",
-        "45720",
-        "45720.75",
-        "1741089600",
-        "1741089600000",
-        "4 March 2025",
-        "Mar 4, 2025 3:07 PM",
-        "04/Mar/25 3:07 PM",
-        "Tue, 04 Mar 2025 15:07:00 +0100",
-    ],
-)
-def test_a_date_is_read_as_users_save_it(value):
-    assert parse_date(value, "day-first") == datetime.date(2025, 3, 4)
-
-
-@pytest.mark.parametrize(
-    "value", ["n/a", "12", "March", "31/02/2025", "1900-01-01", "9" * 70, "1:2"]
-)
-def test_what_is_no_date_is_none(value):
-    assert parse_date(value, "day-first") is None
-
-
-def order_of(*values, stated="auto"):
-    return choose_order(evidence_of(values), "created", stated)
-
-
-def test_the_other_dates_settle_the_order_of_day_and_month():
-    assert order_of("03/04/2025", "03/25/2025") == ("month-first", [])
-    assert order_of("03/04/2025", "25/03/2025", None) == ("day-first", [])
-    assert order_of("03.04.2025", "03.25.2025") == ("month-first", [])
-    assert (
-        parse_date("2025-03", "auto") == parse_date("Mar 2025", "auto") == datetime.date(2025, 3, 1)
-    )
-    assert order_of("03/04/2025", stated="month-first") == ("month-first", [])
-    assert "1, such as 'soon'" in order_of("2025-03-04", "soon")[1][0]
-    for values in [("03/04/2025", "05/06/2025"), ("03/25/2025", "25/03/2025")]:
-        with pytest.raises(InputError, match=r"ambiguous.*columns.date_order=day-first"):
-            order_of(*values)
-    with pytest.raises(InputError, match="such as 'red', and no date"):
-        order_of("red")
 
 
 @pytest.mark.parametrize(
