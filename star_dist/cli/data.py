@@ -18,18 +18,19 @@ def inspect(
     coarse: flags.Coarse = None,
     no_coarse: flags.NoCoarse = False,
     id: flags.Id = None,
+    date: flags.Date = None,
+    by: flags.By = None,
 ) -> None:
     """Show what fit would read from DATA: rows, labels, lengths, and what cleaning removes."""
     from star_dist.config import Settings
-    from star_dist.corpus.inspection import inspect_corpus
     from star_dist.corpus.source import Source
     from star_dist.operations import summaries
     from star_dist.operations.inputs import open_corpus
+    from star_dist.operations.inspecting import inspect_corpus
     from star_dist.progress import Progress
 
-    columns = (
-        Settings().updated(flags.column_changes(text, embedding, coarse, no_coarse, id)).columns
-    )
+    changes = flags.column_changes(text, embedding, coarse, no_coarse, id, date=date, by=by)
+    columns = Settings().updated(changes).columns
     source = Source(data, encoding=encoding, quotes=not no_quotes).with_columns(columns)
     with Progress() as progress:
         found = inspect_corpus(open_corpus(source, progress), progress.notice)

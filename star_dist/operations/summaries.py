@@ -226,6 +226,10 @@ def inspection_lines(found: dict[str, Any], columns: Columns) -> Iterator[str]:
             yield f"  {count:>10,}  {label if label.isprintable() else repr(label)}"
         if len(labels) > LISTED:
             yield f"  ... and {len(labels) - LISTED:,} more, which --json lists."
+    if found["dates"]:
+        yield "Rows with a date: {rows:,}, from {first} to {last}.".format(**found["dates"])
+    for name, values in found["by"].items():
+        yield f"Values of {name!r}: {len(values):,}, in {sum(values.values()):,} rows."
     yield from cleaning_lines(found["cleaning"], INSPECTED_PASSAGES)
 
 

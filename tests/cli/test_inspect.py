@@ -85,3 +85,13 @@ def test_texts_in_a_script_that_the_encoder_cannot_read_get_a_warning():
         "أين طردي",
     ):
         assert MULTILINGUAL in script_warning(english + [text] * 10, tokenizer)
+
+
+def test_it_takes_dates_and_breakdowns(tmp_path, inspect):
+    rows = "text,coarse,day,shop\na,x,14.3.2025,Web\nb,x,2.1.2025,web\nc,x,,web\n,x,1.1.2020,app\n"
+    (tmp_path / "a.csv").write_text(rows)
+    flags = "--date", "day", "--by", "shop"
+    found = json.loads(inspect(tmp_path, *flags, "--json").out)
+    assert found["dates"] == {"rows": 2, "first": "2025-01-02", "last": "2025-03-14"}
+    assert found["by"] == {"shop": {"web": 3}}
+    assert "from 2025-01-02 to 2025-03-14" in inspect(tmp_path, *flags).out

@@ -12,6 +12,7 @@ from star_dist.corpus.labels import merged_counts, merged_labels, note_padded
 from star_dist.corpus.reader import Corpus
 from star_dist.corpus.streams import printable
 from star_dist.sections import TextSettings
+from star_dist.trends.dates import count_days, read_dates
 
 QUANTILES = {"min": 0, "median": 0.5, "p95": 0.95, "max": 1}
 
@@ -22,6 +23,7 @@ def inspect_corpus(corpus: Corpus, notice: Callable[[str], None]) -> dict[str, A
     labels: Counter[str] = Counter()
     lengths: Counter[int] = Counter()
     sample, step, settings = list[tuple[str, str | None]](), 1, TextSettings()
+    extras = {name: Counter[str]() for name in corpus.extras}
     for number, file in enumerate(corpus.files):
         rows = skipped = 0
         for table in corpus.only(number).batches(late_notice):
@@ -35,10 +37,14 @@ def inspect_corpus(corpus: Corpus, notice: Callable[[str], None]) -> dict[str, A
                 sample, step = sample[::2], 2 * step
             labels.update(usable["label"].drop_null().to_pylist())
             lengths.update(pc.utf8_length(usable["text"]).to_pylist())
+            for name, counts in extras.items():
+                values = usable[name].drop_null().to_pylist()
+                counts.update(count_days(values) if name == "date" else values)
             padded += int(table["padded"].to_numpy().sum()) if corpus.label else 0
         files.append({"path": str(file), "rows": rows, "skipped": skipped})
     note_padded(padded, notice)
     cleaner = Cleaner.learn([text for text, _ in sample], settings, [label for _, label in sample])
+    dates = _dates(extras.pop("date"), corpus, notice) if "date" in extras else None
     characters = {}
     if lengths:
         shares, weights = list(QUANTILES.values()), list(lengths.values())
@@ -53,4 +59,17 @@ def inspect_corpus(corpus: Corpus, notice: Callable[[str], None]) -> dict[str, A
         "files": files,
         "ignored": list(map(printable, corpus.ignored)),
         "cleaning": cleaner.described(),
+        "dates": dates,
+        "by": {
+            corpus.extras[name].name: merged_counts(counts, merged_labels(counts, {}, notice))
+            for name, counts in extras.items()
+        },
     }
+
+
+def _dates(counts: Counter[str], corpus: Corpus, notice: Callable[[str], None]) -> dict[str, Any]:
+    _, days, notes = read_dates(counts, corpus.extras["date"].name)
+    for note in notes:
+        notice(note)
+    first, last = min(days.values()), max(days.values())
+    return {"rows": sum(counts[value] for value in days), "first": str(first), "last": str(last)}
