@@ -35,14 +35,20 @@ AUTOSCALER_VARIABLES = {
     "RAY_health_check_failure_threshold": "3",  # A killed node is then missed within seconds.
     "RAY_health_check_period_ms": "1000",
 }
+# Each of pytest's processes has a range, below the ports that the system hands out by itself.
+_FIRST_PORT = 20_000 + 200 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_OWN_PORTS = iter(range(_FIRST_PORT, _FIRST_PORT + 200))
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    """Return a port that no other process of the tests can take before its server has started."""
+    for port in _OWN_PORTS:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError("This process has used all its ports.")
 
 
-def wait_until(condition, seconds=120, every=0.02):
+def wait_until(condition, seconds=300, every=0.02):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"{condition} never held"
@@ -115,6 +121,8 @@ def ray_head(variables, cpus, node_types=None):
         environment = {
             **os.environ,
             **variables,
+            "AUTOSCALER_METRIC_PORT": str(free_port()),
+            "DASHBOARD_METRIC_PORT": str(free_port()),
             "HF_HOME": HF_HOME,
             "HOME": home,
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
@@ -126,6 +134,7 @@ def ray_head(variables, cpus, node_types=None):
             "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
         }
         flags = ["--head", f"--port={gcs}", f"--dashboard-port={port}", f"--temp-dir={home}/r"]
+        flags += [f"--ray-client-server-port={free_port()}"]
         own = dict(environment)
         if node_types:
             flags += [f"--autoscaling-config={config}", "--include-dashboard=false"]
@@ -177,6 +186,7 @@ def _node(ray, environment, cpus, flags):
     agent = free_port()
     command = [*ray, "start", "--block", f"--num-cpus={cpus}", "--num-gpus=0", *flags]
     command += ["--object-store-memory=500000000"]
+    command += ["--min-worker-port=0", "--max-worker-port=0"]  # Or two heads would share a range.
     return serving([*command, f"--dashboard-agent-listen-port={agent}"], agent, environment)
 
 

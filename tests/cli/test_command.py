@@ -35,7 +35,7 @@ def star_dist(*arguments, cwd):
         env=ENVIRONMENT,
         capture_output=True,
         text=True,
-        timeout=240,
+        timeout=600,
     )
     assert done.returncode == 0, done.stderr
     return done

@@ -16,7 +16,7 @@ from tests.servers import BIN, IDLE_SECONDS, kill_tree, ray_head, wait_until
 
 pytestmark = [pytest.mark.ray, pytest.mark.slow]
 SMALL_NODE = {"CPU": 1, "object_store_memory": 200_000_000}
-SECONDS_FOR_A_COMMAND = 400
+SECONDS_FOR_A_COMMAND = 600
 
 
 class Cluster:
@@ -138,7 +138,7 @@ def test_a_search_uses_the_nodes_that_it_can_add_and_goes_on_after_a_kill(cluste
     def kill_once_two_trials_train(line):
         if line.startswith("Searching"):
             assert "2 at a time" in line
-            wait_until(lambda: len(list(folder.glob("trials/*/metrics.jsonl"))) >= 2, 200, 0.1)
+            wait_until(lambda: len(list(folder.glob("trials/*/metrics.jsonl"))) >= 2, 400, 0.1)
             assert len(cluster.nodes()) == 2
             (driver,) = (p for p in psutil.Process().children() if str(folder) in p.cmdline())
             driver.kill()

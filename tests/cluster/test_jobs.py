@@ -144,7 +144,7 @@ def test_a_folder_that_another_node_cannot_see_is_refused(head, tiny_encoder, tm
     command = [BIN / "star-dist", "fit", DATA, "--out", out, "--categories", "12"]
     command += ["--set", f"encoder.name={tiny_encoder}"]
     with ray_node(head, cpus=1):
-        done = subprocess.run(command, cwd=tmp_path, env=head, capture_output=True, timeout=120)
+        done = subprocess.run(command, cwd=tmp_path, env=head, capture_output=True, timeout=600)
     assert done.returncode == 2
     assert b"is not shared" in done.stderr
     assert not list(tmp_path.iterdir())
@@ -167,7 +167,7 @@ def test_a_driver_shares_nothing_with_the_nodes_but_s3(head, tiny_encoder, tmp_p
     """
     with ray_node(head, cpus=4):  # Neither node has room for both workers.
         command = ["unshare", "--mount", "sh", "-ec", script]
-        done = subprocess.run(command, env=head, capture_output=True, text=True, timeout=300)
+        done = subprocess.run(command, env=head, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
     assert "2 CPU workers with Ray" in done.stderr
     assert not list(tmp_path.iterdir())

@@ -89,7 +89,7 @@ def test_both_engines_give_the_same_bits_and_continue_each_others_runs(tmp_path,
     for name, first, then in (("to-local", "ray", "local"), ("to-ray", "local", "ray")):
         with pytest.raises(KeyboardInterrupt):
             fit(name, first, Recorded(stop_after=1))
-        wait_until(nothing_is_reserved, 10)
+        wait_until(nothing_is_reserved, 60)
         assert fit(name, then, progress := Recorded()).record.engine == then
         assert any(line.startswith("Resuming after epoch") for line in progress.lines)
         for file in ("model/head.safetensors", "categories.json"):
@@ -106,7 +106,7 @@ def search(tmp_path, trials, **changes):
     options = SearchOptions(trials, str(tmp_path / "space.yaml"), seeds=1, concurrency=1)
     source, folder = Source([write_vectors(tmp_path / "data.parquet")]), tmp_path / "search"
     assert operations.tune(source, str(folder), settings, options, Progress())[0].record.finished
-    wait_until(nothing_is_reserved, 10)
+    wait_until(nothing_is_reserved, 60)
     return trials_of(folder)
 
 
@@ -159,7 +159,7 @@ def test_an_interrupted_search_frees_what_its_trials_held(tmp_path):
     settings, options = configured(**VECTORS, training__epochs=100), SearchOptions(3, concurrency=1)
     with pytest.raises(KeyboardInterrupt):
         operations.tune(source, str(folder), settings, options, Impatient())
-    wait_until(nothing_is_reserved, 10)
+    wait_until(nothing_is_reserved, 60)
     assert [status for status, _ in trials_of(folder)] == ["stopped"]
 
 

@@ -121,7 +121,7 @@ def test_a_local_fit_leaves_its_caller_as_it_found_it(tmp_path):
         return torch.get_num_threads(), torch.get_rng_state().tolist(), pools, process
 
     source, before = Source([write_vectors(tmp_path / "data.parquet")]), state()
-    settings = configured(**VECTORS, runtime__cpus_per_worker=1)
+    settings = configured(**VECTORS, runtime__cpus_per_worker=torch.get_num_threads() + 1)
     operations.fit(source, str(tmp_path / "run"), settings, Progress())
     assert state() == before
 
