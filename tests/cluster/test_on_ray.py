@@ -40,7 +40,7 @@ def nothing_is_reserved():
 
 
 def witness(folder):
-    return {"loss__plugin": "tests.witness:Witness", "loss__options__folder": str(folder)}
+    return {"loss__plugin": "tests.cluster.witness:Witness", "loss__options__folder": str(folder)}
 
 
 def trials_of(folder):

@@ -19,7 +19,7 @@ from star_dist.training.dec import DecTraining
 from star_dist.training.loading import load_step
 from star_dist.training.loop import Callbacks, seed_torch
 from tests.helpers import CPU, SMALL, Steps, blobs, configured, demo_rows, shard_of
-from tests.ranks import on_ranks, whole_gradients
+from tests.training.ranks import on_ranks, whole_gradients
 
 HEADS = ["kmeans", "som", "kmeansr", "somr"]
 DEC = {

@@ -24,7 +24,7 @@ from star_dist.training.objective import Objective
 from star_dist.training.sample import gather_sample
 from star_dist.training.star import StarTraining
 from tests.helpers import CPU, Steps, blobs, configured, naive_star_loss, shard_of
-from tests.ranks import on_ranks, whole_gradients
+from tests.training.ranks import on_ranks, whole_gradients
 
 ROWS, BATCH, K = 23, 7, 9
 SETTINGS = configured(

@@ -23,7 +23,7 @@ from tests.helpers import (
     save_masked_model,
     shard_of,
 )
-from tests.ranks import on_ranks, whole_gradients
+from tests.training.ranks import on_ranks, whole_gradients
 
 ROWS, SLOTS = 41, np.array([0, 3, 7, 30, 33])
 METHODS = {

@@ -1,4 +1,4 @@
-"""No tensor is left on the CPU when training has a device. tests/second_device.py makes one."""
+"""No tensor is left on the CPU when training has a device. second_device.py makes one."""
 
 import json
 import subprocess
@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from tests.helpers import save_masked_model
-from tests.on_second_device import CASES
 from tests.servers import ROOT
+from tests.training.on_second_device import CASES
 
 pytestmark = pytest.mark.slow
 
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="module")
 def outcomes(tmp_path_factory):
     folder = save_masked_model(tmp_path_factory.mktemp("device"))
-    command = [sys.executable, "-m", "tests.on_second_device", str(folder)]
+    command = [sys.executable, "-m", "tests.training.on_second_device", str(folder)]
     ranks = [subprocess.Popen([*command, n], cwd=ROOT, stdout=subprocess.PIPE) for n in "01"]
     try:
         first, second = (json.loads(rank.communicate(timeout=400)[0]) for rank in ranks)

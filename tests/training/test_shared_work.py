@@ -12,7 +12,7 @@ from star_dist.training import step_checkpoints
 from star_dist.training.scoring import Scorer
 from star_dist.training.step_checkpoints import StepCheckpoints
 from tests.helpers import blobs, configured, shard_of
-from tests.ranks import on_ranks
+from tests.training.ranks import on_ranks
 
 VECTORS, LABELS, _ = blobs(300, categories=12, noise=0.3)
 CLUSTERINGS = [{}, {"categories__start": "random"}, {"categories__clustering": "flat"}]

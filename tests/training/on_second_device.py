@@ -1,6 +1,6 @@
 """Train, resume and predict on the second device. Two processes run this, and print what failed.
 
-python -m tests.on_second_device FOLDER RANK
+python -m tests.training.on_second_device FOLDER RANK
 """
 
 import json
@@ -28,8 +28,8 @@ from star_dist.stages.rank import run_rank
 from star_dist.storage import Location
 from star_dist.training.placement import Placement
 from star_dist.training.task import TrainingTask
-from tests import second_device
 from tests.helpers import MARGIN_LOSS, RELEASED, Recorded
+from tests.training import second_device
 
 DATA = Source([str(RELEASED / "v3/data.csv")])
 FILES = resources.files("star_dist.recipes").iterdir()
