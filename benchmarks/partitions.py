@@ -21,9 +21,8 @@ from star_dist.discovery.forming import DIMENSIONS, small_pieces
 from star_dist.discovery.merging import merged, merges_of
 from star_dist.discovery.refining import Refiner
 from star_dist.discovery.scores import nearest_rows, neighbor_information, supervised_scores
-from star_dist.model.rows import RunRows
 from star_dist.naming.words import word_matrix
-from star_dist.operations.reporting import finished_run
+from star_dist.operations.publishing import finished_run
 
 ROWS, POWERS = 3000, (0, 0.25, 0.5, 1)
 
@@ -36,7 +35,7 @@ def main() -> None:
     for name in ("mtop", "hwu64"):
         splits = embedded(read_splits(options.data, name, ROWS), base, options.out)
         settings = with_columns(base, splits, seed=0)
-        rows = RunRows(*finished_run(str(fitted(splits.train, settings, options.out / "runs"))))
+        rows = finished_run(str(fitted(splits.train, settings, options.out / "runs")))
         (features, labels), count = (
             rows.features(slots := np.arange(len(rows.first_rows))),
             settings.category_count,

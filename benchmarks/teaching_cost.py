@@ -25,7 +25,7 @@ from pyarrow import parquet as pq
 from benchmarks.commands import COMMAND, category_count
 from star_dist.corpus.writer import write_parquet
 from star_dist.model.rows import RunRows
-from star_dist.operations.reporting import finished_run
+from star_dist.operations.publishing import finished_run
 from star_dist.run.embedded import Embedded
 from star_dist.run.folder import RunFolder
 from star_dist.run.texts import Texts
@@ -46,7 +46,7 @@ def timed(*arguments: object) -> dict[str, float]:
 
 def repeated(run: Path, folder: Path, times: int) -> None:
     """Write a run whose rows are the distinct texts of `run`, several times over."""
-    source, target = RunRows(*finished_run(str(run))), RunFolder(Location.parse(folder))
+    source, target = finished_run(str(run)), RunFolder(Location.parse(folder))
     left_out = shutil.ignore_patterns("assignments", "texts", "*.arrow", "checkpoints")
     shutil.copytree(run, folder, ignore=left_out)
     count, kept = len(source.first_rows), Embedded(target.embeddings)

@@ -105,7 +105,7 @@ def write_run(folder):
     kept.write_rows(0, [pa.record_batch(sources)], [])
     Texts(source.texts).write(pa.table({"row": numbers, "text": texts, "coarse": labels[codes]}))
     table = catalog.assign(vectors).add_column(0, "row", [numbers])
-    write_parquet(source.assignments / "rows-000000000000.parquet", [table])
+    write_parquet(source.found.assignments / "rows-000000000000.parquet", [table])
     source.save_metrics([{"epoch": n, "loss": 1 / n, "score": n / 4} for n in (1, 2, 3)])
     coarse = dict(zip(labels.tolist(), counts.tolist(), strict=True))
     counted = {"rows": len(rows), "skipped": 0, "unlabelled": 0, "coarse": coarse}

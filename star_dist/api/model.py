@@ -16,12 +16,14 @@ from star_dist.corpus.source import DEFAULT_ENCODING, Source
 from star_dist.errors import InputError
 from star_dist.model.description import read_description
 from star_dist.model.layout import require_top
-from star_dist.model.results import read_edits, unedited_categories
 from star_dist.operations.inputs import open_for_model
 from star_dist.operations.outputs import require_free
 from star_dist.operations.predicting import labelled_batches, note_unknown
 from star_dist.run.folder import MODEL_FILE, RunFolder
+from star_dist.run.migrations.edits import upgraded
 from star_dist.storage import Location, temporary_folder, without_secrets
+from star_dist.taxonomy.record import EditRecord
+from star_dist.taxonomy.results import listed, stored_parts
 
 TEXTS_PER_CALL = 4096
 
@@ -55,11 +57,13 @@ class Model:
         from star_dist.model import predictor
 
         folder = RunFolder(Location.parse(run))
-        edits, model = read_edits(folder, PythonProgress()), folder.finished_model()
+        with upgraded(folder) as readable:
+            edits, model = EditRecord(readable, PythonProgress().notice), folder.finished_model()
+            parts = stored_parts(readable, edits.model)
         self._stored = read_description(model)
-        self._model = predictor.Predictor.load(model, edits.applied())
+        self._model = predictor.Predictor.load(model, edits.catalog)
         self.path: str = without_secrets(str(folder.root))
-        self.categories: list[dict[str, Any]] = edits.described(unedited_categories(folder))
+        self.categories: list[dict[str, Any]] = listed(edits.model, edits.taxonomy, parts)
 
     def __repr__(self) -> str:
         return f"<star_dist.Model with {len(self.categories):,} categories, in {self.path}>"

@@ -12,7 +12,7 @@ from star_dist.api.model import Model
 from star_dist.corpus.source import DEFAULT_ENCODING, Source
 from star_dist.operations import summaries
 from star_dist.storage import Location, temporary_folder
-from star_dist.teaching.answers import COLUMNS
+from star_dist.taxonomy.answer_files import COLUMNS
 
 
 @rewording_errors()
@@ -60,7 +60,8 @@ def teach(
         if answers is not None:
             folder = Location.parse(stack.enter_context(temporary_folder()))
             source = Source(
-                stack.enter_context(as_files(answers, COLUMNS, folder)), encoding=encoding
+                stack.enter_context(as_files(answers, [*COLUMNS, "suggestion"], folder)),
+                encoding=encoding,
             )
         outcome = operations.teach(os.fspath(run), source, progress)
     progress.notice("\n".join(summaries.teaching_lines(outcome)))

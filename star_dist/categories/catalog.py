@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute as pc
 
-from star_dist.categories.lessons import BARRED, NOT_PINNED, Lessons
 from star_dist.categories.linear import SHARPNESS, Head, softmax
+from star_dist.categories.taught import BARRED, NOT_PINNED, TaughtSteps
 from star_dist.corpus.columns import column_key
 from star_dist.corpus.shard import NO_LABEL
 
@@ -52,7 +52,7 @@ class Catalog:
     threshold: float | None = None  # A text that is less similar is an outlier.
     next_id: int = 0  # No category of this run, or of those it came from, has it or a higher one.
     head: Head | None = None  # Without one, a text's category is its nearest centroid.
-    lessons: Lessons | None = None
+    taught: TaughtSteps | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "ids", self.ids or list(range(len(self.names))))
@@ -72,12 +72,12 @@ class Catalog:
     @property
     def found(self) -> int:
         """Return how many of the categories the run found. The others were taught."""
-        return self.lessons.found if self.lessons else len(self.ids)
+        return self.taught.found if self.taught else len(self.ids)
 
     @property
     def emptied(self) -> list[int]:
         """Return the ids of the categories that the answers have left no text."""
-        return self.lessons.emptied if self.lessons else []
+        return self.taught.emptied if self.taught else []
 
     def assign(
         self,
@@ -133,7 +133,7 @@ class Catalog:
         found = slice(self.found)
         positions, chances[:, found] = _pick(self.scores(features), allowed, found)
         is_taught = np.zeros(len(features), bool)
-        for step in self.lessons.steps if self.lessons else ():
+        for step in self.taught.steps if self.taught else ():
             is_own = positions[:, None] == step.sources
             sources = (chances[:, step.sources] + is_own).argmax(axis=1)
             chosen, shares = _pick(step.scores(features, sources), allowed, step.targets)

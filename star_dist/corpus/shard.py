@@ -18,11 +18,6 @@ def slot_range(rows: int, rank: int, world_size: int) -> range:
     return range(start, start + size + (rank < extra))
 
 
-def with_cleaned(rows: pa.Table) -> pa.Table:
-    """Return `rows` with a column `cleaned`. Up to format 4, texts were read as they came."""
-    return rows if "cleaned" in rows.column_names else rows.append_column("cleaned", rows["text"])
-
-
 @dataclass(frozen=True)
 class Shard:
     """What training reads of a rank's rows, in slot order."""

@@ -1,7 +1,6 @@
 """The entries of categories.json: each category's size, keywords and most typical texts."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -58,9 +57,12 @@ class Findings(NamedTuple):
 
 
 def describe(
-    catalog: Catalog, findings: Sequence[Findings], given: Mapping[int, str]
+    catalog: Catalog,
+    findings: Sequence[Findings],
+    given: Mapping[int, str],
+    taken: Iterable[str] = (),
 ) -> list[dict[str, Any]]:
-    """Return an entry for each category. It is named by keywords, unless its name is `given`."""
+    """Return an entry for each category. Unless its name is `given`, it gets one not `taken`."""
     sizes = np.sum([own.sizes for own in findings], axis=0)
     examples: list[dict[str, None]] = [{} for _ in catalog.names]
     samples: list[list[str]] = [[] for _ in catalog.names]
@@ -71,9 +73,8 @@ def describe(
     keywords = find_keywords(samples, catalog.coarse, [text for own in examples for text in own])
     unnamed = [position for position in range(len(sizes)) if position not in given]
     terms, fallbacks = [keywords[n] for n in unnamed], [catalog.names[n] for n in unnamed]
-    names = dict(zip(unnamed, keyword_names(terms, fallbacks, given.values()), strict=True)) | {
-        **given
-    }
+    chosen = keyword_names(terms, fallbacks, [*given.values(), *taken])
+    names = {**dict(zip(unnamed, chosen, strict=True)), **given}
     return [
         {
             "id": id,
@@ -87,11 +88,6 @@ def describe(
         }
         for position, id in enumerate(catalog.ids)
     ]
-
-
-def as_described(catalog: Catalog, categories: Sequence[dict[str, Any]]) -> Catalog:
-    ids, names = ([category[key] for category in categories] for key in ("id", "name"))
-    return replace(catalog, ids=ids, names=names)
 
 
 def _places_in_category(ids: np.ndarray, keys: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from star_dist.categories.catalog import Catalog
 from star_dist.categories.linear import Head
 from star_dist.cleaning.cleaner import Cleaner
 from star_dist.errors import InputError
-from star_dist.model.lessons_file import LESSONS_FILE, with_lessons
+from star_dist.model.taught_file import TAUGHT_FILE, with_taught
 from star_dist.run.folder import MODEL_FILE
 from star_dist.run.migrations import FORMAT_VERSION, upgraded
 from star_dist.run.migrations.cleaning import load_cleaner
@@ -68,8 +68,8 @@ def read_cleaner(model: Location) -> Cleaner:
 
 def read_catalog(model: Location) -> Catalog:
     """Return the model's categories, with all that it has been taught."""
-    found, lessons = read_found(model), model / LESSONS_FILE
-    return with_lessons(found, lessons) if lessons.is_file() else found
+    found, file = read_found(model), model / TAUGHT_FILE
+    return with_taught(found, file) if file.is_file() else found
 
 
 def read_found(model: Location) -> Catalog:
@@ -87,9 +87,9 @@ def read_found(model: Location) -> Catalog:
     )
 
 
-def model_id(model: Location, taught: bool = True) -> str:
+def model_id(model: Location) -> str:
     """Return an id that all copies of a model share. Its centroids stand for its backbone."""
     content = (model / MODEL_FILE).read_bytes() + (model / HEAD_FILE).read_bytes()
-    if taught and (model / LESSONS_FILE).is_file():
-        content += (model / LESSONS_FILE).read_bytes()
+    if (model / TAUGHT_FILE).is_file():
+        content += (model / TAUGHT_FILE).read_bytes()
     return hashlib.sha256(content).hexdigest()[:16]

@@ -34,7 +34,7 @@ def export_encoder(model: Predictor, folder: Location) -> list[str]:
             "The export leaves out the cleaning. It gives the same vectors as embed for texts that "
             "have no markup, quoted mail, signature, recurring passage or template."
         )
-    if model.catalog.lessons:
+    if model.catalog.taught:
         notes.append(
             "The export leaves out what the run was taught, since answers change the categories "
             "and not the vectors. predict, serve and load apply them."

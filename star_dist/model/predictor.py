@@ -147,8 +147,8 @@ class Predictor:
         """Return a row for each text, null where there is none. `within` has coarse labels."""
         rows = [row for row, text in enumerate(texts) if text is not None]
         labels = None if within is None else [within[row] for row in rows]
-        present, lessons = [texts[row] for row in rows], self.catalog.lessons
-        pinned = lessons.pinned(present) if lessons and lessons.pins else None
+        present, taught = [texts[row] for row in rows], self.catalog.taught
+        pinned = taught.pinned(present) if taught and taught.pins else None
         assigned = self.catalog.assign(self.features(present), labels, pinned, top)
         if len(rows) == len(texts):
             return assigned

@@ -9,8 +9,11 @@ from star_dist.corpus.labels import merged_values
 from star_dist.corpus.source import Source
 from star_dist.errors import InputError
 from star_dist.operations.inputs import open_for_model
-from star_dist.operations.predicting import edited_model
 from star_dist.progress import Progress
+from star_dist.run.folder import RunFolder
+from star_dist.storage import Location
+from star_dist.taxonomy.edits import name_key
+from star_dist.taxonomy.record import read_edits
 
 CLUSTERING_RESTARTS = 20  # The paper's.
 
@@ -22,8 +25,13 @@ def evaluate(
     inference: Literal["centroid", "clustering"],
     progress: Progress,
 ) -> dict[str, float]:
-    """Return the scores against the fine labels, and the number of rows scored."""
-    folder, edited = edited_model(run, progress)
+    """Return the scores against the fine labels, and the number of rows scored.
+
+    ACC pairs the categories with the labels, whatever they are called. A run that has the user's
+    names first gets `right_names`: the share of rows whose name is their label.
+    """
+    edits = read_edits(RunFolder(Location.parse(run)), progress)
+    folder, edited = edits.run.finished_model(), edits.catalog
     corpus = open_for_model(folder, source, progress, fine)
 
     progress.stage("Scoring")
@@ -58,7 +66,13 @@ def evaluate(
                 "Use --inference centroid."
             )
         categories = k_means(categories, count, CLUSTERING_RESTARTS, seed=0).clusters
+    names, right = dict(zip(edited.ids, map(name_key, edited.names), strict=True)), {}
+    is_named = any(map(edits.taxonomy.has_users_name, names)) or edited.taught
+    if inference == "centroid" and (is_named or set(names.values()) & set(map(name_key, labels))):
+        pairs = zip(categories.tolist(), map(name_key, labels), strict=True)
+        right["right_names"] = 100 * float(np.mean([names[id] == label for id, label in pairs]))
     return {
+        **right,
         **supervised_scores(merged_values(labels, progress.notice), categories),
         "rows": len(labels),
     }

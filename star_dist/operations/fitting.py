@@ -10,9 +10,10 @@ from star_dist.corpus.source import Source
 from star_dist.encoders.shape import EncoderShape
 from star_dist.environment import package_versions
 from star_dist.errors import InputError
+from star_dist.model.taught_file import TAUGHT_FILE
 from star_dist.operations.engines import needs_ray, open_engine
+from star_dist.operations.initial_answers import InitialAnswers
 from star_dist.operations.inputs import open_for_training
-from star_dist.operations.knowing import Given
 from star_dist.operations.loading import load_backbone, require_tracker
 from star_dist.operations.outputs import output_folder
 from star_dist.operations.pipeline import Pipeline, require_same_encoder
@@ -51,12 +52,12 @@ def fit(
     old, run = old_run(settings), RunFolder(output_folder(out, source.paths))
     answers, settings = settings.answers, checked_settings(settings)
     corpus = open_for_training(source, settings, progress)
-    given = Given.read(source, answers, settings, old, progress)
+    given = InitialAnswers.read(source, answers, settings, old, progress)
     require_tracker(settings)
     record = run.check_settings(settings)
     is_finished = record is not None and record.finished  # Then nothing will be written.
     if old and not is_finished:
-        require_suitable(old, settings, run.root, corpus.dimension, progress)
+        require_suitable(old, settings, run.root, corpus.dimension)
     with nullcontext(run.record_file) if is_finished else locked(run.root, progress) as claim:
         record = run.check_settings(settings)  # Another command may have just let go of it.
         if record and not (record.finished or record.resumable):
@@ -148,5 +149,5 @@ def read_result(record: RunRecord, run: RunFolder) -> FitResult:
         run.read_changes(),
         record.data.cleaning,
         run.read_sizes(),
-        run.untaught.categories.is_file(),
+        (run.finished_model() / TAUGHT_FILE).is_file(),
     )

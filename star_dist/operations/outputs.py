@@ -12,13 +12,13 @@ from star_dist.corpus.writer import output_format
 from star_dist.environment import persistent_location
 from star_dist.errors import InputError
 from star_dist.model.description import CLEANING_FILE, HEAD_FILE
-from star_dist.model.lessons_file import LESSONS_FILE
+from star_dist.model.taught_file import TAUGHT_FILE
 from star_dist.run.folder import MODEL_FILE, RunFolder
 from star_dist.run.sharded_predictions import Shards
 from star_dist.storage import Location
 
 # These are the parts of a model that was copied alone.
-MODEL_PARTS = ("backbone", CLEANING_FILE, HEAD_FILE, LESSONS_FILE, MODEL_FILE, "names.csv")
+MODEL_PARTS = ("backbone", CLEANING_FILE, HEAD_FILE, TAUGHT_FILE, MODEL_FILE, "names.csv")
 RECORD_OPENING_BYTES = 4096
 
 

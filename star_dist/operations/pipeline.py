@@ -1,7 +1,7 @@
 """The stages in their order, as both `fit` and `tune` run them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from star_dist.cleaning.cleaner import Cleaner
@@ -12,8 +12,9 @@ from star_dist.encoders.limits import choose_limit
 from star_dist.encoders.shape import EncoderShape
 from star_dist.encoders.writing_systems import script_warning
 from star_dist.errors import InputError
-from star_dist.operations.knowing import Given, teach_given
-from star_dist.operations.reporting import publish
+from star_dist.model.rows import RunRows
+from star_dist.operations.initial_answers import InitialAnswers
+from star_dist.operations.publishing import publish_first
 from star_dist.progress import Progress
 from star_dist.run.folder import RunFolder
 from star_dist.run.prepared import Prepared
@@ -34,6 +35,7 @@ from star_dist.stages.scan import (
 )
 from star_dist.stages.shuffle import Shuffled, shuffle
 from star_dist.storage import Location
+from star_dist.taxonomy.replacing import drop_superseded, keep_superseded
 from star_dist.tracking import Tracker
 from star_dist.training.checks import check_labels
 from star_dist.training.footprint import Footprint
@@ -68,7 +70,7 @@ class Pipeline:
     claim: Location
     """This file in the run folder lets the nodes check that they see the folder."""
     progress: Progress
-    given: Given
+    given: InitialAnswers
 
     def acquire(self, placement: Placement, doing: str = "Training") -> Placement:
         """Say which workers the command uses and why, and wait for them."""
@@ -122,13 +124,14 @@ class Pipeline:
     ) -> None:
         """Write what the workers read: the answers, and then the rows."""
         prepared.folder.delete()
-        self.given.store(self.run)
         self.given.encode(prepared, backbone, shuffled.cleaner, settings)
         encode(shuffled, prepared, backbone, settings, placement, self.progress)
 
     def finish(self, task: TrainingTask, record: RunRecord, tracker: Tracker) -> RunRecord:
         """Train what is left, write the model and the assignments, and mark the run finished."""
         tracker.start(TRACKED_NAME, task.settings, record.provenance())
+        old = self.given.predecessor or keep_superseded(self.run, self.progress.notice)
+        task = replace(task, predecessor=old)
         self.engine.train(task, _Display(task.settings.training.epochs, tracker, self.progress))
         self.progress.stage("Writing the assignments")
         id = task.settings.columns.id
@@ -138,8 +141,8 @@ class Pipeline:
             estimate = self.run.read_estimates()["untrained"]["chosen"]
             k = Sizes(with_count(record.settings, estimate), task.texts).neighbors
             record.settings = record.settings.updated({"neighbors.k": k})
-        teach_given(self.given, self.run, record, task.start_from, self.progress)
-        publish(self.run, record, self.progress)
+        publish_first(RunRows(self.run, record), old, self.progress, self.given.add_to)
+        drop_superseded(self.run)
         self.run.save_record(record)
         tracker.end(TRACKED_NAME)
         return record

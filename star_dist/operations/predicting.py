@@ -10,13 +10,13 @@ from star_dist.corpus.source import Source
 from star_dist.corpus.writer import output_format, write_tables
 from star_dist.errors import InputError
 from star_dist.model.layout import Layout, require_top
-from star_dist.model.results import read_edits
 from star_dist.model.totals import Totals
 from star_dist.operations.inputs import open_for_model
 from star_dist.operations.outputs import output_file
 from star_dist.progress import Progress
 from star_dist.run.folder import RunFolder
 from star_dist.storage import Location
+from star_dist.taxonomy.record import read_edits
 
 
 def labelled_batches(corpus: Corpus, catalog: Catalog, progress: Progress) -> Iterator[pa.Table]:
@@ -37,9 +37,9 @@ def note_unknown(unknown: set[str], progress: Progress) -> None:
 
 
 def edited_model(run: str, progress: Progress | None = None) -> tuple[Location, Catalog]:
-    """Return the folder of a run's model, and its categories as names.csv has them."""
+    """Return the folder of a run's model, and its categories under the user's names and merges."""
     folder = RunFolder(Location.parse(run))
-    return folder.finished_model(), read_edits(folder, progress).applied()
+    return folder.finished_model(), read_edits(folder, progress).catalog
 
 
 def predict(

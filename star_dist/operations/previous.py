@@ -3,9 +3,7 @@
 from star_dist.config import Settings
 from star_dist.errors import InputError
 from star_dist.model.description import read_description
-from star_dist.model.results import read_edits
 from star_dist.operations.outputs import lies_within
-from star_dist.progress import Progress
 from star_dist.recipes import load_recipe
 from star_dist.run.folder import RunFolder
 from star_dist.sections import RuntimeSettings
@@ -57,13 +55,11 @@ def require_suitable(
     settings: Settings,
     out: Location,
     dimension: int | None,
-    progress: Progress | None = None,
 ) -> None:
     """Refuse an old run whose model cannot train on with these settings and this input."""
     if lies_within(out, [run.root]):
         raise InputError(f"--from leaves {run.root} as it is. Give a folder outside it as --out.")
     stored, encoder = read_description(run.finished_model()), settings.encoder
-    read_edits(run, progress)  # A mistake in them should show now, and not after training.
     if stored.dimension != dimension:
         took = f"vectors of {stored.dimension} numbers" if stored.dimension else "texts"
         raise InputError(f"{run.root} was trained on {took}, so --from needs those too.")

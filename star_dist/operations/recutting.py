@@ -1,16 +1,28 @@
 """`recut`: a finished run's embeddings, cut into another number of categories."""
 
+import functools
+
 from star_dist.errors import InputError
 from star_dist.model.description import model_id, read_catalog
-from star_dist.model.rows import Assigned, RunRows
+from star_dist.model.rows import (
+    NO_CATEGORY,
+    NO_SLOT,
+    Assigned,
+    RunRows,
+    read_assigned,
+    untrained_part,
+    write_assigned,
+)
 from star_dist.operations.fitting import FitResult, read_result
 from star_dist.operations.outputs import lies_within, output_folder
-from star_dist.operations.reporting import publish
+from star_dist.operations.publishing import publish_first
 from star_dist.progress import Progress
 from star_dist.run.folder import RunFolder
 from star_dist.run.lock import locked
+from star_dist.run.migrations.edits import upgraded
 from star_dist.run.records import RunRecord
 from star_dist.storage import Location
+from star_dist.taxonomy.carrying import Predecessor
 from star_dist.training.checks import check_labels
 
 
@@ -38,20 +50,32 @@ def recut(run: str, out: str, count: int | str, progress: Progress) -> FitResult
     }
     record = record.model_copy(update=changes)
     target.check_recut(record)
-    with locked(target.root, progress):
+    old = Predecessor.read(source, progress.notice)
+    with locked(target.root, progress), upgraded(source, with_rows=True) as source:
         target.check_recut(record)  # Another command may have just let go of it.
-        _write_recut(source, target, record, progress)
+        _write_recut(source, target, record, old if old.is_edited else None, progress)
     return read_result(record, target)
 
 
-def _write_recut(source: RunFolder, run: RunFolder, record: RunRecord, progress: Progress) -> None:
+def _write_recut(
+    source: RunFolder,
+    run: RunFolder,
+    record: RunRecord,
+    old: Predecessor | None,
+    progress: Progress,
+) -> None:
     """Fill the folder `run`, whose settings `record` holds, and mark it finished."""
     import torch
 
-    from star_dist.model.describing import as_described
     from star_dist.model.predictor import save_with_catalog
-    from star_dist.stages.categorize import describe_categories, find_catalog, predict_shard
+    from star_dist.stages.categorize import (
+        describe_categories,
+        find_catalog,
+        predict_shard,
+        write_found,
+    )
     from star_dist.stages.estimate import with_estimate
+    from star_dist.stages.inherit import inherit
     from star_dist.stages.sample import Rows
     from star_dist.training.threads import using_threads
 
@@ -59,7 +83,7 @@ def _write_recut(source: RunFolder, run: RunFolder, record: RunRecord, progress:
     progress.stage("Reading the embeddings")
     shard, slots = kept.embedded.shard(data.trained), kept.slots
     history = source.read_metrics()
-    source.check_assignments(data.rows)
+    read_assigned(source.found, [], data.rows)  # Damage should show before anything is written.
     run.save_record(record)
 
     progress.stage("Finding the categories")
@@ -69,27 +93,31 @@ def _write_recut(source: RunFolder, run: RunFolder, record: RunRecord, progress:
     )
     dimension = read_catalog(source.finished_model()).centroids.shape[1]
     with using_threads(torch.get_num_threads()):  # NumPy then rounds its sums as it did in `fit`.
-        if settings.estimates_count:  # The untrained embeddings come last, if the run has them.
-            settings = with_estimate(settings, features[:, -dimension:], shard, run, "trained")
+        if settings.estimates_count:
+            settings = with_estimate(
+                settings,
+                torch.from_numpy(untrained_part(shard.inputs, dimension)),
+                shard,
+                run,
+                "trained",
+            )
         found = find_catalog(features, shard, list(data.coarse), settings, None, dimension, rows)
-        predictions = predict_shard(found.catalog, features, shard)
+        inherited = inherit(
+            old, None, found.catalog, {}, features, shard, list(data.coarse), settings
+        )
+        predictions = predict_shard(inherited.catalog, features, shard)
 
     progress.stage("Writing the run")
-    categories = describe_categories(found.catalog, rows, predictions, 0, {})
-    catalog = as_described(found.catalog, categories)
+    categories = describe_categories(inherited, rows, predictions, 0)
+    save = functools.partial(save_with_catalog, source.finished_model())
+    catalog = write_found(run, inherited, categories, save)
     columns = (predictions[name].to_numpy() for name in ("category", "similarity", "confidence"))
-    kept.write_assignments(catalog, Assigned(*(column[slots] for column in columns)), run)
-    run.categories.write_json(categories)
+    assigned = Assigned(*(column[slots] for column in columns))
+    assigned.positions[slots == NO_SLOT] = NO_CATEGORY
+    write_assigned(catalog, assigned, source.found, run.found)
     run.save_sizes(found.sizes)
-    with run.replacing_model() as folder:
-        save_with_catalog(source.finished_model(), folder, catalog)
     source.embeddings.copy_to(run.embeddings)
     source.texts.copy_to(run.texts)
     run.save_metrics(history)
-    if source.answers.is_file():
-        progress.notice(
-            f"The answers of {source.root} are not applied to the new categories. To apply them, "
-            f"run: star-dist teach {run.root} {source.answers}"
-        )
-    publish(run, record, progress)
+    publish_first(RunRows(run, record), old, progress)
     run.save_record(record.model_copy(update={"finished": True}))

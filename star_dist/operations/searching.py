@@ -15,6 +15,7 @@ from star_dist.corpus.vectors import vector_inputs
 from star_dist.encoders.shape import EncoderShape
 from star_dist.environment import package_versions
 from star_dist.errors import InputError, StarDistError
+from star_dist.model.rows import RunRows
 from star_dist.operations.engines import open_engine
 from star_dist.operations.loading import load_backbone
 from star_dist.operations.pipeline import (
@@ -23,7 +24,7 @@ from star_dist.operations.pipeline import (
     describe_workers,
     require_same_encoder,
 )
-from star_dist.operations.reporting import publish
+from star_dist.operations.publishing import publish
 from star_dist.progress import Progress
 from star_dist.run.migrations.unfinished import require_no_model, start_again
 from star_dist.run.prepared import stratified_quotas
@@ -31,6 +32,7 @@ from star_dist.run.records import RunRecord
 from star_dist.sizes import Sizes, rescale
 from star_dist.stages.keep import keep_texts
 from star_dist.stages.shuffle import Shuffled
+from star_dist.taxonomy.record import EditRecord
 from star_dist.tracking import Tracker, tracking
 from star_dist.training.checks import check_labels
 from star_dist.training.methods import method_of
@@ -112,7 +114,8 @@ class Search:
             self._try(ray, context, supervisor, f"{stage} with other seeds", repeats)
         folder.tidy(options)
         if is_outdated:  # The report lists the trials.
-            publish(run, cast(RunRecord, run.record()), progress)
+            rows = RunRows(run, cast(RunRecord, run.record()))
+            publish(rows, EditRecord(run, progress.notice, rows), progress)
         return record
 
     def _prepare(

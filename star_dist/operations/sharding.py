@@ -5,7 +5,6 @@ from dataclasses import replace
 from star_dist.corpus.source import Source
 from star_dist.errors import InputError
 from star_dist.model.layout import Layout, require_top
-from star_dist.model.results import edited_id, read_edits
 from star_dist.operations.engines import open_engine
 from star_dist.operations.inputs import open_for_model
 from star_dist.operations.outputs import output_folder
@@ -19,6 +18,7 @@ from star_dist.stages.engine import Engine
 from star_dist.stages.predict import PartPredictor, Parts, write_empty
 from star_dist.stages.scan import give_notes, read_corpus, summarise
 from star_dist.storage import Location
+from star_dist.taxonomy.record import read_edits
 from star_dist.training.placement import Placement
 
 
@@ -40,7 +40,7 @@ def predict_sharded(
     model, edits = trained.finished_model(), read_edits(trained, progress)
     if target.name.lower().endswith((".csv", ".tsv", ".xlsx", ".jsonl", ".arrow", ".feather")):
         raise InputError(f"--sharded writes a folder of Parquet files, so --out cannot be {out}.")
-    shards, model_id = Shards(target), edited_id(trained, edits)
+    shards, model_id = Shards(target), edits.version()
     shards.check_model(model_id)
     corpus = open_for_model(model, source, progress)
     layout = Layout.of(corpus, top)
@@ -79,7 +79,7 @@ def predict_sharded(
             shards.marker.delete()
             pool = _pool(engine, runtime, most, count)
             progress.stage("Predicting")
-            predictor = PartPredictor(model, edits.applied(), shards, manifest, layout, pool.gpu)
+            predictor = PartPredictor(model, edits.catalog, shards, manifest, layout, pool.gpu)
             blocks = engine.read(parts.reads(corpus, layout.kept), feeding=pool.workers)
             done = 0
             for table in blocks.map_on_workers(predictor, pool, batch_rows=1).tables():

@@ -15,7 +15,7 @@ from star_dist.storage import without_secrets
 from star_dist.training.history import kept_epoch
 
 if TYPE_CHECKING:
-    from star_dist.teaching.outcome import Outcome
+    from star_dist.operations.publishing import Outcome
     from star_dist.tuning.record import SearchRecord
 
 LINE_WIDTH = 100
@@ -37,7 +37,7 @@ def summary_lines(result: FitResult, out: str, with_score: bool = True) -> Itera
         yield f"Coarse labels that are the majority of no category: {len(childless):,}."
     if settings.estimates_count:
         yield from _estimate_lines(result.estimates["trained"], without_secrets(out))
-    elif len(sizes) + merged < settings.category_count and not result.is_taught:
+    elif len(sizes) + merged < settings.category_count and not (result.is_taught or result.changes):
         yield f"Too few of the texts are distinct to make {settings.category_count:,} categories."
     yield f"Category sizes run from {min(sizes):,} to {max(sizes):,}."
     if result.sizes and settings.categories.sizes == "auto":
@@ -102,6 +102,7 @@ def _change_lines(result: FitResult) -> Iterator[str]:
         yield f"{kind.capitalize()}: {len(changes[kind]):,}."
         for entry in changes[kind][:LISTED]:
             origin = f" (from {entry['from_name']})" if kind == "split" else ""
+            origin += f" (had your {', '.join(entry['edits'])})" if "edits" in entry else ""
             yield f"  {entry['id']:>5}  {entry.get('name') or names.get(entry['id'], '')}{origin}"
         if len(changes[kind]) > LISTED:
             yield f"  ... and {len(changes[kind]) - LISTED:,} more, which changes.json lists."
@@ -174,12 +175,14 @@ def search_lines(search: "SearchRecord") -> Iterator[str]:
 
 def teaching_lines(outcome: "Outcome") -> Iterator[str]:
     yield f"Answers in answers.csv: {outcome.answers:,}. New ones: {outcome.new_answers:,}."
-    if outcome.new_answers:
+    if outcome.compared:
         yield (
-            f"Before it saw the new ones, the model had {outcome.foreseen:,} of them right "
-            f"({outcome.foreseen / outcome.new_answers:.0%}). Questions from ask are the hard "
-            "ones. Stop when this share no longer rises."
+            f"Of the {outcome.compared:,} new ones that name a category it had, the model already "
+            f"had {outcome.foreseen:,} right ({outcome.foreseen / outcome.compared:.0%}). "
+            "Questions from ask are the hard ones. Stop when this share no longer rises."
         )
+    elif outcome.new_answers:
+        yield "The new ones bring new names or new texts, so there is nothing to compare yet."
     yield from move_lines(outcome)
 
 
@@ -235,4 +238,5 @@ def inspection_lines(found: dict[str, Any], columns: Columns) -> Iterator[str]:
 
 def score_line(scores: dict[str, float]) -> str:
     line = "ACC {acc:.2f}  ARI {ari:.2f}  NMI {nmi:.2f}  ({rows:,} rows)"
+    line = "Right names {right_names:.2f}  " * ("right_names" in scores) + line
     return f"{line}  found {{found:,}} of {{true_categories:,}}".format(**scores)

@@ -1,7 +1,6 @@
 """`ask`, `teach` and `split`: the loop in which a user's answers correct the categories."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -11,99 +10,129 @@ from star_dist.corpus.source import Source
 from star_dist.corpus.writer import output_format, write_tables
 from star_dist.errors import InputError
 from star_dist.model.description import read_found
-from star_dist.model.results import apply_edits
-from star_dist.model.rows import RunRows, stored_places
+from star_dist.model.rows import RunRows
 from star_dist.operations.outputs import output_file
-from star_dist.operations.reporting import finished_run, publish
+from star_dist.operations.publishing import (
+    Outcome,
+    editing,
+    finished_run,
+    learn,
+    publish_changes,
+)
 from star_dist.progress import Progress
-from star_dist.run.lock import locked
+from star_dist.run.folder import RunFolder, read_part
 from star_dist.storage import Location
-from star_dist.teaching.answers import Answer, name_key, read_answers, read_stored
-from star_dist.teaching.matching import matched
-from star_dist.teaching.memory import Memory
-
-if TYPE_CHECKING:
-    from star_dist.teaching.outcome import Outcome
+from star_dist.taxonomy.answer_files import read_answers, require_names
+from star_dist.taxonomy.edits import Answer, Split, Unsplit, name_key, text_key
+from star_dist.taxonomy.matching import matched
+from star_dist.taxonomy.record import EditRecord
+from star_dist.taxonomy.results import Results
 
 SHOWN_CHARACTERS = 32_000  # A cell of Excel holds no more, and the row says which text it is.
+MOST_PARTS = 100
 
 
 def ask(run: str, out: str | None, count: int | None, progress: Progress) -> pa.Table:
     """Return the texts whose answers would help most, and write them to `out` if it is given."""
-    rows, write = RunRows(*finished_run(run)), None
-    if out is not None:
-        target = output_file(out, [], run)
-        _require_no_work(target, rows)
-
-        def write(table: pa.Table) -> None:
+    rows, target = finished_run(run), None if out is None else output_file(out, [], run)
+    with editing(rows, progress) as edits:
+        if target:
+            _require_no_work(target, rows, edits)
+        table = questions(Results(rows, edits.model, edits.taxonomy), count, progress)
+        if target:
             write_tables(target, table.schema, [table], with_bom=output_format(target) != "jsonl")
+        note_asked(rows.run, table["row"].to_pylist())
+    return table
 
-    with locked(rows.run.root, progress):
-        return questions(rows, count, progress, write)
 
-
-def questions(
-    rows: RunRows,
-    count: int | None,
-    progress: Progress,
-    write: Callable[[pa.Table], None] | None = None,
-    remembers: bool = True,
-) -> pa.Table:
-    """Choose questions, and once they are written remember them. The caller holds the lock."""
+def questions(results: Results, count: int | None, progress: Progress) -> pa.Table:
+    """Choose texts that have no answer, and have not been asked about."""
     from star_dist.teaching.questions import FEWEST_BY_DEFAULT, MOST_QUESTIONS, choose_rows
 
     if count is not None and not 1 <= count <= MOST_QUESTIONS:
         raise InputError(f"--count takes a number from 1 to {MOST_QUESTIONS:,}, not {count:,}.")
+    rows, answers = results.rows, list(results.taxonomy.answers.values())
     rows.require_kept("ask")
     progress.stage("Choosing the questions")
-    run, memory = rows.run, Memory.read(rows.run)
-    shown, found = apply_edits(run, progress).applied(), read_found(run.finished_model())
+    found = read_found(rows.run.finished_model())
     count = count or min(max(len(found.ids), FEWEST_BY_DEFAULT), MOST_QUESTIONS)
-    answers = matched(read_stored(run.answers), rows, progress.notice)
-    chosen = choose_rows(rows, found, answers, memory.asked, count)
-    table, places = rows.take(chosen), stored_places(run, shown.ids)[0][chosen]
+    chosen = choose_rows(rows, found, answers, _asked(rows.run), count)
+    table, names = rows.take(chosen), pa.array(results.catalog.names, pa.string())
     table = table.set_column(1, "text", pc.utf8_slice_codeunits(table["text"], 0, SHOWN_CHARACTERS))
-    table = table.append_column("suggestion", pa.array(shown.names, pa.string()).take(places))
-    table = table.append_column("answer", pa.nulls(len(table), pa.string()))
-    if write:
-        write(table)
-    if remembers:
-        memory.asked = np.union1d(memory.asked, chosen).astype(int).tolist()
-        memory.save(run)
-    return table
+    table = table.append_column("suggestion", names.take(results.assigned.positions[chosen]))
+    return table.append_column("answer", pa.nulls(len(table), pa.string()))
 
 
-def teach(run: str, source: Source | None, progress: Progress) -> "Outcome":
-    """Add the answers in `source` to the run's answers.csv, and apply them all."""
-    rows = RunRows(*finished_run(run))
+def note_asked(run: RunFolder, rows: Iterable[int]) -> None:
+    """Keep some rows out of later questions. The caller holds the lock."""
+    run.asked.write_json(sorted({*_asked(run), *rows}))
+
+
+def _asked(run: RunFolder) -> list[int]:
+    return read_part(run.asked) if run.asked.is_file() else []
+
+
+def teach(run: str, source: Source | None, progress: Progress) -> Outcome:
+    """Add the answers in `source` to the run's, and apply them all."""
+    rows = finished_run(run)
     new = read_answers(source, progress.notice) if source else []
     if source and not new:
         raise InputError(
             f"No row of {', '.join(source.paths)} has an answer. Fill in the column answer with "
             "the names of categories, and save the file."
         )
-    from star_dist.teaching.teacher import Teacher
-
-    with locked(rows.run.root, progress):
-        outcome = Teacher(rows, progress).teach(new)
-        publish(rows.run, rows.record, progress)
-    return outcome
-
-
-def split(run: str, id: int, count: int, progress: Progress, only_last: bool = False) -> "Outcome":
-    """Divide a category into `count` parts. One part takes its splits back, or `only_last`."""
-    rows = RunRows(*finished_run(run))
-    from star_dist.teaching.teacher import Teacher
-
-    with locked(rows.run.root, progress):
-        teacher = Teacher(rows, progress)
-        teacher.split(id, count, only_last)
-        outcome = teacher.teach()
-        publish(rows.run, rows.record, progress)
-    return outcome
+    with editing(rows, progress) as edits:
+        rows.require_kept("teaching")
+        require_names(new, edits.taxonomy.ids_by_name())
+        edits.add_answers("teach", new)
+        return publish_changes(rows, edits, progress)
 
 
-def _require_no_work(target: Location, rows: RunRows) -> None:
+def split(run: str, id: int, count: int, progress: Progress) -> Outcome:
+    """Divide a category into `count` parts. One part takes its splits back."""
+    if not 1 <= count <= MOST_PARTS:
+        raise InputError(f"--into takes a number from 1 to {MOST_PARTS}, not {count}.")
+    rows = finished_run(run)
+    with editing(rows, progress) as edits:
+        rows.require_kept("split")
+        if not _was_interrupted(edits, id, count):
+            edits = learn(rows, edits, progress)
+            edits.add("split", [_division(rows, edits, id, count, progress)])
+        return publish_changes(rows, edits, progress)
+
+
+def _was_interrupted(edits: EditRecord, id: int, count: int) -> bool:
+    """Return whether this very split is in the log, and has yet to reach the results."""
+    now, then = (
+        [split.ids for split, _ in taxonomy.divisions if split.ids[0] == id]
+        for taxonomy in (edits.taxonomy, edits.after(edits.stamps.results))
+    )
+    if count == 1:
+        return bool(then) and not now
+    return any(len(ids) == count for ids in now if ids not in then)
+
+
+def _division(
+    rows: RunRows, edits: EditRecord, id: int, count: int, progress: Progress
+) -> Split | Unsplit:
+    from star_dist.teaching.splitting import find_split
+
+    taxonomy, results = edits.taxonomy, Results(rows, edits.model, edits.taxonomy)
+    if count == 1 and any(split.ids[0] == id for split, _ in taxonomy.divisions):
+        return Unsplit(id=id)
+    if id not in results.catalog.ids:
+        target = taxonomy.target(id, edits.model.ids)
+        merged = f" It is merged into {target}." * (target != id)
+        raise InputError(f"The run has no category {id}.{merged} names.csv lists the ids.")
+    if count == 1:
+        raise InputError(f"Category {id} has not been split, so --into 1 takes nothing back.")
+    if not len(slots := np.flatnonzero(results.ids[rows.first_rows] == id)):
+        raise InputError(f"Category {id} is empty: the answers have moved all its texts.")
+    progress.stage("Splitting")
+    return find_split(rows, slots, id, count, edits.model, taxonomy)
+
+
+def _require_no_work(target: Location, rows: RunRows, edits: EditRecord) -> None:
     """Refuse to write over the run's input, or over answers that the run has not been taught."""
     if str(target) in rows.record.data.files:
         raise InputError(
@@ -112,20 +141,17 @@ def _require_no_work(target: Location, rows: RunRows) -> None:
     if not (target.is_local and target.is_file()):
         return
     try:
-        filled = read_answers(Source([target.path]), lambda _: None)
+        filled = matched(read_answers(Source([target.path]), lambda _: None), rows, lambda _: None)
     except InputError as error:
         if "has no column" in str(error):  # It is no file of answers.
             return
         raise InputError(
             f"{target} may hold answers, so it is left as it is. Give another --out. {error}"
         ) from None
-    taught = {mark for answer in read_stored(rows.run.answers) for mark in _marks(answer)}
-    if any(taught.isdisjoint(_marks(answer)) for answer in filled):
+    ids, logged = edits.taxonomy.ids_by_name(), (e for own in edits.entries for e in own.edits)
+    taught = {(text_key(e.row, e.text), e.id) for e in logged if isinstance(e, Answer)}
+    if any((answer.key, ids.get(name_key(answer.name), -1)) not in taught for answer in filled):
         raise InputError(
             f"{target} holds answers that the run has not been taught. Teach them first, or give "
             "another --out."
         )
-
-
-def _marks(answer: Answer) -> set[tuple[object, str]]:
-    return {(own, name_key(answer.name)) for own in {answer.row, answer.identity()} - {None}}

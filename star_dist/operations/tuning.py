@@ -8,8 +8,8 @@ from star_dist.corpus.reader import Column, Corpus
 from star_dist.corpus.source import Source
 from star_dist.operations.engines import needs_ray, open_engine
 from star_dist.operations.fitting import FitResult, read_result
+from star_dist.operations.initial_answers import InitialAnswers
 from star_dist.operations.inputs import FINE_FIX, open_corpus, open_for_training
-from star_dist.operations.knowing import Given
 from star_dist.operations.loading import require_tracker
 from star_dist.operations.outputs import output_folder
 from star_dist.operations.pipeline import Pipeline
@@ -40,7 +40,7 @@ def tune(
     answers, settings = settings.answers, checked_settings(settings)
     run = RunFolder(output_folder(out, [*source.paths, *options.labelled]))
     corpus = open_for_training(source, settings, progress)
-    given = Given.read(source, answers, settings, None, progress)
+    given = InitialAnswers.read(source, answers, settings, None, progress)
     require_tracker(settings)
     options.check(settings)
     labelled = _read_labelled(source, corpus, settings, options, progress)

@@ -1,4 +1,4 @@
-"""What the report and the review page both show of a run, with the edits in names.csv applied."""
+"""What the report and the review page both show of a run, with its edits applied."""
 
 import functools
 import itertools
@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from star_dist.model.description import read_cleaner
-from star_dist.model.names_file import Edits
-from star_dist.model.results import unedited_categories
-from star_dist.model.rows import RunRows, stored_places
+from star_dist.model.rows import RunRows, read_assigned
 from star_dist.report.figures import map_points
 from star_dist.run.texts import Texts
-from star_dist.teaching.answers import IGNORE, name_key
+from star_dist.taxonomy.edits import IGNORE, name_key
+from star_dist.taxonomy.results import Results
 from star_dist.trends.tables import NO_CATEGORY, Trends, breakdown
 
 
@@ -26,17 +25,17 @@ def shared_part(name: str) -> str:
 
 @dataclass(frozen=True)
 class Overview:
-    rows: RunRows
-    edits: Edits
+    results: Results
+
+    @property
+    def rows(self) -> RunRows:
+        return self.results.rows
 
     @functools.cached_property
     def categories(self) -> list[dict[str, Any]]:
         """Return the categories. The parts of a merged one take turns in its examples."""
-        unedited = unedited_categories(self.rows.run)
-        parts, categories = (
-            {c["id"]: c["examples"] for c in unedited},
-            self.edits.described(unedited),
-        )
+        parts = {part["id"]: part["examples"] for part in self.results.parts}
+        categories = [dict(category) for category in self.results.categories]
         for whole in (category for category in categories if "merged" in category):
             turns = itertools.zip_longest(*(parts[id] for id in (whole["id"], *whole["merged"])))
             whole["examples"] = list(dict.fromkeys(filter(None, itertools.chain(*turns))))
@@ -53,19 +52,15 @@ class Overview:
     @functools.cached_property
     def places(self) -> np.ndarray:
         """Return the place in `categories` of each row's, or `NO_CATEGORY` if it has no text."""
-        run, own = self.rows.run, self.edits.catalog.ids
-        stored = stored_places(run.unedited if run.unedited.categories.is_file() else run, own)[0]
         places = {id: place for place, id in enumerate(self.ids)}
-        shown = [places.get(self.edits.target(id), NO_CATEGORY) for id in own]
-        return np.array([*shown, NO_CATEGORY], np.int32)[stored]
+        shown = [places.get(id, NO_CATEGORY) for id in self.results.catalog.ids]
+        return np.array([*shown, NO_CATEGORY], np.int32)[self.results.assigned.positions]
 
     @functools.cached_property
     def confidences(self) -> np.ndarray | None:
-        """Return each row's. A run that stored none needs its embeddings for them."""
-        stored = stored_places(self.rows.run, [])[1]
-        if stored is None and self.rows.run.embeddings.files():
-            return self.rows.assigned(self.edits.applied())[1].confidences
-        return stored
+        """Return each row's, as it was last written. A run without embeddings may have none."""
+        stored = read_assigned(self.rows.run, [], len(self.places)).confidences
+        return None if np.isnan(stored).all() else np.nan_to_num(stored, nan=1)
 
     @functools.cached_property
     def trends(self) -> Trends | None:
@@ -81,7 +76,7 @@ class Overview:
 
     def points(self) -> dict[str, Any] | None:
         """Return the map's points, each with its row, its category and its text."""
-        if points := map_points(self.rows, self.places, self.edits.catalog.found):
+        if points := map_points(self.rows, self.places, self.results.model.found):
             rows = np.array(points["rows"])
             points["ids"] = np.array(self.ids)[self.places[rows]].tolist()
             texts = self.rows.take(rows)["text"].fill_null("").to_pylist()

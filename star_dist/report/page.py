@@ -31,16 +31,14 @@ def write_report(overview: Overview, texts: Privacy, progress: Progress) -> None
     import jinja2
     from plotly.offline import get_plotlyjs
 
-    run, record, edits = overview.rows.run, overview.rows.record, overview.edits
+    run, record, results = overview.rows.run, overview.rows.record, overview.results
     shown: Callable[[str], str] = str if texts == "full" else masked
-    catalog, ignored = edits.applied(), overview.ignored
+    catalog, ignored = results.catalog, overview.ignored
     categories = [_as_shown(category, texts, shown) for category in overview.categories]
     _note_shared_names([c for c in overview.categories if c["id"] not in ignored], progress)
     sizes = {category["id"]: category["size"] for category in categories}
-    ids = edits.catalog.ids  # Merged ids are included.
-    own_names = (
-        edits.cell(id, "name") or own for id, own in zip(ids, edits.catalog.names, strict=True)
-    )
+    ids = results.model.ids  # Merged ids are included.
+    own_names = map(results.taxonomy.name, ids)
     curves, search = figures.curves(run.read_metrics()), None
     plots = dict(curves)
     if run.search.is_file():
@@ -89,7 +87,7 @@ def write_report(overview: Overview, texts: Privacy, progress: Progress) -> None
         ignored=sum(sizes[id] for id in ignored),
         unsure=None if confidences is None else int((confidences[has_text] < UNSURE).sum()),
         unsure_below=UNSURE,
-        is_taught=bool(catalog.lessons and catalog.lessons.pins),
+        is_taught=bool(catalog.taught and catalog.taught.pins),
         rises={rise["id"]: rise for rise in trends["rises"]} if trends else {},
         nearest=nearest_categories(catalog, by_size),
         own_names=dict(zip(ids, own_names, strict=True)),

@@ -95,7 +95,7 @@ function showHeading() {
 
 async function rename({ id, name }) {
   const field = el("input", { value: name, maxLength: 200 });
-  const use = (wanted) => edit(id, "name", wanted, `Name it “${name}” again`);
+  const use = (wanted) => edit({ ids: [id], name: wanted }, `Name it “${name}” again`);
   await prompted("Rename the category", "Its texts and its id stay as they are.", field, "Rename", use);
 }
 
@@ -108,17 +108,16 @@ async function merge({ id, name, coarse }) {
 }
 
 async function mergeInto(id, into) {
-  await edit(id, "merge_into", `${into}`, `Take “${nameOf(id)}” out again`);
+  await edit({ ids: [id], merge_into: into }, `Take “${nameOf(id)}” out again`);
   openCategory(into);
 }
 
 async function unmerge({ merged }) {
-  for (const id of merged) await edit(id, "merge_into", "", "Merge them again");
+  await edit({ ids: merged, unmerge: true }, "Merge them again");
 }
 
 function ignoreCategory({ id, name }) {
-  const ignored = state.overview.categories.find((category) => category.is_ignored);
-  return ignored ? mergeInto(id, ignored.id) : edit(id, "name", IGNORE, `Bring back “${name}”`);
+  return edit({ ids: [id], ignored: true }, `Bring back “${name}”`);
 }
 
 async function split({ id, name }) {
@@ -127,7 +126,8 @@ async function split({ id, name }) {
   if (!into) return;
   await inTurn(async () => {
     await runJob("split", { id, into: +into });
-    state.undos.push({ what: `Take back the split of “${name}”`, run: () => runJob("split", { id, into: 1, only_last: true }) });
+    const takeBack = takingBack(state.overview.last_split);
+    state.undos.push({ what: `Take back the split of “${name}”`, run: () => takeBack().then(() => runJob("apply")) });
   });
 }
 

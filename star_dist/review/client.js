@@ -66,25 +66,24 @@ function forgetFailure() {
 }
 
 async function save(action, body) {
-  const { earlier, value, ...changes } = await call(action, body);
+  const { entry, ...changes } = await call(action, body);
   showChanges(changes);
-  return { earlier, value };
+  return entry;
 }
+
+// A change that changed nothing has no entry in the run's log.
+const takingBack = (entry) => () => entry && save("undo", { entry });
 
 function answer(rows, name, afterUndo) {
   return inTurn(async () => {
-    const { earlier } = await save("answer", { replies: rows.map((row) => ({ row, name })) });
-    const replies = rows.map((row, n) => ({ row, name: earlier[n], expected: name ?? "" })).reverse();
+    const entry = await save("answer", { replies: rows.map((row) => ({ row, name })) });
     const what = name ? `Take back the answer “${name}”` : "Put the answer back";
-    state.undos.push({ what, afterUndo, run: () => save("answer", { replies }) });
+    state.undos.push({ what, afterUndo, run: takingBack(entry) });
   });
 }
 
-async function edit(id, column, wanted, what) {
-  await inTurn(async () => {
-    const { earlier, value } = await save("edit", { id, column, value: wanted });
-    state.undos.push({ what, run: () => save("edit", { id, column, value: earlier, expected: value }) });
-  });
+async function edit(change, what) {
+  await inTurn(async () => state.undos.push({ what, run: takingBack(await save("edit", change)) }));
   await refresh();
 }
 
@@ -175,7 +174,7 @@ function showOutcome({ outcome, notices }) {
     el("div", { className: "line" }, el("span", { className: "name" }, text), el("span", { className: "size" }, count(number)));
   const list = (title, lines) => lines.length > 0 && el("div", {}, el("h3", {}, title), lines);
   const sized = (categories) => categories.slice(0, 10).map(({ name, size }) => line(name, size));
-  const { foreseen, new_answers: given, appeared, emptied } = outcome;
+  const { foreseen, compared: given, appeared, emptied } = outcome;
   const close = el("button", { className: "primary", onclick: () => byId("dialog").close() }, "Done");
   showDialog(
     `${counted(outcome.moved, "text")} moved`,

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from star_dist.errors import InputError, StarDistError
+from star_dist.operations.publishing import Outcome
 from star_dist.progress import Progress
 from star_dist.storage import without_secrets
-from star_dist.teaching.outcome import Outcome
 
 FAILED = "That failed. The terminal of the review shows why."
 

@@ -17,7 +17,7 @@ from star_dist.errors import StarDistError
 from star_dist.report.overview import shared_part
 from star_dist.review.index import Query, WholeText
 from star_dist.review.jobs import FAILED
-from star_dist.review.session import Division, Edit, Replies, Session, Skip
+from star_dist.review.session import CategoryEdit, Division, Replies, Session, Skip, Undo
 from star_dist.serving.limits import limit_bodies
 from star_dist.serving.server import Server, listen
 from star_dist.storage import without_secrets
@@ -41,7 +41,8 @@ ACTIONS: dict[str, tuple[Callable[..., Any], type[BaseModel] | None]] = {
     "questions": (Session.questions, None),
     "skip": (Session.skip, Skip),
     "answer": (Session.answer, Replies),
-    "edit": (Session.edit, Edit),
+    "edit": (Session.edit, CategoryEdit),
+    "undo": (Session.undo, Undo),
     "apply": (Session.apply, None),
     "split": (Session.split, Division),
 }

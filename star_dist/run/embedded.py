@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute as pc
 
-from star_dist.corpus.shard import Shard, with_cleaned
+from star_dist.corpus.shard import Shard
 from star_dist.corpus.writer import write_tables
 from star_dist.errors import InputError
+from star_dist.run.migrations.embeddings import upgraded_sources
 from star_dist.storage import Location, needing_room
 
 EXAMPLE_CHARACTERS = 500
@@ -43,17 +44,27 @@ class Embedded:
         write_tables(self._file("copies", first_slot), PLACES, tables)
 
     def sources(self) -> Iterator[pa.RecordBatch]:
-        return map(with_cleaned, self._batches("sources"))
+        """Yield each slot's row, and the start of its text as it was and as it is cleaned."""
+        return map(upgraded_sources, self._batches("sources"))
 
     def features(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yield the features and the labels of all slots in order, some thousands at a time.
-
-        Up to format 4 the features are only the trained embeddings.
-        """
+        """Yield the features and the labels of all slots in order, some thousands at a time."""
         for batch in self._batches("vectors"):
             names = [name for name in ("vector", "untrained") if name in batch.column_names]
             parts = [batch[name].flatten().to_numpy().reshape(len(batch), -1) for name in names]
             yield np.hstack(parts, dtype=np.float32), batch["label"].to_numpy()
+
+    def take(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the features and the labels of some slots, in their order."""
+        wanted, places = np.unique(slots, return_inverse=True)
+        first, parts = 0, []
+        for features, labels in self.features():
+            own = wanted[(wanted >= first) & (wanted < first + len(labels))] - first
+            parts.append((features[own], labels[own]))
+            if (first := first + len(labels)) > wanted.max(initial=-1):
+                break
+        features, labels = map(np.concatenate, zip(*parts, strict=True))
+        return features[places], labels[places]
 
     def copies(self) -> Iterator[pa.RecordBatch]:
         return self._batches("copies")

@@ -26,6 +26,8 @@ class RunFolder:
     """Each property is a file or a folder that belongs to the run."""
 
     root: Location
+    upgrade: Location | None = None
+    """A run that is only read gets the parts that its format lacks in this temporary folder."""
 
     @property
     def model(self) -> Location:
@@ -35,6 +37,11 @@ class RunFolder:
     def previous_model(self) -> Location:
         """Return a copy of the model, for as long as a new one is being written over it."""
         return self.root / "model-previous"
+
+    @property
+    def superseded(self) -> Location:
+        """Return a copy of the edited run, for as long as a search is replacing its model."""
+        return self.root / "superseded"
 
     @property
     def record_file(self) -> Location:
@@ -74,9 +81,23 @@ class RunFolder:
         return self.root / "names.csv"
 
     @property
-    def unedited(self) -> "RunFolder":
-        """Return the assignments and categories.json from before any edit of names.csv."""
-        return RunFolder(self.root / "unedited")
+    def found(self) -> "RunFolder":
+        """Return assignments/ and categories.json as the run found them, before any edit."""
+        return RunFolder((self.upgrade or self.root) / "found")
+
+    @property
+    def edits(self) -> Location:
+        return (self.upgrade or self.root) / "edits.jsonl"
+
+    @property
+    def derived(self) -> Location:
+        """Return the working files of the writer, which it can make again."""
+        return (self.upgrade or self.root) / "derived"
+
+    @property
+    def asked(self) -> Location:
+        """Return the rows that have been in a question."""
+        return (self.upgrade or self.root) / "asked.json"
 
     @property
     def report(self) -> Location:
@@ -114,27 +135,13 @@ class RunFolder:
         return self.root / "answers.csv"
 
     @property
-    def teaching(self) -> Location:
-        """Return what teaching remembers beside the answers: ids, splits and questions."""
-        return self.root / "teaching.json"
-
-    @property
-    def untaught(self) -> "RunFolder":
-        """Return the assignments and categories.json from before any answer or split."""
-        return RunFolder(self.root / "untaught")
-
-    @property
-    def pending(self) -> "RunFolder":
-        """Return the results of a `teach` that have yet to take the place of the run's own."""
-        return RunFolder(self.root / "pending")
-
-    @property
     def embeddings(self) -> Location:
         return self.root / "embeddings"
 
     @property
     def texts(self) -> Location:
-        return self.root / "texts"
+        is_added = self.upgrade and (self.upgrade / "texts").is_dir()
+        return (self.upgrade if self.upgrade and is_added else self.root) / "texts"
 
     @property
     def checkpoints(self) -> Location:
@@ -212,14 +219,6 @@ class RunFolder:
             yield (
                 file.name,
                 read_part(file, lambda data: pq.read_table(pa.BufferReader(data))),
-            )
-
-    def check_assignments(self, rows: int) -> None:
-        """Refuse assignments that cannot be read, or that lack some of the run's `rows`."""
-        if (found := sum(len(table) for _, table in self.read_assignments())) < rows:
-            raise InputError(
-                f"{self.assignments} has {found:,} of the run's {rows:,} rows. Restore its files, "
-                "or fit again with a new --out."
             )
 
     def read_changes(self) -> dict[str, Any]:

@@ -32,7 +32,7 @@ class Texts:
         write_parquet(self.folder / f"rows-{table['row'][0].as_py():012d}.parquet", groups)
 
     def files(self) -> list[Location]:
-        """Return the files in input order. A run of format 4 or earlier has none."""
+        """Return the files in input order."""
         return [file for file in self.folder.files() if file.name.startswith("rows-")]
 
     def take(self, rows: np.ndarray, columns: pa.Schema = COLUMNS) -> pa.Table:

@@ -4,10 +4,10 @@ from fastapi import FastAPI
 
 from star_dist.errors import InputError
 from star_dist.model.description import read_description
-from star_dist.model.results import edited_id, read_edits
 from star_dist.progress import Progress
 from star_dist.run.folder import RunFolder
 from star_dist.serving.routes import build_app
+from star_dist.taxonomy.record import read_edits
 
 
 def require_servable(run: RunFolder, progress: Progress | None = None) -> None:
@@ -22,5 +22,5 @@ def load_app(run: RunFolder) -> FastAPI:
     from star_dist.model.predictor import Predictor
 
     edits = read_edits(run)
-    model = Predictor.load(run.finished_model(), edits.applied())
-    return build_app(model.predict, edited_id(run, edits))
+    model = Predictor.load(run.finished_model(), edits.catalog)
+    return build_app(model.predict, edits.version())

@@ -23,13 +23,15 @@ def write_assignments(
     engine: Engine, prepared: Prepared, run: RunFolder, rows: int, id: str | None
 ) -> None:
     """Write Parquet files whose names sort by row. The id column is kept if `id` names it."""
-    run.assignments.delete()
+    run.found.assignments.delete()
     files = [*run.assigned.files(), *prepared.skipped.files()]
     files = [file for file in files if file.name.endswith(".parquet")]
     blocks = engine.read([functools.partial(_read, file) for file in files])
     ordered = blocks.sorted("row", list(range(0, rows, ROWS_PER_FILE)))
     catalog = read_catalog(run.model)
-    ordered.map(functools.partial(_write, target=run.assignments, id=id, catalog=catalog)).stored()
+    ordered.map(
+        functools.partial(_write, target=run.found.assignments, id=id, catalog=catalog)
+    ).stored()
 
 
 def _read(file: Location) -> Iterator[pa.Table]:

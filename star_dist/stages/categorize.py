@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -22,7 +22,11 @@ from star_dist.discovery.seeding import without_strays
 from star_dist.model.describing import KEYWORD_TEXTS, Findings, describe
 from star_dist.naming.words import word_matrix
 from star_dist.run.embedded import Embedded
+from star_dist.run.folder import RunFolder
 from star_dist.stages.sample import ReadSample, Rows, gather_read_sample
+from star_dist.storage import Location
+from star_dist.taxonomy.inheritance import Inheritance
+from star_dist.taxonomy.replacing import clear_edits
 from star_dist.training.embeddings import Embeddings
 from star_dist.training.sample import gather_sample
 
@@ -112,14 +116,11 @@ def assignment_tables(
 
 
 def describe_categories(
-    catalog: Catalog, rows: Rows, predictions: pa.Table, first_slot: int, given: Mapping[int, str]
+    inherited: Inheritance, rows: Rows, predictions: pa.Table, first_slot: int
 ) -> list[dict[str, Any]]:
-    """Return the content of categories.json on rank 0. Every rank must call this.
-
-    A category is named by keywords, unless its name is `given`.
-    """
+    """Return the content of found/categories.json on rank 0. Every rank must call this."""
     own = Findings.of(
-        len(catalog.names),
+        len(inherited.ids),
         predictions["category"].to_numpy(),
         predictions["similarity"].to_numpy(),
         rows.sources(),
@@ -128,4 +129,23 @@ def describe_categories(
         math.ceil(KEYWORD_TEXTS / collectives.world_size()),
     )
     findings = collectives.gather_on_rank_0(own)
-    return describe(catalog, findings, given) if findings else []
+    catalog = replace(inherited.catalog, ids=inherited.ids)
+    return describe(catalog, findings, inherited.names, inherited.taken) if findings else []
+
+
+def write_found(
+    run: RunFolder,
+    inherited: Inheritance,
+    categories: list[dict[str, Any]],
+    save_model: Callable[[Location, Catalog], None],
+) -> Catalog:
+    """Write the model and its categories. Nothing changes them afterwards."""
+    names = [category["name"] for category in categories]
+    catalog = replace(inherited.catalog, ids=inherited.ids, names=names, next_id=inherited.next_id)
+    clear_edits(run)
+    with run.replacing_model() as folder:
+        save_model(folder, catalog)
+    run.found.categories.write_json(categories)
+    if inherited.changes:
+        run.changes.write_json(inherited.changes)
+    return catalog

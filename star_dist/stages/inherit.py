@@ -1,45 +1,60 @@
-"""A worker's part in a run that starts from an old one."""
+"""The workers' part in a run that is made from an old one. Every rank must call each function."""
 
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Mapping, Sequence
 
+import numpy as np
+
+from star_dist import collectives
 from star_dist.categories.catalog import Catalog
 from star_dist.config import Settings
 from star_dist.corpus.shard import Shard
 from star_dist.encoders.base import Encoder
 from star_dist.model.predictor import adapter_weights
-from star_dist.model.results import read_edits
-from star_dist.model.succession import Succession
+from star_dist.run.embedded import Embedded
 from star_dist.run.folder import RunFolder
+from star_dist.taxonomy.carrying import Predecessor
+from star_dist.taxonomy.inheritance import Inheritance, Overlap
 from star_dist.training.embeddings import Embeddings, OnDemand, SideBySide
-from star_dist.training.sample import Sample, gather_sample
+from star_dist.training.sample import gather_sample, is_sampled
 
 
-@dataclass(frozen=True)
-class Previous:
-    """Every rank must call each method."""
+def start_from(
+    run: RunFolder, settings: Settings, encoder: Encoder, shard: Shard
+) -> np.ndarray | None:
+    """Give an adapter the old weights, and return on rank 0 the old features of a sample.
 
-    run: RunFolder
-    size: int
-    sample: Sample | None  # Of the new rows under the old model, on rank 0
+    A backbone was loaded with its old weights.
+    """
+    if weights := adapter_weights(run.finished_model()):
+        encoder.load_state_dict(weights)
+    embeddings = OnDemand(encoder, shard)
+    features = SideBySide(embeddings, shard) if weights else embeddings
+    sample = gather_sample(features, shard, settings.categories.sample_rows)
+    return sample.embeddings if sample else None
 
-    @classmethod
-    def load(cls, run: RunFolder, settings: Settings, encoder: Encoder, shard: Shard) -> Self:
-        """Give an adapter the old weights. A backbone was loaded with them."""
-        if weights := adapter_weights(run.finished_model()):
-            encoder.load_state_dict(weights)
-        size = settings.categories.sample_rows
-        embeddings = OnDemand(encoder, shard)
-        features = SideBySide(embeddings, shard) if weights else embeddings
-        return cls(run, size, gather_sample(features, shard, size))
 
-    def succeeded_by(
-        self, catalog: Catalog, features: Embeddings, shard: Shard
-    ) -> Succession | None:
-        """Match the old categories with those of `catalog` on rank 0, and return None elsewhere."""
-        sample = gather_sample(features, shard, self.size)
-        if sample is None or self.sample is None:
-            return None
-        positions = catalog.choose(sample.embeddings).positions
-        edits = read_edits(self.run)
-        return Succession.find(edits, self.sample.embeddings, positions, len(catalog.ids))
+def inherit(
+    old: Predecessor | None,
+    old_features: np.ndarray | None,
+    found: Catalog,
+    known: Mapping[int, str],
+    features: Embeddings,
+    shard: Shard,
+    labels: Sequence[str],
+    settings: Settings,
+) -> Inheritance:
+    """Return the `found` categories, with what they inherit from the `old` run if there is one.
+
+    Without `old_features`, the old run has these very slots, and has kept their features.
+    """
+    if old is None:
+        return Inheritance(found, found.ids, found.next_id, dict(known), [], {})
+    size, inheritance = settings.categories.sample_rows, None
+    own = np.flatnonzero(is_sampled(shard, size, 0)) + shard.slots.start
+    slots, sample = collectives.gather_on_rank_0(own), gather_sample(features, shard, size)
+    if slots and sample:
+        if old_features is None:
+            old_features = Embedded(old.run.embeddings).take(np.concatenate(slots))[0]
+        overlap = Overlap(old, old_features, *sample, found.centroids.shape[1])
+        inheritance = overlap.inherited(found, known, labels)
+    return collectives.broadcast(inheritance)

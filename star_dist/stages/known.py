@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from star_dist.categories.lessons import key_of
+from star_dist.categories.taught import key_of
 from star_dist.storage import Location
 
 if TYPE_CHECKING:

@@ -7,30 +7,30 @@ from dataclasses import replace
 import torch
 
 from star_dist import collectives, devices
+from star_dist.categories.catalog import Catalog
 from star_dist.config import Settings
 from star_dist.corpus.shard import Spool, slot_range
 from star_dist.corpus.writer import write_parquet
 from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.base import Encoder
-from star_dist.model.describing import as_described
-from star_dist.model.names_file import Edits
 from star_dist.model.predictor import save_model
-from star_dist.model.results import set_edits_aside
 from star_dist.neighbors.protocol import NeighborSearch
 from star_dist.run.embedded import Embedded
 from star_dist.run.prepared import row_groups
 from star_dist.run.sharing import require_visible
 from star_dist.stages.categorize import (
-    Found,
     assignment_tables,
     describe_categories,
     find_catalog,
     predict_shard,
+    write_found,
 )
 from star_dist.stages.estimate import with_estimate
-from star_dist.stages.inherit import Previous
+from star_dist.stages.inherit import inherit, start_from
 from star_dist.stages.known import Known
 from star_dist.stages.sample import Rows
+from star_dist.storage import Location
+from star_dist.taxonomy.inheritance import Inheritance
 from star_dist.training.embeddings import Embeddings, OnDemand, SideBySide
 from star_dist.training.rank import Reporter, StartShard, start_search, train, untrained_encoder
 from star_dist.training.task import Event, Post, TrainingTask
@@ -85,7 +85,9 @@ def _run_stages(
         known = Known.load(prepared.known)
         codes, met = known.codes_of(rows.sources, rows.copies, shard.slots)
         shard, met = replace(shard, known=codes), set().union(*collectives.all_gather_objects(met))
-    previous = Previous.load(task.start_from, settings, encoder, shard) if task.start_from else None
+    old_features = (
+        start_from(task.start_from, settings, encoder, shard) if task.start_from else None
+    )
     if task.settings.estimates_count:
         reporter.send(Event("stage", "Estimating the number of categories"))
         # An adapter of `--from` has been trained, and the vectors below it have not.
@@ -107,40 +109,30 @@ def _run_stages(
         reporter.send(Event("scores", scores))
         return
     names = {position: known.names[code] for position, code in found.known.items() if known}
-    _write_results(task, encoder, features, spool, found, names, previous)
+    inherited = inherit(
+        task.predecessor, old_features, found.catalog, names, features, shard, task.labels, settings
+    )
+    _write_results(task, encoder, features, spool, inherited)
     if is_rank_0:
+        run.save_sizes(found.sizes)
         run.save_metrics(training.history)  # A run with no epoch gets the file too.
 
 
 def _write_results(
-    task: TrainingTask,
-    encoder: Encoder,
-    features: Embeddings,
-    spool: Spool,
-    found: Found,
-    known: dict[int, str],
-    previous: Previous | None,
+    task: TrainingTask, encoder: Encoder, features: Embeddings, spool: Spool, inherited: Inheritance
 ) -> None:
-    run, prepared, slots, catalog = task.run, task.prepared, spool.shard.slots, found.catalog
+    run, prepared, slots = task.run, task.prepared, spool.shard.slots
     kept = Embedded(run.embeddings) if task.settings.runtime.keep_embeddings else None
-    predictions = predict_shard(catalog, features, spool.shard, kept)
+    predictions = predict_shard(inherited.catalog, features, spool.shard, kept)
     if kept:
         kept.write_rows(slots.start, spool.sources(), prepared.copies(slots))
     assignments = assignment_tables(spool, prepared.copies(slots), predictions)
     write_parquet(run.assigned / f"rank-{collectives.rank()}.parquet", assignments)
     rows = Rows(spool.sources, functools.partial(prepared.copies, slots))
-    categories = describe_categories(catalog, rows, predictions, slots.start, known)
-    succession = previous.succeeded_by(catalog, features, spool.shard) if previous else None
+    categories = describe_categories(inherited, rows, predictions, slots.start)
+
+    def save(folder: Location, catalog: Catalog) -> None:
+        save_model(folder, encoder, catalog, task.settings, prepared)
+
     if collectives.rank() == 0:
-        if succession:
-            categories = succession.inherited(categories, known)
-            catalog = replace(catalog, next_id=succession.next_id)
-        catalog = as_described(catalog, categories)
-        set_edits_aside(run)
-        with run.replacing_model() as folder:
-            save_model(folder, encoder, catalog, task.settings, prepared)
-        run.categories.write_json(categories)
-        run.save_sizes(found.sizes)
-        if succession:
-            Edits(catalog, succession.edited_rows(known)).write(run.names, categories)
-            run.changes.write_json(succession.changes(catalog.coarse))
+        write_found(run, inherited, categories, save)

@@ -10,7 +10,7 @@ from sklearn.preprocessing import normalize
 
 from star_dist.categories.catalog import Catalog
 from star_dist.discovery.evidence import reduced, whitening
-from star_dist.model.rows import RunRows
+from star_dist.model.rows import RunRows, untrained_part
 from star_dist.naming.words import word_matrix
 
 DIMENSIONS = 128
@@ -50,7 +50,7 @@ class Pool:
     @property
     def untrained(self) -> np.ndarray:
         """Return those embeddings, or the trained ones if the run has no others."""
-        return self.features[:, -self.dimension :]
+        return untrained_part(self.features, self.dimension)
 
     @functools.cached_property
     def space(self) -> np.ndarray:

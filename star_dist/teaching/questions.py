@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from star_dist.categories.catalog import Catalog
-from star_dist.categories.lessons import key_of
+from star_dist.categories.taught import key_of
 from star_dist.corpus.shard import NO_LABEL
-from star_dist.model.rows import RunRows, stored_places
-from star_dist.teaching.answers import Answer, name_key
+from star_dist.model.rows import RunRows, read_assigned
+from star_dist.taxonomy.edits import Answer
 from star_dist.teaching.pool import NOISE, Pool
 
 POOL_ROWS, POOL_ROWS_PER_CATEGORY = 3000, 5
@@ -25,18 +25,16 @@ def choose_rows(
 
     No two are copies, and none is a copy of one that was `asked` or has an answer.
     """
-    answers = [answer for answer in answers if answer.row is not None]
+    answers = [answer for answer in answers if answer.row is not None and answer.id is not None]
     answered = rows.slots[np.array([answer.row for answer in answers], np.int64)]
     used = np.union1d(answered, rows.slots[np.array(asked, np.int64)])
-    stored = rows.run.untaught if rows.run.untaught.categories.is_file() else rows.run.unedited
-    stored = stored if stored.categories.is_file() else rows.run
-    regions = stored_places(stored, found.ids)[0][rows.first_rows]
+    regions = read_assigned(rows.run.found, found.ids, len(rows.slots)).positions[rows.first_rows]
     slots = _candidates(rows, regions, used)
     if not len(slots):
         return slots
     known = np.append(slots, answered[-LATEST_ANSWERS:])
     pool = Pool.of(rows, found, *rows.features(known), rows.cleaned(known))
-    names = np.unique([name_key(a.name) for a in answers[-LATEST_ANSWERS:]], return_inverse=True)[1]
+    names = np.unique([a.id or 0 for a in answers[-LATEST_ANSWERS:]], return_inverse=True)[1]
 
     sizes = np.bincount(regions[regions != NO_LABEL], minlength=len(found.ids))
     unasked = [

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from star_dist.categories.catalog import Catalog
-from star_dist.categories.lessons import BARRED, Step
 from star_dist.categories.linear import Head
+from star_dist.categories.taught import BARRED, Step
 from star_dist.corpus.shard import NO_LABEL
 from star_dist.discovery.classifier import fit_head
 from star_dist.discovery.clustering import centroids_of
@@ -14,60 +14,57 @@ from star_dist.discovery.evidence import UNKNOWN, Evidence
 from star_dist.discovery.forming import form_categories
 from star_dist.errors import InputError
 from star_dist.model.describing import KEYWORD_TEXTS
-from star_dist.model.names_file import Edits
-from star_dist.model.rows import RunRows
+from star_dist.model.rows import RunRows, untrained_part
 from star_dist.naming.keywords import find_keywords, keyword_names
 from star_dist.naming.words import word_matrix
 from star_dist.sections import CategorySettings
-from star_dist.teaching.memory import Memory, Split
+from star_dist.taxonomy.edits import Split
+from star_dist.taxonomy.state import Taxonomy
 
 SAMPLE_ROWS = 8000
-MOST_PARTS = 100
 
 
 def find_split(
-    rows: RunRows, slots: np.ndarray, id: int, count: int, edits: Edits, memory: Memory
+    rows: RunRows, slots: np.ndarray, id: int, count: int, model: Catalog, taxonomy: Taxonomy
 ) -> Split:
     """Cluster the `slots` of the category `id` into `count` parts, and name the new ones."""
-    slots, shown = slots[:SAMPLE_ROWS], edits.applied()
+    slots, dimension = slots[:SAMPLE_ROWS], model.centroids.shape[1]
     too_few = f"Category {id} has too few different texts for {count} parts."
     if len(slots) < count:
         raise InputError(too_few)
-    features, texts, dimension = (
-        rows.features(slots)[0],
-        rows.cleaned(slots),
-        shown.centroids.shape[1],
-    )
+    features, texts = rows.features(slots)[0], rows.cleaned(slots)
     trained, labels = features[:, :dimension], np.full(len(slots), NO_LABEL)
     evidence = Evidence(
-        trained, features[:, -dimension:], labels, word_matrix(texts), np.full(len(slots), UNKNOWN)
+        trained,
+        untrained_part(features, dimension),
+        labels,
+        word_matrix(texts),
+        np.full(len(slots), UNKNOWN),
     )
     formed = form_categories(evidence, CategorySettings(count=count), rows.record.settings.seed)
     centroids, parts = centroids_of(trained, labels, formed.clusters)
     if len(centroids.vectors) < count:
         raise InputError(too_few)
-    head, name = fit_head(features, parts), shown.names[shown.ids.index(id)]
+    head, name = fit_head(features, parts), taxonomy.name(id)
     samples = [
         [texts[n] for n in np.flatnonzero(parts == part)[:KEYWORD_TEXTS]] for part in range(count)
     ]
     keywords = find_keywords(samples, [None] * count)[1:]
     return Split(
-        ids=[id, *(memory.new_id() for _ in keywords)],
-        names=keyword_names(keywords, [name] * len(keywords), [*shown.names, *edits.catalog.names]),
+        ids=[id, *range(taxonomy.next_id, taxonomy.next_id + len(keywords))],
+        merged=[own for own in model.ids if own != id and taxonomy.target(own, model.ids) == id],
+        names=keyword_names(keywords, [name] * len(keywords), taxonomy.names()),
         centroids=centroids.vectors[1:].tolist(),
         weights=head.weights.tolist(),
         biases=head.biases.tolist(),
     )
 
 
-def with_split(catalog: Catalog, split: Split, edits: Edits) -> Catalog:
-    """Add the new parts, and the step that moves texts into them.
-
-    The categories that names.csv has merged into the split one are divided along with it.
-    """
-    assert catalog.lessons
+def with_split(catalog: Catalog, split: Split) -> Catalog:
+    """Add the new parts, and the step that moves texts into them."""
+    assert catalog.taught
     id, added = split.ids[0], len(split.names)
-    members = [own for own in catalog.ids if own == id or edits.target(own) == id]
+    members = [own for own in catalog.ids if own == id or own in split.merged]
     sources = np.array([catalog.ids.index(own) for own in members])
     targets = np.append(sources, len(catalog.ids) + np.arange(added))
     parts = np.append(np.zeros(len(sources), int), 1 + np.arange(added))
@@ -84,5 +81,5 @@ def with_split(catalog: Catalog, split: Split, edits: Edits) -> Catalog:
         ids=[*catalog.ids, *split.ids[1:]],
         names=[*catalog.names, *split.names],
         coarse=[*catalog.coarse, *[catalog.coarse[catalog.ids.index(id)]] * added],
-        lessons=replace(catalog.lessons, steps=[*catalog.lessons.steps, step], emptied=emptied),
+        taught=replace(catalog.taught, steps=[*catalog.taught.steps, step], emptied=emptied),
     )

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.preprocessing import normalize
 
-from star_dist.categories.lessons import BARRED, Step
 from star_dist.categories.linear import SHARPNESS, Head
+from star_dist.categories.taught import BARRED, Step
 from star_dist.discovery.classifier import fit_head_with_offsets
 from star_dist.discovery.evidence import WordModel, centroid_cosines, whitening
 from star_dist.discovery.refining import SIZE_WEIGHT
@@ -83,7 +83,36 @@ def spread(pool: Pool, answered: np.ndarray, answers: np.ndarray, is_new: np.nda
     is_reached[origins[~is_answered], chosen[~is_answered]] = True
     is_gone = np.isin(sources, emptied)
     is_open &= is_reached | (is_weak | is_gone)[:, None] | (targets == sources[:, None])
-    used, chosen = np.unique(chosen, return_inverse=True)
+    return _as_step(pool, rows, targets[chosen], answered, targets, is_open)
+
+
+def follow(pool: Pool, answered: np.ndarray, wanted: np.ndarray, new: np.ndarray) -> Spread:
+    """Move texts to their `wanted` positions, but only where the `new` answered rows lead.
+
+    A text may leave only a category that one of those is in, and only for a category of theirs.
+    """
+    sources, names = np.unique(pool.positions[new]), wanted[new]
+    rows, targets = np.flatnonzero(np.isin(pool.positions, sources)), np.union1d(sources, names)
+    chosen = np.where(np.isin(wanted[rows], names), wanted[rows], pool.positions[rows])
+    is_open, is_free = targets == sources[:, None], ~np.isin(rows, answered)
+    origins = np.searchsorted(sources, pool.positions[rows])
+    is_open[origins[is_free], np.searchsorted(targets, chosen[is_free])] = True
+    is_open[~np.isin(sources, chosen)] |= np.isin(targets, names)
+    return _as_step(pool, rows, chosen, np.intersect1d(answered, rows), targets, is_open)
+
+
+def _as_step(
+    pool: Pool,
+    rows: np.ndarray,
+    chosen: np.ndarray,
+    answered: np.ndarray,
+    targets: np.ndarray,
+    is_open: np.ndarray,
+) -> Spread:
+    """Fit the head that gives some `rows` their `chosen` positions, of the open `targets`."""
+    sources, origins = np.unique(pool.positions[rows], return_inverse=True)
+    places, is_answered = np.searchsorted(rows, answered), np.isin(rows, answered)
+    used, chosen = np.unique(np.searchsorted(targets, chosen), return_inverse=True)
     weights = np.where(is_answered, ANSWER_WEIGHT, 1)
     head, offsets = fit_head_with_offsets(pool.features[rows], chosen, origins, weights)
     offsets[~is_open[:, used]] = BARRED
@@ -163,5 +192,5 @@ def _near_copies(pool: Pool, rows: np.ndarray) -> Head:
     cosines = np.sort(pool.untrained[rows] @ pool.untrained.T, axis=1)
     reach = (1 + cosines[:, -min(COPY_NEIGHBORS + 1, cosines.shape[1])]) / 2
     weights = np.zeros((len(rows), pool.features.shape[1]), np.float32)
-    weights[:, -pool.dimension :] = pool.untrained[rows]
+    weights[:, -pool.untrained.shape[1] :] = pool.untrained[rows]
     return Head(weights, -reach.clip(max=0.999))

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 from star_dist.config import ResolvedSettings
 from star_dist.run.folder import RunFolder
 from star_dist.run.prepared import Prepared
+from star_dist.taxonomy.carrying import Predecessor
 from star_dist.training.footprint import Footprint
 from star_dist.training.placement import Placement
 
@@ -26,6 +27,8 @@ class TrainingTask:
     """A worker checks this against its own GPU, which may have joined the cluster late."""
     start_from: RunFolder | None = None
     """The old run of `fit --from`, opened with any key that its URI holds."""
+    predecessor: Predecessor | None = None
+    """The found categories inherit from those of this run."""
 
 
 class Event(NamedTuple):

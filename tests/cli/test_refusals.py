@@ -124,7 +124,7 @@ def command(tmp_path, monkeypatch, capsys):
         ("groups run tickets --out tickets/groups.csv", "would be read as data"),
         ("export run --out run/model/backbone/copy", "star-dist keeps in"),
         ("recut run --out emptied/model --categories 5", "star-dist keeps in"),
-        ("fit data.csv --out run/unedited --categories 2", "star-dist keeps in"),
+        ("fit data.csv --out run/found --categories 2", "star-dist keeps in"),
         ("predict run header.csv --out data.csv", "has no rows, so"),
         ("predict run data.csv --out out.ods", "ends in .parquet"),
         ("predict run data.csv --out caf\udce9.csv", "caf\\xe9.csv is not valid UTF-8"),

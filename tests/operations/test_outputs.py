@@ -75,7 +75,7 @@ def test_no_output_replaces_or_joins_an_input():
 
 def test_no_output_replaces_or_joins_the_files_of_any_run():
     own = ["names.csv", "trials.csv", "names-0123456789abcdef.csv", "assignments/x.parquet"]
-    own += ["unedited/assignments/x.csv", "model/x.csv", "embeddings/vectors-0.arrow"]
+    own += ["found/assignments/x.csv", "model/x.csv", "embeddings/vectors-0.arrow"]
     others = ["to-assignments/x.csv", "my-names.csv", "alone/names.csv", "shards/x.parquet"]
     for out in (*others, *(f"{run}/{name}" for run in ("run", "other") for name in own)):
         with pytest.raises(InputError, match="star-dist keeps in"):

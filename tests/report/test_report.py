@@ -125,7 +125,7 @@ def test_changes_and_merges_show_each_part(tmp_path, visit):
     edit_names(run, {5: {"merge_into": 2}})
     operations.report(str(run), Progress())
     parts = {
-        entry["id"]: entry for entry in json.loads((run / "unedited/categories.json").read_bytes())
+        entry["id"]: entry for entry in json.loads((run / "found/categories.json").read_bytes())
     }
     page = visit(run)
     firsts = [parts[id]["examples"][0] for id in (2, 5)]

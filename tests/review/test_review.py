@@ -13,9 +13,9 @@ from pyarrow import parquet as pq
 from star_dist import operations
 from star_dist.errors import InputError
 from star_dist.model.rows import RunRows
-from star_dist.operations.reporting import finished_run
+from star_dist.operations.publishing import finished_run
 from star_dist.review.index import Query
-from star_dist.review.session import Edit, Replies, Reply, Session
+from star_dist.review.session import CategoryEdit, Replies, Reply, Session, Undo
 from star_dist.run import texts as stored_texts
 from star_dist.storage import Location
 from tests.helpers import Recorded, categories_of, demo_rows, edit_names
@@ -179,16 +179,16 @@ def test_answers_follow_a_renamed_category_and_keep_their_notes(teachable_run):
         session.answer(Replies(replies=[Reply(row=0, name=name, expected=expected)]))
         return [(row["answer"], row["note"]) for row in answers_of(teachable_run).values()]
 
-    session.edit(Edit(id=3, column="name", value="First"))
+    session.edit(CategoryEdit(ids=[3], name="First"))
     (teachable_run / "answers.csv").write_text(f'row,text,answer,note\n0,"{text}",first,mine\n')
-    session.edit(Edit(id=3, column="name", value="Second"))
+    session.edit(CategoryEdit(ids=[3], name="Second"))
     assert answers_of(teachable_run)[text]["answer"] == "Second"
     with pytest.raises(InputError, match="Another category has that name"):
-        session.edit(Edit(id=4, column="name", value="second"))
+        session.edit(CategoryEdit(ids=[4], name="second"))
     assert reply(None) == [("", "mine")]
     assert reply("Other", expected="") == [("Other", "mine")]
     assert len((teachable_run / "answers.csv").read_text().splitlines()) == 2
-    with pytest.raises(InputError, match="changed elsewhere"):
+    with pytest.raises(InputError, match="answered elsewhere"):
         reply("Second", expected="")
     asking = sum("?" in row["text"] for row in demo_rows())
     assert session.texts(Query(words="?"))["total"] == asking
@@ -203,5 +203,7 @@ def test_an_undo_takes_back_only_the_last_split(teachable_run):
     run = str(teachable_run)
     (first,) = operations.split(run, 0, 2, Recorded()).appeared
     (second,) = operations.split(run, 0, 2, Recorded()).appeared
-    operations.split(run, 0, 1, Recorded(), only_last=True)
+    session = Session(run)
+    session.undo(Undo(entry=session.changes()["last_split"]))
+    operations.report(run, Recorded())
     assert {first["id"], second["id"]} & categories_of(teachable_run).keys() == {first["id"]}

@@ -50,7 +50,8 @@ def test_the_edits_and_changes_give_the_results_that_they_did(run, tmp_path):
     copy = shutil.copytree(run, tmp_path / "run")
     page = operations.report(str(copy), Progress()).read_bytes().decode()
     assert categories_of(copy) == categories_of(run)
-    assert pq.read_table(copy / "assignments").equals(pq.read_table(run / "assignments"))
+    released = pq.read_table(run / "assignments")
+    assert pq.read_table(copy / "assignments").select(released.column_names).equals(released)
     assert categories_of(copy)[0]["merged"] == [4]
     assert "Split from Signing in" in page
 
@@ -58,7 +59,9 @@ def test_the_edits_and_changes_give_the_results_that_they_did(run, tmp_path):
 @released("run", "embeddings")
 def test_the_embeddings_can_be_recut(run, tmp_path):
     result = operations.recut(str(run), str(tmp_path / "new"), 7, Progress())
-    assert len(result.categories) == 7
+    edited = {c["name"] for c in categories_of(run).values() if c["name"][0].isupper()}
+    assert edited <= {category["name"] for category in result.categories}
+    assert result.changes or len(result.categories) == 7
     assert sum(category["size"] for category in result.categories) == result.record.data.texts
 
 

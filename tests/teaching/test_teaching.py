@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import xlsxwriter
 from pyarrow import parquet as pq
@@ -16,14 +17,13 @@ import star_dist
 from star_dist import operations
 from star_dist.corpus.source import Source
 from star_dist.errors import InputError
-from star_dist.model import results
 from star_dist.model.description import model_id
-from star_dist.model.rows import RunRows
-from star_dist.operations.reporting import finished_run
+from star_dist.operations import publishing, summaries
+from star_dist.operations.publishing import finished_run
 from star_dist.storage import Location
-from star_dist.teaching import outcome
-from star_dist.teaching.answers import Answer
-from star_dist.teaching.matching import matched
+from star_dist.taxonomy.answer_files import NamedAnswer
+from star_dist.taxonomy.matching import matched
+from star_dist.taxonomy.record import EditRecord
 from tests.helpers import RELEASED, Recorded, categories_of, demo_rows, edit_names, write_vectors
 
 ROWS = demo_rows()
@@ -63,7 +63,8 @@ def test_two_rounds_give_the_users_own_names_everywhere(run):
     assert first.column_names == ["row", "text", "coarse", "suggestion", "answer"]
     assert len(set(first["suggestion"].to_pylist()[:12])) == 12
     result, _ = teach(run, {row: FINE[row] for row in first["row"].to_pylist()})
-    assert (result.new_answers, result.foreseen, len(result.appeared)) == (20, 0, 12)
+    assert (result.new_answers, result.compared, len(result.appeared)) == (20, 0, 12)
+    assert "nothing to compare yet" in "".join(summaries.teaching_lines(result))
     assert len(result.emptied) == 12
     assert (column(run) == FINE).mean() > 0.85
 
@@ -120,10 +121,11 @@ def test_the_weight_of_the_answers_merges_two_categories(run):
     assert gone not in categories_of(run)
 
 
-def test_the_result_depends_only_on_the_answers_that_remain_and_ids_stay(run, tmp_path):
+def test_answers_that_were_taken_back_leave_no_trace_and_ids_stay(run, tmp_path):
     other = shutil.copytree(run, tmp_path / "other", symlinks=True)
     crashes, late = (dict.fromkeys(rows_of(f, 3), f) for f in ("crashes", "late_parcel"))
-    teach(run, crashes | late)
+    teach(run, crashes)
+    teach(run, late)
     teach(other, late | {rows_of("double_charge")[0]: "mistake"})
     first_id = id_of(other, "late_parcel")
     edit_names(other, {first_id: {"description": "Mine"}})
@@ -237,18 +239,16 @@ def test_a_bad_file_is_refused_and_changes_nothing(run, tmp_path, content, messa
     assert not (run / "answers.csv").exists()
 
 
-@pytest.mark.parametrize("step", ["write_lessons", "settle_pending"])
-def test_an_interrupted_teach_leaves_the_earlier_model_whole(run, monkeypatch, step):
+def test_an_interrupted_teach_leaves_the_earlier_model_whole(run, monkeypatch):
     before, answers = column(run), dict.fromkeys(rows_of("crashes", 3), "Crashes")
 
     def interrupt(*_):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(outcome, step, interrupt)
+        patch.setattr(publishing, "write_taught", interrupt)
         teach(run, answers)
-    folder = finished_run(str(run))[0]
-    assert results.read_edits(folder).catalog.lessons is None
+    assert EditRecord(finished_run(str(run)).run).model.taught is None
     assert (column(run) == before).all()
     teach(run)
     assert set(column(run)[list(answers)]) == {"Crashes"}
@@ -356,7 +356,63 @@ def test_another_runs_rows_are_noticed_though_all_texts_open_alike(run):
         table = pq.read_table(file)
         texts = [opening + text for text in table["text"].to_pylist()]
         pq.write_table(table.set_column(1, "text", [texts]), file)
-    answers, notices = [Answer(n, opening + ROWS[n + 5]["text"], "a") for n in range(3)], []
-    found = matched(answers, RunRows(*finished_run(str(run))), notices.append)
+    answers, notices = [NamedAnswer(n, opening + ROWS[n + 5]["text"], "a") for n in range(3)], []
+    found = matched(answers, finished_run(str(run)), notices.append)
     assert [answer.row for answer in found] == [5, 6, 7]
-    assert "not this run's" in notices[0]
+    assert "go by their own text" in notices[0]
+
+
+def test_a_few_answers_move_only_texts_of_their_own_categories_into_their_own_names(run):
+    teach(run, {row: FINE[row] for row in star_dist.ask(run, 24)["row"].to_pylist()})
+    before, answers = column(run), {0: "crashes", 1: "crashes", 2: "Fraud"}
+    teach(run, answers)
+    moved = column(run) != before
+    assert set(before[moved]) <= set(before[list(answers)])
+    assert set(column(run)[moved]) == {"crashes", "Fraud"}
+
+
+def teach_file(run, content):
+    (file := run.parent / "filled.csv").write_text(content)
+    return operations.teach(str(run), Source([str(file)]), Recorded())
+
+
+def test_an_answer_never_lands_on_another_text(run):
+    before, gifts = column(run), ["Do you sell gift vouchers?", ROWS[3]["text"][:12], "20250101"]
+    lines = "".join(f'{row},"{text}",Gifts\n' for row, text in zip((2, 3, 3), gifts, strict=True))
+    teach_file(run, f'row,text,answer\n{lines}4,"{ROWS[9]["text"]}",Moved\n')
+    assert list(column(run)[[2, 3, 4, 9]]) == [*before[2:5], "Moved"]
+    assert set(star_dist.load(run).predict(gifts)["name"].to_pylist()) == {"Gifts"}
+
+
+def test_ok_accepts_the_suggestion_and_another_verdict_is_refused(run):
+    questions = star_dist.ask(run, 12).drop("answer")
+    with pytest.raises(InputError, match="'yes' would become a new category"):
+        star_dist.teach(run, questions.append_column("answer", [["yes"] * 12]))
+    with pytest.raises(InputError, match="ok to accept the name in the column suggestion"):
+        star_dist.teach(run, {"text": questions["text"], "answer": ["ok"] * 12})
+    names = set(column(run))
+    star_dist.teach(run, questions.append_column("answer", [["OK"] * 12]))
+    assert set(column(run)) == names
+    assert list(column(run)[questions["row"]]) == questions["suggestion"].to_pylist()
+
+
+@pytest.mark.parametrize("cell", [["Late", "Lost"], "Late; Stolen", "Late, Lost", '["Late", "x"]'])
+def test_several_names_in_one_answer_are_refused(run, cell):
+    others = [["Late"], ["Lost"]] if isinstance(cell, list) else ["Late", "Lost"]
+    with pytest.raises(InputError, match="names several categories"):
+        star_dist.teach(run, {"text": ["a", "b", "c"], "answer": [*others, cell]})
+    assert not (run / "answers.csv").exists()
+
+
+def test_evaluate_gives_the_share_of_right_names_first(run, tmp_path):
+    def scores(labels):
+        table = pa.table({"text": [row["text"] for row in ROWS], "fine": labels})
+        pq.write_table(table, file := tmp_path / "test.parquet")
+        return operations.evaluate(str(run), Source([str(file)]), "fine", "centroid", Recorded())
+
+    assert "right_names" not in scores(FINE)
+    edit_names(run, {id_of(run, "crashes"): {"name": "Crashes"}})
+    operations.report(str(run), Recorded())
+    right = 100 * np.mean((column(run) == "Crashes") & (FINE == "crashes"))
+    assert summaries.score_line(scores(FINE)).startswith(f"Right names {right:.2f}  ACC")
+    assert scores([label[::-1] for label in FINE])["right_names"] == 0

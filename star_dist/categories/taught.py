@@ -11,6 +11,7 @@ import numpy as np
 from star_dist.categories.linear import Head
 
 NOT_PINNED = -1
+OPENING_CHARACTERS = 500  # A run's examples show this much of a text.
 EXCEPTION_LEAD = 0.05
 BARRED = -1e4  # No score makes up for this offset.
 
@@ -41,25 +42,29 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Lessons:
+class TaughtSteps:
     found: int
     """The catalog starts with this many categories that the run found."""
     steps: list[Step] = field(default_factory=list)
     pins: dict[int, int] = field(default_factory=dict)
     """This has the position of each answered text's category, by the text's key."""
-    key_characters: int | None = None
-    """A run that kept only the start of each text knows a text by that start."""
     emptied: list[int] = field(default_factory=list)
     """The answers left the categories with these ids no text."""
+    entries: int = 0
+    """It was learned from this many entries of the run's log."""
 
     def pinned(self, contents: Sequence[str | bytes | None]) -> np.ndarray:
-        """Return the position of each text's answer, or `NOT_PINNED`."""
-        keys = (key_of(own or "", self.key_characters) for own in contents)
-        return np.array([self.pins.get(key, NOT_PINNED) for key in keys], np.int64)
+        """Return the position of each text's answer, or of its opening's, or else `NOT_PINNED`."""
+        positions = [self.pins.get(key_of(own or ""), NOT_PINNED) for own in contents]
+        for row, own in enumerate(contents):
+            is_long = isinstance(own, str) and len(own) > OPENING_CHARACTERS
+            if own and is_long and positions[row] == NOT_PINNED:
+                positions[row] = self.pins.get(key_of(own[:OPENING_CHARACTERS]), NOT_PINNED)
+        return np.array(positions, np.int64)
 
 
-def key_of(content: str | bytes, characters: int | None = None) -> int:
+def key_of(content: str | bytes) -> int:
     """Return a hash of a vector's bytes, or of a text however a spreadsheet saves its spaces."""
     if isinstance(content, str):
-        content = unicodedata.normalize("NFC", " ".join(content[:characters].split())).encode()
+        content = unicodedata.normalize("NFC", " ".join(content.split())).encode()
     return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest(), signed=True)

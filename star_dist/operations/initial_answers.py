@@ -1,4 +1,4 @@
-"""The answers that `fit` and `tune` start with: from a file, from a column, or from an old run."""
+"""The answers that `fit` and `tune` start with, from a file or from a column."""
 
 import hashlib
 from dataclasses import dataclass, replace
@@ -6,30 +6,28 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from star_dist.categories.taught import key_of
 from star_dist.cleaning.cleaner import Cleaner
 from star_dist.config import Settings
 from star_dist.corpus.reader import Column, Corpus
 from star_dist.corpus.source import Source
 from star_dist.errors import InputError
-from star_dist.model.rows import RunRows
 from star_dist.progress import Progress
 from star_dist.run.folder import RunFolder
 from star_dist.run.prepared import Prepared
-from star_dist.run.records import ELSEWHERE, DataRecord, RunRecord
+from star_dist.run.records import ELSEWHERE, DataRecord
 from star_dist.stages.known import NO_ROW, Known
-from star_dist.teaching.answers import (
-    IGNORE,
-    Answer,
+from star_dist.taxonomy.answer_files import (
+    NamedAnswer,
     checked,
-    combined,
-    marks_of,
-    name_key,
     read_answers,
-    read_stored,
     require_few,
-    write_stored,
+    require_names,
 )
-from star_dist.teaching.memory import Memory
+from star_dist.taxonomy.carrying import Predecessor
+from star_dist.taxonomy.edits import IGNORE, Create, Offered, name_key
+from star_dist.taxonomy.record import EditRecord
+from star_dist.taxonomy.state import Taxonomy
 
 if TYPE_CHECKING:
     from star_dist.encoders.backbone import Backbone
@@ -39,10 +37,10 @@ PLACEHOLDERS = ("n/a", "#n/a", "-", "null", "nan")  # Exports write these for an
 
 
 @dataclass(frozen=True)
-class Given:
-    answers: list[Answer]  # These shape the training.
-    later: list[Answer]  # These are only taught after it: the old run's, and those that ignore.
-    marks: list[int]  # Of all that the file and the column hold
+class InitialAnswers:
+    given: list[NamedAnswer]  # All that the file and the column hold
+    answers: list[NamedAnswer]  # Those of them that shape the training
+    predecessor: Predecessor | None
 
     @classmethod
     def read(
@@ -60,16 +58,20 @@ class Given:
             if not (filed := [replace(answer, row=None) for answer in filed if answer.text]):
                 raise InputError(f"No row of {settings.answers} has both a text and an answer.")
             answers += filed
-        inherited = read_stored(old.answers) if old else []
-        inherited = [replace(answer, row=None) for answer in inherited if answer.text]
-        answers = combined(answers, None, progress.notice)
-        marks = sorted(marks_of(answers))
+        given = list({answer.key: answer for answer in answers}.values())
+        predecessor = Predecessor.read(old, progress.notice) if old else None
+        taxonomy = predecessor.taxonomy if predecessor else Taxonomy([], {}, 0)
+        ids, answered = taxonomy.ids_by_name(), taxonomy.answered
+        require_names(given, ids)
         # The file or the column may still hold what the user has since corrected in the old run.
-        withdrawn = set(Memory.read(old).given) - marks_of(inherited) if old else set()
-        answers = [answer for answer in answers if not marks_of([answer]) & withdrawn]
-        later = [*inherited, *(answer for answer in answers if answer.name == IGNORE)]
-        answers = [answer for answer in answers if answer.name != IGNORE]
-        if (marks or inherited) and not settings.runtime.keep_embeddings:
+        answers = [
+            answer
+            for answer in given
+            if answer.name != IGNORE
+            if _hash(answer) not in taxonomy.offered
+            or answered.get(answer.key, -1) == ids.get(name_key(answer.name))
+        ]
+        if (given or answered) and not settings.runtime.keep_embeddings:
             raise InputError("A run with answers needs runtime.keep_embeddings, so leave that on.")
         names = len({name_key(answer.name) for answer in answers})
         if names:
@@ -79,17 +81,14 @@ class Given:
                 f"The answers name {names:,} categories, which is more than the "
                 f"{settings.category_count:,} to find in all. Give --categories {names} or more."
             )
-        if old and Memory.read(old).splits:
-            progress.notice(
-                "The old run's splits are not made again. A part keeps its id and name if the new "
-                "run finds it, which a larger --categories helps with."
-            )
-        return cls(answers, later, marks)
+        return cls(given, answers, predecessor)
 
     @property
     def fingerprint(self) -> str | None:
-        digest = hashlib.blake2b(ascii(self.marks).encode(), digest_size=16).hexdigest()
-        return digest if self.marks else None
+        hashes = sorted(set(map(_hash, self.given)))
+        return (
+            hashlib.blake2b(ascii(hashes).encode(), digest_size=16).hexdigest() if hashes else None
+        )
 
     def require_same(self, begun: DataRecord, run: RunFolder) -> None:
         if begun.answers != self.fingerprint:
@@ -98,10 +97,16 @@ class Given:
                 f"Or else: {ELSEWHERE}"
             )
 
-    def store(self, run: RunFolder) -> None:
-        """Start the run's answers.csv. From then on it is the user's."""
-        if (self.answers or self.later) and not run.answers.is_file():
-            write_stored(run.answers, combined([*self.later, *self.answers], None, lambda _: None))
+    def add_to(self, edits: EditRecord) -> None:
+        """Put the answers into the log, less those that an earlier run was given."""
+        taxonomy = edits.taxonomy
+        if not (new := [answer for answer in self.given if _hash(answer) not in taxonomy.offered]):
+            return
+        names = {name_key(answer.name) for answer in new}
+        named = [id for id in taxonomy.found if name_key(taxonomy.first_names[id]) in names]
+        created = (Create(id=id, name=taxonomy.first_names[id]) for id in named)
+        edits.add("fit", [*created, Offered(hashes=list(map(_hash, new)))])
+        edits.add_answers("fit", new)
 
     def encode(
         self, prepared: Prepared, backbone: "Backbone | None", cleaner: Cleaner, settings: Settings
@@ -127,34 +132,17 @@ class Given:
         ).save(prepared.known)
 
 
-def teach_given(
-    given: Given, run: RunFolder, record: RunRecord, old: RunFolder | None, progress: Progress
-) -> None:
-    """Teach a new model the run's answers, so that each answered text has its own."""
-    if not (given.marks or run.answers.is_file()):
-        return
-    from star_dist.teaching.teacher import Teacher
-
-    # Names keep their ids, and no id of the old run's is given out again.
-    memory = Memory.read(old or run)
-    Memory(ids=memory.ids, next_id=memory.next_id, given=given.marks).save(run)
-    outcome = Teacher(RunRows(run, record), progress).teach()
-    if changes := run.read_changes():  # The answers may have brought an old category back.
-        back = {entry["id"] for entry in outcome.appeared} & {e["id"] for e in changes["vanished"]}
-        vanished = [entry for entry in changes["vanished"] if entry["id"] not in back]
-        run.changes.write_json(
-            {**changes, "kept": [*changes["kept"], *sorted(back)], "vanished": vanished}
-        )
-    progress.notice(f"Answers applied, which answers.csv holds: {outcome.answers:,}.")
+def _hash(answer: NamedAnswer) -> int:
+    return key_of(f"{answer.key} {name_key(answer.name)}")
 
 
-def _from_column(source: Source, settings: Settings) -> list[Answer]:
+def _from_column(source: Source, settings: Settings) -> list[NamedAnswer]:
     column = Column(str(settings.columns.known), KNOWN_FIX)
     answers, first = [], 0
     for table in Corpus.open(source.with_columns(settings.columns), column).named_batches():
         pairs = zip(table["text"].to_pylist(), table["label"].to_pylist(), strict=True)
         answers += [
-            checked(Answer(row, text, name), f"Row {row + 1:,} of the column {column.name!r}")
+            checked(NamedAnswer(row, text, name), f"Row {row + 1:,} of the column {column.name!r}")
             for row, (text, name) in enumerate(pairs, start=first)
             if text is not None and name is not None and name.casefold() not in PLACEHOLDERS
         ]

@@ -7,11 +7,13 @@ import pytest
 
 from star_dist.categories.catalog import Catalog
 from star_dist.errors import InputError
-from star_dist.model.names_file import Edits
-from star_dist.model.succession import Succession
 from star_dist.operations.previous import base_settings, old_run, require_suitable
 from star_dist.run.folder import RunFolder
 from star_dist.storage import Location
+from star_dist.taxonomy.carrying import Predecessor
+from star_dist.taxonomy.edits import Answer, Change, Entry
+from star_dist.taxonomy.inheritance import Overlap
+from star_dist.taxonomy.state import Taxonomy
 from tests.helpers import unit
 
 AXES = np.eye(8, dtype=np.float32)
@@ -20,33 +22,28 @@ OLD = Catalog(AXES[:4], list("abcd"), [None] * 4, ids=[0, 2, 5, 7], threshold=0.
 NEW = unit(np.stack([AXES[1] + 0.4 * AXES[5], AXES[1], AXES[3], AXES[0] + 2 * AXES[6], AXES[0]]))
 
 
-def succession(rows=None):
-    positions = np.repeat(np.arange(5), [90, 30, 30, 90, 30])
-    return Succession.find(Edits(OLD, rows or {}), NEW[positions], positions, 5)
+def inherited(*edits):
+    entries = [Entry(by="test", edits=list(edits))]
+    old = Predecessor(None, OLD, entries, Taxonomy.replay(OLD, entries), {})
+    rows = NEW[np.repeat(np.arange(5), [90, 30, 30, 90, 30])]
+    found = Catalog(NEW, list("vwxyz"), [None] * 5)
+    return old, Overlap(old, rows, rows, np.full(len(rows), -1), 8).inherited(found, {}, [])
 
 
 def test_matches_keep_their_ids_and_retired_ids_are_not_reused():
-    found = succession()
-    assert (found.ids, found.next_id) == ([20, 2, 7, 21, 0], 22)
-    assert found.changes([None] * 5) == {
+    old, new = inherited(Change(id=5, field="description", value="why"))
+    assert (new.ids, new.next_id, new.names) == ([20, 2, 7, 21, 0], 22, {1: "b", 2: "d", 4: "a"})
+    assert old.settled(new.changes, [{"id": id} for id in new.ids]) == {
         "kept": [2, 7, 0],
         "appeared": [{"id": 21}],
         "split": [{"id": 20, "from": 2, "from_name": "b"}],
-        "vanished": [{"id": 5, "name": "c", "into": None}],
+        "vanished": [{"id": 5, "name": "c", "into": None, "edits": ["description"]}],
     }
-    inherited = found.inherited([{"name": "new", "keywords": ["a"]}] * 5)
-    assert [entry["name"] for entry in inherited] == ["a (2)", "b", "d", "a (3)", "a"]
 
 
-def test_a_merge_outlives_its_target():
-    rows = {0: {"name": "mine", "owner": "x"}, 5: {"name": "whole", "description": "why"}}
-    rows |= {2: {"merge_into": "5"}, 7: {"merge_into": "2"}}
-    assert succession(rows).edited_rows() == {
-        0: {"name": "mine", "owner": "x", "merge_into": "", "description": ""},
-        2: {"name": "whole", "merge_into": "", "description": "why"},
-        7: {"merge_into": "2"},
-    }
-    assert succession(rows).changes([None] * 5)["vanished"][0]["name"] == "c"
+def test_a_taught_category_keeps_its_texts_and_a_stranger_still_appears():
+    _, new = inherited(*(Answer(row=id, text=f"{id}", id=id) for id in (0, 2)))
+    assert [new.ids[place] for place in new.catalog.choose(NEW).positions] == [2, 2, 7, 20, 0]
 
 
 def test_an_old_run_hands_on_its_batch_only_if_that_was_given(demo_run, tmp_path):

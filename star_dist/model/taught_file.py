@@ -11,34 +11,35 @@ import numpy as np
 import safetensors.numpy
 
 from star_dist.categories.catalog import Catalog
-from star_dist.categories.lessons import Lessons, Step
 from star_dist.categories.linear import Head
+from star_dist.categories.taught import Step, TaughtSteps
 from star_dist.errors import InputError
+from star_dist.run.migrations.edits import upgraded_taught
 from star_dist.storage import Location
 
-FORMAT_VERSION = 1
-LESSONS_FILE = "lessons.safetensors"
+FORMAT_VERSION = 2
+TAUGHT_FILE = "lessons.safetensors"
 PLAIN_PARTS = ("sources", "targets", "offsets", "exception_targets")
 HEADS = ("head", "exceptions")
 
 
-def write_lessons(file: Location, catalog: Catalog) -> None:
-    lessons, taught = catalog.lessons, slice(catalog.found, None)
-    assert lessons
+def write_taught(file: Location, catalog: Catalog) -> None:
+    taught, made = catalog.taught, slice(catalog.found, None)
+    assert taught
     record = {
         "format_version": FORMAT_VERSION,
-        **{key: getattr(catalog, key)[taught] for key in ("ids", "names", "coarse")},
+        **{key: getattr(catalog, key)[made] for key in ("ids", "names", "coarse")},
         "next_id": catalog.next_id,
-        "is_answered": [step.is_answered for step in lessons.steps],
-        "key_characters": lessons.key_characters,
-        "emptied": lessons.emptied,
+        "is_answered": [step.is_answered for step in taught.steps],
+        "entries": taught.entries,
+        "emptied": taught.emptied,
     }
     arrays = {
         "record": np.frombuffer(json.dumps(record).encode(), np.uint8),
-        "centroids": catalog.centroids[taught],
-        "pins": np.array(sorted(lessons.pins.items()), np.int64).reshape(-1, 2),
+        "centroids": catalog.centroids[made],
+        "pins": np.array(sorted(taught.pins.items()), np.int64).reshape(-1, 2),
     }
-    for number, step in enumerate(lessons.steps):
+    for number, step in enumerate(taught.steps):
         arrays |= {f"{number}.{part}": getattr(step, part) for part in PLAIN_PARTS}
         for head in HEADS:
             arrays |= {f"{number}.{head}.{n}": a for n, a in getattr(step, head)._asdict().items()}
@@ -47,7 +48,7 @@ def write_lessons(file: Location, catalog: Catalog) -> None:
     )
 
 
-def with_lessons(found: Catalog, file: Location) -> Catalog:
+def with_taught(found: Catalog, file: Location) -> Catalog:
     """Return the `found` categories, with what `file` lays over them."""
     try:
         arrays = safetensors.numpy.load(file.read_bytes())
@@ -56,6 +57,7 @@ def with_lessons(found: Catalog, file: Location) -> Catalog:
         raise InputError(f"{file} is damaged. Delete it, and run star-dist teach again.") from None
     if record["format_version"] > FORMAT_VERSION:
         raise InputError(f"{file} comes from a newer star-dist. Upgrade to open it.")
+    record = upgraded_taught(record)
     steps = [
         Step(
             is_answered=is_answered,
@@ -71,5 +73,5 @@ def with_lessons(found: Catalog, file: Location) -> Catalog:
         centroids=np.concatenate([found.centroids, arrays["centroids"]]),
         **{key: getattr(found, key) + record[key] for key in ("ids", "names", "coarse")},
         next_id=record["next_id"],
-        lessons=Lessons(len(found.ids), steps, pins, record["key_characters"], record["emptied"]),
+        taught=TaughtSteps(len(found.ids), steps, pins, record["emptied"], record["entries"]),
     )

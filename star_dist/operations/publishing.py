@@ -1,0 +1,171 @@
+"""The one writer, which derives all of a run's results from what it found and from its edits."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from star_dist.errors import InputError
+from star_dist.model.rows import NO_CATEGORY, RunRows
+from star_dist.model.taught_file import TAUGHT_FILE, write_taught
+from star_dist.progress import Progress
+from star_dist.report.overview import Overview
+from star_dist.report.page import Privacy, earlier_privacy, write_report
+from star_dist.run.folder import RunFolder, read_part
+from star_dist.run.lock import locked
+from star_dist.run.migrations.edits import upgrade_in_place
+from star_dist.storage import Location
+from star_dist.taxonomy.carrying import Predecessor
+from star_dist.taxonomy.edits import Apply, write_log
+from star_dist.taxonomy.record import EditRecord
+from star_dist.taxonomy.results import Results
+from star_dist.teaching.rounds import stages_of
+
+SHOWN_MOVES = 10
+
+
+class Outcome(NamedTuple):
+    """How a run's results differ from those that it had."""
+
+    answers: int
+    new_answers: int
+    compared: int  # This many of the new answers are about a row, and name a category that it had.
+    foreseen: int  # The run had already given this many of those.
+    moved: int
+    moves: list[tuple[str, str, int]]  # The largest: the names from and to, and how many texts
+    appeared: list[dict[str, Any]]
+    emptied: list[dict[str, Any]]
+
+
+def finished_run(run: str) -> RunRows:
+    """Open `run`, or refuse a folder that is not a whole, finished run."""
+    folder = RunFolder(Location.parse(run))
+    folder.finished_model()
+    record = folder.record()
+    if not (record and record.finished):
+        raise InputError(
+            f"{folder.root} is not a whole, finished run. Give the folder that fit or tune wrote, "
+            "or repeat that command to finish it."
+        )
+    return RunRows(folder, record)
+
+
+@contextmanager
+def editing(rows: RunRows, progress: Progress) -> Iterator[EditRecord]:
+    """Hold the run's lock, and yield its edits with all that the user has saved."""
+    with locked(rows.run.root, progress):
+        upgrade_in_place(rows.run)
+        yield EditRecord(rows.run, progress.notice, rows)
+
+
+def save(rows: RunRows, edits: EditRecord) -> Results:
+    """Save the edits, and return the results of the model as it is. The caller holds the lock."""
+    results = Results(rows, edits.model, edits.taxonomy)
+    edits.save(results.parts)
+    return results
+
+
+def learn(rows: RunRows, edits: EditRecord, progress: Progress) -> EditRecord:
+    """Save the edits, and teach the model their answers and splits. Return them, read anew."""
+    taxonomy, taught = edits.taxonomy, edits.model.taught
+    stages = stages_of(taxonomy)
+    if stages:
+        is_own = taught and taught.entries <= len(edits.entries)  # Or an older log was restored.
+        learned = stages_of(edits.after(taught.entries)) if taught and is_own else []
+        done = len(learned) if stages[: len(learned)] == learned else 0
+        if done < len(stages):
+            rows.require_kept("teaching")
+    if taxonomy.round in taxonomy.rounds.values():
+        edits.add("teach", [Apply()])
+    save(rows, edits)
+    file = rows.run.finished_model() / TAUGHT_FILE
+    if not stages:
+        file.delete()
+    elif done < len(stages):
+        from star_dist.teaching.learning import Learner, is_readable
+
+        progress.stage("Learning from the answers")
+        if unread := sum(not is_readable(answer, rows) for answer in taxonomy.answers.values()):
+            progress.notice(
+                "This run was trained on vectors, so it cannot read a text that is not in it. "
+                f"Answers that are kept but not used: {unread:,}."
+            )
+        model = Learner(rows, taxonomy).learned(stages, done, edits.model)
+        assert model.taught
+        write_taught(file, replace(model, taught=replace(model.taught, entries=len(edits.entries))))
+        progress.stage("Assigning the texts")
+    return EditRecord(rows.run, rows=rows)  # The user may have saved a file meanwhile.
+
+
+def publish(
+    rows: RunRows, edits: EditRecord, progress: Progress, texts: Privacy | None = None
+) -> Results:
+    """Write the taught model and every result. The caller holds the lock.
+
+    The log is saved first, so repeating this after a kill gives the same results.
+    """
+    run, entries = rows.run, len(edits.entries)
+    edits = learn(rows, edits, progress)
+    results = save(rows, edits)
+    progress.stage("Writing the report")
+    results.write()
+    overview = Overview(results)
+    if overview.trends:
+        overview.trends.write(run.trends, {c["id"]: c["name"] for c in results.categories})
+    write_report(overview, texts or earlier_privacy(run.report), progress)
+    edits.stamp_results(entries)
+    return results
+
+
+def publish_first(
+    rows: RunRows,
+    old: Predecessor | None,
+    progress: Progress,
+    add_answers: Callable[[EditRecord], None] = lambda _: None,
+) -> None:
+    """Start a new model's log with the edits of the `old` run, and publish."""
+    run = rows.run
+    write_log(run.edits, old.carried(rows, progress.notice) if old else [])
+    add_answers(edits := EditRecord(run, progress.notice, rows))
+    if old:
+        edits = learn(rows, edits, progress)
+        categories = Results(rows, edits.model, edits.taxonomy).categories
+        run.changes.write_json(old.settled(run.read_changes(), categories))
+    if count := len(publish(rows, edits, progress).taxonomy.answered):
+        progress.notice(f"Answers applied, which answers.csv holds: {count:,}.")
+
+
+def publish_changes(rows: RunRows, edits: EditRecord, progress: Progress) -> Outcome:
+    """Publish, and compare the results with the last that were."""
+    run, earlier = rows.run, edits.after(edits.stamps.results)
+    had = read_part(run.categories) if run.categories.is_file() else []
+    before = np.full(rows.record.data.rows, NO_CATEGORY)
+    for _, table in run.read_assignments() if run.assignments.files() else ():
+        before[table["row"].to_numpy()] = table["category"].fill_null(NO_CATEGORY).to_numpy()
+    results = publish(rows, edits, progress)
+
+    taxonomy, has, after = results.taxonomy, results.categories, results.ids
+    old, ids = earlier.answered, {category["id"] for category in had}
+    new = [taxonomy.answers[key] for key, id in taxonomy.answered.items() if old.get(key) != id]
+    compared = [a.row for a in new if a.row is not None and after[a.row] in ids]
+    is_moved = (before != after) & (before != NO_CATEGORY)
+    moves = Counter(zip(before[is_moved].tolist(), after[is_moved].tolist(), strict=True))
+    names = taxonomy.first_names | {entry["id"]: entry["name"] for entry in (*had, *has)}
+    return Outcome(
+        answers=len(taxonomy.answered),
+        new_answers=len(new),
+        compared=len(compared),
+        foreseen=int((~is_moved[compared]).sum()),
+        moved=moves.total(),
+        moves=[(names.get(a, ""), names[b], n) for (a, b), n in moves.most_common(SHOWN_MOVES)],
+        appeared=_only_in(has, had),
+        emptied=_only_in(had, has),
+    )
+
+
+def _only_in(some: list[dict[str, Any]], others: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    ids = {category["id"] for category in others}
+    return [{key: c[key] for key in ("id", "name", "size")} for c in some if c["id"] not in ids]

@@ -1,0 +1,200 @@
+"""The taxonomy: what follows from a run's found categories and the log of its edits."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+from star_dist.categories.catalog import Catalog
+from star_dist.taxonomy.edits import (
+    IGNORE,
+    Answer,
+    Apply,
+    Change,
+    Create,
+    Edit,
+    Entry,
+    Offered,
+    Split,
+    TakeBack,
+    TextKey,
+    Title,
+    Unsplit,
+    Withdraw,
+    name_key,
+    text_key,
+)
+
+
+class Division(NamedTuple):
+    split: Split
+    round: int
+
+
+@dataclass
+class Taxonomy:
+    """Names, merges, answers and splits. `teaching/learning.py` turns the last two into a model.
+
+    A category that answers made exists only while it has an answer. Its other edits wait for it.
+    """
+
+    found: list[int]
+    first_names: dict[int, str]  # This has every category that there has been.
+    next_id: int
+    created: set[int] = field(default_factory=set)  # The user gave these their first names.
+    former_names: dict[str, int] = field(default_factory=dict)  # By `name_key`
+    fields: dict[str, dict[int, Any]] = field(default_factory=lambda: defaultdict(dict))
+    title: str = ""
+    answers: dict[TextKey, Answer] = field(default_factory=dict)
+    rounds: dict[TextKey, int] = field(default_factory=dict)  # Of each answer
+    divisions: list[Division] = field(default_factory=list)
+    offered: set[int] = field(default_factory=set)
+    round: int = 0  # Each `Apply` ends one, and each split has one to itself.
+
+    @classmethod
+    def replay(cls, model: Catalog, entries: Sequence[Entry]) -> Self:
+        """Return the taxonomy of the `model`'s found categories, after the `entries`."""
+        names = dict(zip(model.ids, model.names, strict=True))
+        taxonomy, undone = cls(model.ids[: model.found], names, model.next_id), set[int]()
+        for number, entry in reversed(list(enumerate(entries, start=1))):
+            if number not in undone:
+                undone.update(edit.entry for edit in entry.edits if isinstance(edit, TakeBack))
+        for number, entry in enumerate(entries, start=1):
+            for edit in entry.edits:
+                taxonomy._register(edit) if number in undone else taxonomy.apply(edit)
+        return taxonomy
+
+    def apply(self, edit: Edit) -> None:
+        """Make one edit. `TakeBack` needs a replay instead."""
+        self._register(edit)
+        match edit:
+            case Change(field="merge_into", value=int(into)) if edit.id in self._chain(into):
+                pass  # Taking back an entry can make a later merge go round in a circle.
+            case Change(value=None):
+                self.fields[edit.field].pop(edit.id, None)
+            case Change():
+                self.fields[edit.field][edit.id] = edit.value
+                if edit.field == "name":
+                    self.former_names[name_key(str(edit.value))] = edit.id
+            case Title():
+                self.title = edit.lines
+            case Answer():
+                earlier = self.answers.get(key := text_key(edit.row, edit.text))
+                if earlier is None or earlier.id != edit.id:
+                    self.rounds[key] = self.round
+                if earlier and edit.notes is None:
+                    edit = edit.model_copy(update={"notes": earlier.notes})
+                self.answers[key] = edit
+            case Withdraw():
+                self.answers.pop(text_key(edit.row, edit.text), None)
+            case Split():
+                self.divisions.append(Division(edit, self.round + 1))
+                self.round += 2
+            case Unsplit():
+                undone = {edit.id}
+                for split, _ in self.divisions:
+                    undone.update(split.ids if split.ids[0] in undone else ())
+                self.divisions = [own for own in self.divisions if own.split.ids[0] not in undone]
+            case Apply():
+                self.round += 1
+            case Offered():
+                self.offered.update(edit.hashes)
+
+    def _register(self, edit: Edit) -> None:
+        names = {}
+        if isinstance(edit, Create):
+            names = {edit.id: edit.name}
+            self.created.add(edit.id)
+        elif isinstance(edit, Split):
+            names = dict(zip(edit.ids[1:], edit.names, strict=True))
+        self.first_names |= names
+        self.next_id = max([self.next_id, *(id + 1 for id in names)])
+
+    @property
+    def answered(self) -> dict[TextKey, int]:
+        """Return the category of each text that has an answer."""
+        return {key: answer.id for key, answer in self.answers.items() if answer.id is not None}
+
+    def standing_divisions(self) -> list[Division]:
+        """Return the splits of the categories that exist."""
+        present, standing = {*self.found, *self.answered.values()}, []
+        for division in self.divisions:
+            if division.split.ids[0] in present:
+                present.update(division.split.ids)
+                standing.append(division)
+        return standing
+
+    def present(self) -> set[int]:
+        """Return the categories that the model has once every answer is applied."""
+        parts = (id for split, _ in self.standing_divisions() for id in split.ids)
+        return {*self.found, *self.answered.values(), *parts}
+
+    def name(self, id: int) -> str:
+        """Return a category's own name, whether or not it is merged or ignored."""
+        return self.fields["name"].get(id) or self.first_names[id]
+
+    def names(self) -> list[str]:
+        """Return the names that a new category may not get from its keywords."""
+        return [*self.first_names.values(), *self.fields["name"].values()]
+
+    def shown_name(self, id: int) -> str:
+        return IGNORE if id in self.fields["ignored"] else self.name(id)
+
+    def has_users_name(self, id: int) -> bool:
+        return id in self.created or id in self.fields["name"] or id in self.fields["ignored"]
+
+    def target(self, id: int, among: Collection[int]) -> int:
+        """Return the category `among` some that `id` has become a part of, or else itself."""
+        return next((own for own in reversed(self._chain(id)) if own in among), id)
+
+    def _chain(self, id: int) -> list[int]:
+        chain = [id]
+        while (into := self.fields["merge_into"].get(chain[-1])) is not None:
+            chain.append(into)
+        return chain
+
+    def ids_by_name(self) -> dict[str, int]:
+        """Return the category that each `name_key` stands for. A present name comes first."""
+        present, merged = self.present(), self.fields["merge_into"]
+        ids = {name_key(name): id for id, name in self.first_names.items()} | self.former_names
+        ids.pop(IGNORE, None)
+        for id in sorted(self.first_names, key=lambda id: (id in present, id not in merged, -id)):
+            ids[name_key(self.name(id))] = id
+        return ids
+
+    def edited(self, model: Catalog) -> Catalog:
+        """Return `model` with the names and merges. Merged parts keep their centroids."""
+        coarse = dict(zip(model.ids, model.coarse, strict=True))
+        ids = [self.target(id, coarse) for id in model.ids]
+        names = list(map(self.shown_name, ids))
+        return replace(model, ids=ids, names=names, coarse=[coarse[id] for id in ids])
+
+    def described(self, parts: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
+        """Return the entries of categories.json, given one for each of the model's categories."""
+        entries = {part["id"]: part for part in parts}
+        descriptions = self.fields["description"]
+        wholes = {
+            id: {**entry, "name": self.shown_name(id), "description": descriptions.get(id)}
+            for id, entry in entries.items()
+            if self.target(id, entries) == id
+        }
+        for id in (id for id in entries if id not in wholes):
+            whole, part = wholes[self.target(id, entries)], entries[id]
+            whole["merged"] = [*whole.get("merged", []), id]
+            whole["size"] += part["size"]
+            for key in ("keywords", "examples"):
+                whole[key] = list(dict.fromkeys([*whole.get(key, []), *part.get(key, [])]))
+        return list(wholes.values())
+
+    def changes_since(self, earlier: Self) -> int:
+        """Count the answers, edits of categories and splits in which the two differ."""
+        sides = [
+            [
+                own.answered,
+                {split.ids[1]: split.ids for split, _ in own.divisions},
+                *(own.fields[name] for name in ("name", "description", "merge_into", "ignored")),
+            ]
+            for own in (self, earlier)
+        ]
+        pairs = zip(*sides, strict=True)
+        return sum(one.get(key) != other.get(key) for one, other in pairs for key in one | other)
