@@ -51,7 +51,15 @@ def read_parquet(file: DataFile, wanted: ColumnRequest) -> Iterator[Batch]:
             buffer_size=READ_BYTES,
             pre_buffer=False,
         )
-        yield from _batches(schema, reader.iter_batches(rows, None, columns), wanted)
+        batches = reader.iter_batches(rows, None, columns)
+        yield from _batches(schema, _live(batches, file) if file.deleted else batches, wanted)
+
+
+def _live(batches: Iterable[pa.RecordBatch], file: DataFile) -> Iterator[pa.RecordBatch]:
+    first, deleted = 0, np.array(file.deleted)
+    for batch in batches:
+        yield batch.filter(np.isin(first + np.arange(len(batch)), deleted, invert=True))
+        first += len(batch)
 
 
 def _plan(
@@ -117,9 +125,11 @@ def _batches(
                 if path not in schema.names:
                     names.append(path)
                     table = table.append_column(path, field) if wanted(path) else table
+        own = kept_places(table.column_names, lambda n: wanted.keeps(n, n not in schema.names))
+        kept = {name: table.column(place) for name, place in own.items()}
         table = table.select([i for i, name in enumerate(table.column_names) if wanted(name)])
-        for name, place in kept_places(batch.schema.names, wanted.keeps).items():
-            table = table.append_column(name, batch.column(place))
+        for name, values in kept.items():
+            table = table.append_column(name, values)
         for part in _slices(table.replace_schema_metadata(schema.metadata)):
             yield names, part
 
@@ -128,17 +138,18 @@ def _fields(name: str, values: pa.Array, wanted: ColumnRequest) -> Iterator[tupl
     """Yield the fields on the way to the wanted ones, by their dotted names."""
     if not wanted.is_parent(name):
         return
-    kind = values.type
-    if pa.types.is_struct(kind):
-        found = dict(zip((field.name for field in kind), values.flatten(), strict=True))
-    elif is_list(kind) and pa.types.is_struct(kind.value_type):
-        inner = zip(kind.value_type, values.flatten().flatten(), strict=True)
-        found = {field.name: lists_like(values, own) for field, own in inner}
-    else:
-        return
-    for key, field in found.items():
+    for key, field in _children(values).items():
         yield f"{name}.{key}", field
         yield from _fields(f"{name}.{key}", field, wanted)
+
+
+def _children(values: pa.Array) -> dict[str, pa.Array]:
+    """Return the fields of structs. Those of structs in lists come in lists."""
+    if is_list(values.type):
+        return {key: lists_like(values, own) for key, own in _children(values.flatten()).items()}
+    if pa.types.is_struct(values.type):
+        return dict(zip(values.type.names, values.flatten(), strict=True))
+    return {}
 
 
 def _slices(table: pa.Table) -> Iterator[pa.Table]:

@@ -45,9 +45,12 @@ class ColumnRequest(NamedTuple):
     vector: str | None  # The one that holds lists
     note: Callable[[str], None]  # Told of whatever in the file is passed over
     kept: frozenset[str] | None = frozenset()  # These also come with their own types. None is all.
+    texts: frozenset[str] = frozenset()
+    is_export: bool = False  # Whether it may have further header rows and a footer
 
-    def keeps(self, name: str) -> bool:
-        return self.kept is None or column_key(name) in self.kept
+    def keeps(self, name: str, is_nested: bool = False) -> bool:
+        """Return whether a column is kept. A field inside another is kept only if it is named."""
+        return not is_nested if self.kept is None else column_key(name) in self.kept
 
     @property
     def keeps_any(self) -> bool:

@@ -19,6 +19,7 @@ class Column(NamedTuple):
     name: str
     fix: str  # What to tell a user whose file lacks it
     is_required: bool = True
+    is_aside: bool = False  # Whether the rows are the same without it, so that a file may lack it
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,17 @@ import json
 import os
 import posixpath
 import zipfile
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 from urllib.parse import unquote
 
-from star_dist.corpus import limits
+import pyarrow as pa
+
+from star_dist.corpus import lakes, limits
 from star_dist.corpus.source import Source
 from star_dist.corpus.streams import (
     DataFile,
@@ -56,13 +59,16 @@ class Listing(NamedTuple):
     notes: list[str]
 
 
-def format_of(name: str) -> Format | None:
-    """Return the format that a name stands for, among those that are not only for input."""
-    return FORMATS.get(suffix_of(name))
-
-
-def _input_format(name: str) -> Format | None:
-    return "xlsx" if name.lower().endswith(OTHER_WORKBOOKS) else format_of(name)
+def _format(name: str, opened: Callable[[], AbstractContextManager[IO[bytes]]]) -> Format | None:
+    """Return a file's format by its suffix. Athena and Hive write none, so then by its start."""
+    if name.lower().endswith(OTHER_WORKBOOKS):
+        return "xlsx"
+    if suffix_of(name)[1:].isalpha():
+        return FORMATS.get(suffix_of(name))
+    with explaining_damage(printable(name), "a file"), opened() as stream:
+        is_packed = name.lower().endswith(".gz")
+        start = (pa.CompressedInputStream(stream, "gzip") if is_packed else stream).read(4)
+    return "parquet" if start == b"PAR1" else "jsonl" if start.startswith(b'{"') else None
 
 
 def _is_archive(name: str) -> bool:
@@ -84,55 +90,65 @@ def find_files(source: Source) -> Listing:
     for path in source.paths:
         data, others = _find_at(path)
         ignored += others
-        for location, folders in data:
-            if _identity(location) in seen:
-                repeated.append(location)
-                continue
-            seen.add(_identity(location))
-            if kind := _input_format(location.name):
-                files.append(DataFile(location, kind, _partitions(folders)))
+        for file in data:
+            if (own := (_identity(file.location), file.member)) in seen:
+                repeated.append(file)
             else:
-                members, others = _find_in_archive(location, folders)
-                files, ignored = files + members, ignored + others
+                seen.add(own)
+                files.append(file)
     if source.paths and not files:
         raise InputError(
             f"{printable(source.paths[0])} is Excel's lock file. Name the workbook itself."
         )
     notes = [
         f"Files that are named or linked more than once are read once: {len(repeated):,}, such "
-        f"as {printable(location)}."
-        for location in repeated[:1]
+        f"as {file}."
+        for file in repeated[:1]
     ]
     encoding = codecs.lookup(source.encoding).name
     return Listing(
         [replace(file, encoding=encoding, quotes=source.quotes) for file in files],
-        [file for file in ignored if not (file.is_local and _identity(file) in seen)],
+        [file for file in ignored if not (file.is_local and (_identity(file), None) in seen)],
         notes,
     )
 
 
-def _find_at(path: str) -> tuple[list[tuple[Location, list[str]]], list[Location]]:
-    """Return the data files at a path, each with the folders above it, and the other files."""
+def _find_at(path: str) -> tuple[list[DataFile], list[Location]]:
+    """Return the data files at a path, and the other files."""
     root, shown = Location.parse(path), printable(path)
     if root.is_file():
         if root.name.startswith(EXCEL_LOCK):
             return [], []
-        if not (_input_format(root.name) or _is_archive(root.name)):
+        if _is_archive(root.name):
+            return _find_in_archive(root, [])
+        if not (kind := _format(root.name, partial(open_location, root))):
             raise InputError(f"Cannot tell the format of {shown} by its name: {READABLE}.")
-        return [(root, [])], []
+        return [DataFile(root, kind)], []
     if not root.is_dir():
         raise InputError(f"There is no file or folder {shown}. Check the path.")
-    files = sorted(_walk(root), key=lambda f: f.path) if root.is_local else root.files()
-    extras = _extras_of_saved_datasets(files)
-    names = [posixpath.relpath(file.path, root.path) for file in files if file.path not in extras]
-    readable = {name for name in names if _input_format(name) or _is_archive(name)}
-    data, others = _choose(names, readable)
-    if not data:
+    lakes.require_no_table_above(root)
+    found = sorted(_walk(root), key=lambda f: f.path) if root.is_local else root.files()
+    extras = _extras_of_saved_datasets(found)
+    names = [posixpath.relpath(file.path, root.path) for file in found if file.path not in extras]
+    files, tables = list[DataFile](), lakes.table_folders(names)
+    for prefix, layout in tables.items():
+        table = root / prefix[:-1] if prefix else root
+        if layout != "Delta":
+            raise lakes.unreadable(layout, table)
+        files += lakes.delta_files(table)
+    names = [name for name in names if not name.startswith(tuple(tables))]
+    data, others = _choose(names, lambda name: _format(name, partial(open_location, root / name)))
+    ignored = [root / name for name in others]
+    for name, kind in data.items():
+        folders = [root.name, *name.split("/")[:-1]]
+        if kind:
+            files.append(DataFile(root / name, kind, _partitions(folders)))
+        else:
+            members, rest = _find_in_archive(root / name, folders)
+            files, ignored = files + members, ignored + rest
+    if not files:
         raise InputError(f"The folder {shown} holds no data files: {READABLE}.")
-    return (
-        [(root / name, [root.name, *name.split("/")[:-1]]) for name in data],
-        [root / name for name in others],
-    )
+    return files, ignored
 
 
 def _walk(folder: Location, above: tuple[object, ...] = ()) -> Iterator[Location]:
@@ -169,39 +185,46 @@ def _find_in_archive(
     ):
         sizes = {i.filename: i.file_size for i in content.infolist() if i.filename[-1:] != "/"}
         packed = stream.size()
-    kinds = {
-        name: kind
-        for name in sizes
-        if (kind := _input_format(name)) and not name.lower().endswith(".gz")
-    }
-    data, others = _choose(sorted(sizes), set(kinds))
+        for layout in lakes.table_folders(sizes).values():
+            raise lakes.unreadable(layout, archive)
+        inner = sorted(name for name in sizes if name.lower().endswith((".gz", ARCHIVE)))
+        names = sorted(sizes.keys() - set(inner))
+        data, others = _choose(names, lambda name: _format(name, partial(content.open, name)))
     if not data:
         raise InputError(f"The archive {shown} holds no data files: {READABLE}.")
     limits.check_expansion(shown, packed, sum(sizes[name] for name in data))
     members = [
         DataFile(
             archive,
-            kinds[name],
+            kind,
             _partitions(folders + name.split("/")[:-1]),
             member=name,
             member_bytes=sizes[name],
         )
-        for name in data
+        for name, kind in data.items()
+        if kind
     ]
-    return members, [archive / name.lstrip("/") for name in others]
+    return members, [archive / name.lstrip("/") for name in others + inner]
 
 
-def _choose(names: list[str], readable: set[str]) -> tuple[list[str], list[str]]:
-    """Part a folder's relative paths into the data and the files that deserve a notice."""
-    names = [name for name in names if not any(map(_is_bookkeeping, name.split("/")))]
-    data = [name for name in names if name in readable]
-    first = min(map(_precedence, data), default=0)
-    others = [name for name in names if name not in readable]
-    others += [name for name in data if _precedence(name) > first]
-    return [name for name in data if _precedence(name) == first], others
+def _choose(
+    names: list[str], format_of: Callable[[str], Format | None]
+) -> tuple[dict[str, Format | None], list[str]]:
+    """Part a folder's relative paths into the data and the files that deserve a notice.
+
+    The data come with their formats, of which an archive has none.
+    """
+    kinds = {n: format_of(n) for n in names if not any(map(_is_bookkeeping, n.split("/")))}
+    ranks = {n: _precedence(n, kind) for n, kind in kinds.items() if kind or _is_archive(n)}
+    first = min(ranks.values(), default=0)
+    others = [name for name in kinds if name not in ranks]
+    others += [name for name in ranks if ranks[name] > first]
+    return {name: kinds[name] for name in ranks if ranks[name] == first}, others
 
 
-def _precedence(name: str) -> int:
+def _precedence(name: str, kind: Format | None) -> int:
+    if kind == "jsonl" and suffix_of(name) not in FORMATS:  # It may be a manifest too.
+        name += ".json"
     return next((n for n, ends in enumerate(LAST_RESORTS, 1) if name.lower().endswith(ends)), 0)
 
 
@@ -219,7 +242,12 @@ def _extras_of_saved_datasets(files: Sequence[Location]) -> set[str]:
 
 def _is_bookkeeping(name: str) -> bool:
     """Match `_SUCCESS`, `.part.crc` and Excel's lock files, but no partition such as `_day=1`."""
-    return name.startswith((".", EXCEL_LOCK)) or (name.startswith("_") and "=" not in name)
+    is_athenas = name.endswith(("-manifest.csv", ".metadata", "_$folder$"))
+    return (
+        is_athenas
+        or name.startswith((".", EXCEL_LOCK))
+        or (name.startswith("_") and "=" not in name)
+    )
 
 
 def _partitions(folders: Sequence[str]) -> dict[str, str | None]:

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Iterator
 
 import pyarrow as pa
+from pyarrow import compute as pc
 
 from star_dist.corpus import limits
 from star_dist.corpus.cells import TEXT
@@ -11,6 +12,7 @@ from star_dist.corpus.columnar import read_arrow, read_parquet
 from star_dist.corpus.columns import Batch, ColumnRequest
 from star_dist.corpus.headers import RepeatedHeaders
 from star_dist.corpus.kept import cells_array, kept_places
+from star_dist.corpus.margins import without_margins
 from star_dist.corpus.records import read_json
 from star_dist.corpus.sheets import Table, delimited_tables, text_tables
 from star_dist.corpus.streams import DataFile, Format, explaining_damage
@@ -45,10 +47,14 @@ def _read_sheets(
         kept = [i for i, name in enumerate(header) if wanted(name)]
         # A file with a text on each line has no header to repeat.
         is_tidied = kept and (file.format != "txt" or len(header) > 1)
+        if wanted.is_export and len(header) > 1:
+            rows = without_margins(header, rows, file, wanted)
         repeated = RepeatedHeaders(header, file, wanted) if is_tidied else None
         for chunk in limits.chunks(rows, ",".join, flat=True):
             chunk = repeated.removed(chunk) if repeated else chunk
             columns = [pa.array(chunk[i :: len(header)], TEXT) for i in kept]
+            if wanted.keeps_any:  # The line breaks were left as they are, for the kept columns.
+                columns = [pc.replace_substring_regex(own, r"\r\n?", "\n") for own in columns]
             own = kept_places(header, wanted.keeps)
             columns += [cells_array(chunk[i :: len(header)]) for i in own.values()]
             yield header, pa.table(columns, names=[*(header[i] for i in kept), *own])

@@ -10,6 +10,7 @@ import pyarrow as pa
 from star_dist.corpus.columns import column_key
 
 SHOWN = 3
+NO_CLASS = "-1"  # In a ClassLabel, this marks a row that has no label.
 
 
 def class_names(schema: pa.Schema, column: str) -> dict[str, str]:
@@ -17,9 +18,8 @@ def class_names(schema: pa.Schema, column: str) -> dict[str, str]:
     with suppress(KeyError, TypeError, ValueError, AttributeError):
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
         feature = {column_key(name): value for name, value in features.items()}[column_key(column)]
-        if pa.types.is_integer(
-            next(f for f in schema if column_key(f.name) == column_key(column)).type
-        ):
+        kinds = {column_key(field.name): field.type for field in schema}
+        if pa.types.is_integer(kinds[column_key(column)]):
             return {str(number): name.strip() for number, name in enumerate(feature["names"])}
     return {}
 

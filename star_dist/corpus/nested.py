@@ -18,8 +18,8 @@ def fields_of(value: Any) -> dict[str, Any]:
     if not isinstance(value, list):
         return value if isinstance(value, dict) else {}
     fields: dict[str, Any] = {}
-    for item in (item for item in value if isinstance(item, dict)):
-        for key, own in item.items():
+    for item in value:
+        for key, own in fields_of(item).items():
             fields.setdefault(key, []).append(own)
     return fields
 

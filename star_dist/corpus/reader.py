@@ -15,7 +15,7 @@ from star_dist.corpus.conversion import Column, FileBatch
 from star_dist.corpus.files import find_files
 from star_dist.corpus.formats import MAX_TEXT_CHARACTERS, read_file
 from star_dist.corpus.kept import KEPT, UNNAMED, common_type, type_of
-from star_dist.corpus.labels import class_names
+from star_dist.corpus.labels import NO_CLASS, class_names
 from star_dist.corpus.source import Source
 from star_dist.corpus.streams import DataFile, explaining_damage
 from star_dist.corpus.vectors import NUMBER_BYTES
@@ -39,8 +39,13 @@ class _Opening(NamedTuple):
     """What the start of a file shows."""
 
     notes: list[str]
+    names: list[str]
     id_type: pa.DataType | None = None
     label_names: dict[str, str] | None = None
+    missing: Sequence[Column] = ()
+
+    def has(self, column: Column) -> bool:
+        return column_key(column.name) in map(column_key, self.names)
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,8 @@ class Corpus:
     """These are read as text, under the names "date", "by-0" and so on. Nothing trains on them."""
     kept: list[Column] | None = field(default_factory=list)
     """These come with their own types, each under its name after `KEPT`. None stands for all."""
+    is_export: bool = False
+    """Whether the files may have further header rows and footers, as those of `open` may."""
 
     @classmethod
     def open(
@@ -85,19 +92,21 @@ class Corpus:
             vector=_column(source.embedding, "Name the vectors' column with --embedding."),
             dimension=None if source.embedding is None else dimension,
             extras=_extras(source),
-            kept=None if source.keep is None else [Column(n, KEEP_FIX) for n in source.keep],
+            kept=None if source.keep is None else [_aside(n, KEEP_FIX) for n in source.keep],
+            is_export=True,
         )
         # A workbook is held whole, so only one is open at a time.
         in_turn = len(corpus.files) == 1 or any(file.format == "xlsx" for file in corpus.files)
         with ThreadPoolExecutor() as pool:
             openings = list((map if in_turn else pool.map)(corpus._check, corpus.files))
+        corpus, added = corpus._with_added_columns(openings)
         id_types = {opening.id_type for opening in openings} - {None}
         names = [opening.label_names for opening in openings if opening.label_names]
         if any(own != names[0] for own in names):
             raise InputError(
                 "These files number their labels in different ways. Store the labels as text."
             )
-        notes = listing.notes + [note for opening in openings for note in opening.notes]
+        notes = listing.notes + added + [note for opening in openings for note in opening.notes]
         corpus = replace(corpus, notes=notes, label_names=names[0] if names else {})
         if corpus.vector and not dimension:
             vectors = (v for table in corpus.batches() for v in table["vector"].drop_null())
@@ -112,8 +121,27 @@ class Corpus:
     def checked(self) -> Self:
         """Refuse files that lack a column, in a corpus that was made without `open`."""
         for file in self.files:
-            self._check(file)
+            if (opening := self._check(file)).missing:
+                raise _no_column(file, opening.missing[0], opening.names)
         return self
+
+    def _with_added_columns(self, openings: list[_Opening]) -> tuple[Self, list[str]]:
+        """Let a column be empty in the files from before it was added, and refuse other gaps.
+
+        A label's column may also have been renamed, so a file that lacks it may have no new one.
+        """
+        files, notes = [], {}
+        for file, own in zip(self.files, openings, strict=True):
+            for column in own.missing:
+                having = next((other for other in openings if other.has(column)), None)
+                is_older = having and own.names and set(own.names) <= set(having.names)
+                if not having or not (column.is_aside or (is_older and column == self.label)):
+                    raise _no_column(file, column, own.names)
+                name = next(n for n in having.names if column_key(n) == column_key(column.name))
+                file = replace(file, partitions={**file.partitions, name: None})
+                notes.setdefault(name, f"{name!r} is empty in files that lack it, such as {file}.")
+            files.append(file)
+        return replace(self, files=files), list(notes.values())
 
     def only(self, number: int) -> Self:
         """Return the corpus of one of the files."""
@@ -184,7 +212,7 @@ class Corpus:
         return [column for column in (*own, *(self.kept or ())) if column]
 
     def _tables(self, file: DataFile, note: Notice) -> Iterator[Batch]:
-        required = {column_key(column.name) for column in self._columns if column.is_required}
+        required = {column_key(c.name) for c in self._columns if c.is_required and not c.is_aside}
         wanted = ColumnRequest(
             keys={column_key(column.name) for column in self._columns},
             required=required - set(map(column_key, file.partitions)),
@@ -192,37 +220,37 @@ class Corpus:
             vector=column_key(self.vector.name) if self.vector else None,
             note=note,
             kept=None if self.kept is None else frozenset(column_key(c.name) for c in self.kept),
+            texts=frozenset(column_key(column.name) for column in self.text),
+            is_export=self.is_export,
         )
         for names, table in read_file(file, wanted):
             partitions = {key: value for key, value in file.partitions.items() if key not in names}
             for key, value in partitions.items():
                 for name in (key, KEPT + key) if wanted.keeps(key) else (key,):
-                    table = table.append_column(name, pa.repeat(pa.scalar(value, TEXT), len(table)))
+                    table = table.append_column(name, pa.repeat(value, len(table)))
             yield [*names, *partitions], table
 
     def _check(self, file: DataFile) -> _Opening:
         """Read until every column has appeared.
 
-        Only JSON, where a record may leave keys out, can take more than the first batch.
+        Only JSON and a workbook, whose records or sheets may differ, take more than one batch.
         """
         names: list[str] = []
         missing: list[Column] = []
         notes: list[str] = []
+        opening = _Opening(notes, names)
         for names, table in self._tables(file, notes.append):
             batch = FileBatch(file, table, self._columns)
             missing = [c for c in self._columns if c.is_required and not batch.find(c)]
             if file.format == "txt" and len(names) == 1:  # Its lines are the whole texts.
                 missing = [column for column in missing if column not in self.text]
-            if not missing:
-                batch.ids(self.id, TEXT)  # A repeated id column is refused before any work starts.
-                ids = batch.find(self.id)
-                labels = class_names(table.schema, self.label.name) if self.label else None
-                return _Opening(notes + self._repeats(batch), ids[0].type if ids else None, labels)
-            if file.format != "jsonl":
+            batch.ids(self.id, TEXT)  # A repeated id column is refused before any work starts.
+            id_type = ids[0].type if (ids := batch.find(self.id)) else None
+            labels = class_names(table.schema, self.label.name) if self.label else None
+            opening = _Opening(notes + self._repeats(batch), names, id_type, labels, missing)
+            if not missing or file.format not in ("jsonl", "xlsx"):
                 break
-        if missing:
-            raise _no_column(file, missing[0], names)
-        return _Opening(notes)
+        return opening
 
     def _repeats(self, batch: FileBatch) -> list[str]:
         """Return a note for each column that the file has more than once."""
@@ -236,10 +264,15 @@ class Corpus:
 
     def _convert(self, batch: FileBatch) -> pa.Table:
         text, typed = batch.texts(self.text), batch.labels(self.label)
+        if self.label and class_names(batch.table.schema, self.label.name):
+            typed = pc.if_else(pc.equal(typed, NO_CLASS), None, typed)
         others = {"label": trimmed(typed), "id": batch.ids(self.id, self.id_type)}
         if self.label:
             others["padded"] = pc.not_equal(typed, others["label"]).fill_null(False)
-        others |= {name: trimmed(batch.labels(column)) for name, column in self.extras.items()}
+        for name, column in self.extras.items():
+            others[name] = trimmed(batch.labels(column))
+            if classes := class_names(batch.table.schema, column.name):
+                others[name] = pa.array(map(classes.get, others[name].to_pylist()), TEXT)
         others |= {n: batch.table[n] for n in batch.table.column_names if n.startswith(KEPT)}
         if self.vector is None:
             return pa.table({"text": text, **others})
@@ -257,9 +290,13 @@ def as_read(texts: Sequence[str | None]) -> list[str | None]:
 
 
 def _extras(source: Source) -> dict[str, Column]:
-    extras = {f"by-{n}": Column(name, "Name it with --by.") for n, name in enumerate(source.by)}
-    date = _column(source.date, "Name the dates' column with --date.")
-    return {"date": date, **extras} if date else extras
+    extras = {f"by-{n}": _aside(name, "Name it with --by.") for n, name in enumerate(source.by)}
+    fix = "Name the dates' column with --date."
+    return extras if source.date is None else {"date": _aside(source.date, fix), **extras}
+
+
+def _aside(name: str, fix: str) -> Column:
+    return Column(name, fix, is_aside=True)
 
 
 def _column(name: str | None, fix: str) -> Column | None:

@@ -11,10 +11,11 @@ import pyarrow as pa
 
 from star_dist.corpus import limits
 from star_dist.corpus.cells import TEXT, TEXTS
-from star_dist.corpus.columns import Batch, ColumnRequest, column_key, listed
+from star_dist.corpus.columns import Batch, ColumnRequest, column_key
 from star_dist.corpus.kept import kept_places, values_array
 from star_dist.corpus.nested import fields_of, scalar_text, texts_of
 from star_dist.corpus.streams import DataFile, Text, open_text
+from star_dist.corpus.wrapped import is_empty_page, unwrapped
 from star_dist.errors import InputError
 
 Record = tuple[int, str, dict[str, Any]]
@@ -33,9 +34,11 @@ def read_json(file: DataFile, wanted: ColumnRequest) -> Iterator[Batch]:
         is_free = re.match(r"\s*(\[|\{\s*\n)", start)
         records = _free_records(file, text, start) if is_free else _line_records(file, text, start)
         opening = list(itertools.islice(records, 2))
-        if len(opening) == 1 and not start.lstrip().startswith("["):
-            _check_layout(file, opening[0][2], wanted)
+        is_alone = len(opening) == 1 and file.suffix == ".json" and start.lstrip()[0] != "["
         records = itertools.chain(opening, records)
+        # The first object shows whether the file's objects are records, or hold them.
+        if opening and unwrapped(first := opening[0][2], is_alone, str(file), wanted) != [first]:
+            records = (own for outer in records for own in _inner(file, outer, is_alone, wanted))
         for chunk in limits.chunks(records, itemgetter(1)):
             if not chunk:
                 return
@@ -50,10 +53,24 @@ def read_json(file: DataFile, wanted: ColumnRequest) -> Iterator[Batch]:
             yield [scalar_text(name) or "" for name in names], table
 
 
+def _inner(
+    file: DataFile, outer: Record, is_alone: bool, wanted: ColumnRequest
+) -> Iterator[Record]:
+    line, text, value = outer
+    records = unwrapped(value, is_alone, str(file), wanted)
+    if records == [value] and is_empty_page(value, wanted):
+        return
+    typed = unwrapped(json.loads(text.removeprefix("\ufeff")), is_alone, str(file), wanted)
+    for record, own in zip(records, typed, strict=True):
+        yield line, json.dumps(own), record
+
+
 def _kept_columns(chunk: list[Record], wanted: ColumnRequest) -> dict[str, pa.Array]:
     """Decode the records once more, this time with their numbers as numbers."""
     records = [json.loads(text.removeprefix("\ufeff")) for _, text, _ in chunk]
     keys = list(dict.fromkeys(itertools.chain.from_iterable(records)))
+    if wanted.kept:
+        keys += _lift_fields(records, keys, wanted)
     places = kept_places([scalar_text(key) or "" for key in keys], wanted.keeps)
     return {n: values_array([own.get(keys[at]) for own in records]) for n, at in places.items()}
 
@@ -143,31 +160,6 @@ def _kind(value: object) -> str:
 
 def _not_an_object(file: DataFile, line: int, cause: str) -> InputError:
     return InputError(f"{file}, line {line}: not a JSON object ({cause}). {LAYOUTS}")
-
-
-def _check_layout(file: DataFile, record: dict[str, Any], wanted: ColumnRequest) -> None:
-    """Refuse a file whose only object is a whole table, and say how the table is laid out."""
-    values, layout = list(record.values()), None
-    are_objects = bool(values) and all(isinstance(value, dict) for value in values)
-    if any(wanted(name) and column_key(name) != wanted.vector for name in record):
-        are_lists = all(isinstance(value, list) and not fields_of(value) for value in values)
-        if are_objects and all(key.isdecimal() for key in values[0]):
-            layout = "an object for each column, as pandas writes by default"
-        elif are_lists and len(set(map(len, values))) == 1 and file.suffix == ".json":
-            layout = "a list for each column"
-    elif not any(wanted(name) or wanted.is_parent(name) for name in record):
-        lists = [name for name in record if isinstance(record[name], list)]
-        lists = [name for name in lists if any(wanted(key) for key in fields_of(record[name]))]
-        if {"columns", "data"} <= record.keys():
-            layout = "the columns' names apart from the data, as pandas' orient='split' does"
-        elif lists:
-            layout = f"its records inside an object, under {listed(lists)}"
-        elif are_objects and len(values) > 1 and all(any(wanted(k) for k in v) for v in values):
-            layout = "its records inside an object, each under its own key"
-    if layout:
-        raise InputError(
-            f"{file} holds {layout}. {LAYOUTS} In pandas, use to_json(orient='records')."
-        )
 
 
 def _lift_fields(

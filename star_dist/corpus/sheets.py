@@ -12,6 +12,7 @@ from typing import Any
 
 from star_dist.corpus import limits
 from star_dist.corpus.columns import ColumnRequest
+from star_dist.corpus.margins import FOOTER_LINES, is_footer
 from star_dist.corpus.streams import DataFile, Text, open_text
 from star_dist.errors import InputError
 
@@ -25,9 +26,9 @@ NO_QUOTES = "If the file does not quote its values, add --no-quotes."
 
 
 def delimited_tables(file: DataFile, wanted: ColumnRequest) -> Iterator[Table]:
-    with open_text(file) as text:
+    with open_text(file, "" if wanted.keeps_any else None) as text:
         text.row_line = 1
-        lines = text.lines()
+        lines = text.lines(start := text.read())
         opening: list[str] = []
         filled: list[tuple[int, str, list[str]]] = []
         for line in lines:
@@ -35,7 +36,7 @@ def delimited_tables(file: DataFile, wanted: ColumnRequest) -> Iterator[Table]:
             if line.isspace():
                 continue
             text.row_line = first = len(opening)
-            row = line.rstrip("\n")
+            row = line.rstrip("\r\n")
             # A column's name may hold line breaks.
             while (
                 file.quotes
@@ -44,7 +45,7 @@ def delimited_tables(file: DataFile, wanted: ColumnRequest) -> Iterator[Table]:
                 and (more := next(lines, None))
             ):
                 opening.append(more)
-                row += " " + more.rstrip("\n")
+                row += " " + more.rstrip("\r\n")
             try:
                 delimiter, cells = _split(file, row, wanted)
             except csv.Error:
@@ -57,17 +58,27 @@ def delimited_tables(file: DataFile, wanted: ColumnRequest) -> Iterator[Table]:
             place = find_header([cells for *_, cells in filled], str(file), wanted)
             first, delimiter, _ = filled[place]
             rest = itertools.chain(opening[first - 1 :], lines)
-            yield _delimited_rows(file, text, rest, delimiter, first, wanted)
+            # A space after a delimiter is part of the cell, unless the file shows it to be padding.
+            header, mark = re.sub('"[^"]*"', "", opening[first - 1]), re.escape(delimiter)
+            is_spaced = f"{delimiter} " in header or re.search(rf'{mark} +"[^"{mark}\r\n]', start)
+            reader = _reader(file, rest, delimiter, strict=True, is_spaced=bool(is_spaced))
+            yield _delimited_rows(file, text, reader, first, wanted)
 
 
-def _reader(file: DataFile, lines: Iterable[str], delimiter: str, strict: bool = False) -> Any:
+def _reader(
+    file: DataFile,
+    lines: Iterable[str],
+    delimiter: str,
+    strict: bool = False,
+    is_spaced: bool = True,
+) -> Any:
     # This limit is the whole process's, so a higher one that the caller has set is left alone.
     csv.field_size_limit(max(csv.field_size_limit(), limits.ROW_BYTES))
     return csv.reader(
         lines,
         delimiter=delimiter,
         quoting=csv.QUOTE_MINIMAL if file.quotes else csv.QUOTE_NONE,
-        skipinitialspace=file.quotes,
+        skipinitialspace=file.quotes and is_spaced,
         strict=strict,
     )
 
@@ -107,20 +118,16 @@ def find_header(opening: Sequence[list[str]], source: str, wanted: ColumnRequest
 
 
 def _delimited_rows(
-    file: DataFile,
-    text: Text,
-    lines: Iterator[str],
-    delimiter: str,
-    first: int,
-    wanted: ColumnRequest,
+    file: DataFile, text: Text, reader: Any, first: int, wanted: ColumnRequest
 ) -> Table:
     """Yield the rows. A blank line is one only in a table of one column, and not at its end."""
-    reader = _reader(file, lines, delimiter, strict=True)
-    width, number, blanks = None, first, 0
+    header: list[str] = []
+    number, blanks, delimiter = first, 0, reader.dialect.delimiter
     may_be_unquoted, has_noted_blanks = delimiter == "\t", False
     try:
         for row in reader:
-            width = width or len(row)
+            header = header or row
+            width = len(header)
             following = first + reader.line_num
             if len(row) == width:
                 if blanks:
@@ -137,6 +144,11 @@ def _delimited_rows(
                     )
                 yield row
             elif any(map(str.strip, row)):
+                with suppress(csv.Error):
+                    rest = [row, *itertools.islice(reader, FOOTER_LINES)]
+                    is_end = len(rest) <= FOOTER_LINES
+                    if is_end and is_footer(rest, blanks > 0, header, file, wanted):
+                        return
                 raise _ragged(file, number, row, width, delimiter, following > number + 1)
             else:
                 blanks += 1

@@ -10,7 +10,7 @@ import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import IO, Any, Literal, TextIO
@@ -59,13 +59,15 @@ class DataFile:
     member: str | None = None
     """If `location` is a zip archive, this is the file's path inside it."""
     member_bytes: int = 0
+    deleted: Sequence[int] = ()
+    """These are the places of the rows that a Delta table has since deleted."""
 
     def __str__(self) -> str:
         return printable(self.location if self.member is None else f"{self.location}/{self.member}")
 
     @property
     def suffix(self) -> str:
-        return suffix_of(self.member or self.location.name)
+        return suffix_of(self.member or self.location.name) or f".{self.format}"
 
     def size(self) -> int:
         """Return the file's length in bytes. That of a zip's member is its own, unpacked."""
@@ -167,7 +169,7 @@ def open_binary(file: DataFile) -> Iterator[pa.NativeFile]:
 
 
 @contextmanager
-def open_text(file: DataFile) -> Iterator["Text"]:
+def open_text(file: DataFile, newline: str | None = None) -> Iterator["Text"]:
     with ExitStack() as stack:
         stream: Any = stack.enter_context(open_location(file.location))
         packed = None
@@ -183,7 +185,9 @@ def open_text(file: DataFile) -> Iterator["Text"]:
             stream.seek(0)
             stream = pa.CompressedInputStream(stream, "gzip")
         encoding = "utf-8-sig" if file.encoding == "utf-8" else file.encoding
-        yield Text(file, stack.enter_context(io.TextIOWrapper(stream, encoding)), packed)
+        yield Text(
+            file, stack.enter_context(io.TextIOWrapper(stream, encoding, newline=newline)), packed
+        )
 
 
 class Text:
@@ -211,7 +215,7 @@ class Text:
             last = len(block.rpartition("\n")[2].encode(errors="replace"))
             if last + len(end.encode(errors="replace")) > limits.ROW_BYTES:
                 raise limits.row_too_long(self._file, line)
-            yield io.StringIO(block + end)
+            yield io.StringIO(block + end, newline="")
             line += end.endswith("\n")
             row_size = row_size + len(block) + len(end) if row_line == self.row_line else 0
             row_line = self.row_line

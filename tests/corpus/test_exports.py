@@ -4,7 +4,6 @@ import json
 import os
 import zipfile
 
-import pandas as pd
 import pyarrow as pa
 import pytest
 import xlsxwriter
@@ -183,23 +182,6 @@ def test_a_message_of_blocks_gives_its_words(saved):
     blocks = [{"type": "image_url", "image_url": {}}, {"type": "text", "text": "card lost"}]
     record = {"text": [{"role": "user", "content": blocks}], "coarse": "bank"}
     assert read(saved("a.jsonl", json.dumps(record))) == CLEAN[:1]
-
-
-@pytest.mark.parametrize("indent", [None, 2])
-def test_another_json_layout_is_named(saved, indent):
-    frame = pd.DataFrame(CLEAN, columns=["text", "coarse"])
-    layouts = {
-        "an object for each column": frame.to_json(indent=indent),
-        "orient='split'": frame.to_json(orient="split", indent=indent),
-        "under 'data'": frame.to_json(orient="table", indent=indent),
-        "each under its own key": frame.to_json(orient="index", indent=indent),
-        "it is an array": frame.to_json(orient="values", indent=indent),
-        "a list for each column": json.dumps(frame.to_dict("list"), indent=indent),
-    }
-    for message, content in layouts.items():
-        with pytest.raises(InputError, match=message):
-            read(saved("a.json", content))
-    assert read(saved("a.json", frame.to_json(orient="records", indent=indent))) == CLEAN
 
 
 def test_a_zip_is_read_like_a_folder(tmp_path):

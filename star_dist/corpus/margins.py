@@ -1,0 +1,98 @@
+"""What an export puts around its rows: further header rows, and a footer."""
+
+import itertools
+import re
+from collections import deque
+from collections.abc import Iterator, Sequence
+
+from star_dist.corpus.columns import ColumnRequest, column_key
+
+FOOTER_LINES = HEADER_ROWS = 20
+_IMPORT_ID = re.compile(r"""\{\s*["']ImportId["']""")
+_CODE = re.compile(r"\S*\d\S*( \d.*)?")  # A number, an id, or a date and its time
+_TOTAL = re.compile(
+    r"\(?[\d,.]+ (rows?|records?|results?)( \w+)?\)?\.?"
+    r"|((grand )?totals?|number of|(row|record) count)([\W\d]|rows?|records?|count)*",
+    re.IGNORECASE,
+)
+_IMPRINT = re.compile(
+    r"©|\b(copyright|confidential|internal use|(generated|exported|printed|run) (by|on|at|from)"
+    r"|(report|export) (generated|date)|applied filters|filtered by|page \d+ of)\b",
+    re.IGNORECASE,
+)
+
+
+def without_margins(
+    header: list[str], rows: Iterator[list[str]], source: object, wanted: ColumnRequest
+) -> Iterator[list[str]]:
+    """Yield the rows that are neither further header rows nor a footer."""
+    held = deque(itertools.islice(rows, HEADER_ROWS + FOOTER_LINES))
+    if count := _further_headers(header, list(held)[:HEADER_ROWS]):
+        wanted.note(f"Further header rows of {source}, not read: {count}.")
+        held = deque(list(held)[count:])
+    for row in rows:
+        held.append(row)
+        yield held.popleft()
+    last = list(held)
+    is_empty = [not any(map(str.strip, row)) for row in last]
+    for start in range(max(1, len(last) - FOOTER_LINES), len(last)):
+        if is_footer(last[start:], is_empty[start], header, source, wanted):
+            del last[start:]
+            break
+    yield from last
+
+
+def is_footer(
+    rows: Sequence[list[str]],
+    follows_gap: bool,
+    header: list[str],
+    source: object,
+    wanted: ColumnRequest,
+) -> bool:
+    """Return whether a table's last rows are its totals or its imprint, and if so note it.
+
+    Lines in the column of texts could be texts, so they must also read like a footer.
+    """
+    lines = [[cell.strip() for cell in row if cell.strip()] for row in rows]
+    lines = [cells for cells in lines if cells]
+    totals = [
+        bool(_TOTAL.fullmatch(own[0])) and all(map(_CODE.fullmatch, own[1:])) for own in lines
+    ]
+    if not (wanted.is_export and lines and len(header) > 1 and (follows_gap or totals[0])):
+        return False
+    if any(len(cells) > 1 and not is_total for cells, is_total in zip(lines, totals, strict=True)):
+        return False
+    texts = [place for place, name in enumerate(header) if column_key(name) in wanted.texts]
+    has_text = any(cell.strip() for row in rows for at in texts for cell in row[at : at + 1])
+    if has_text and not (all(totals) or any(_IMPRINT.search(cells[0]) for cells in lines)):
+        return False
+    wanted.note(
+        f"Lines in the footer of {source}, from {lines[0][0][:60]!r}, not read: {len(lines)}."
+    )
+    return True
+
+
+def _further_headers(header: list[str], rows: list[list[str]]) -> int:
+    """Return how many of the first rows describe the columns, as survey tools write them."""
+    for count, row in enumerate(rows[:2], start=1):
+        if all(_IMPORT_ID.match(cell) for cell in row if cell) and any(row):  # Qualtrics
+            return count
+    if not rows:
+        return 0
+    first, below = rows[0], [row for row in rows[1:] if any(row)]
+    is_monkey = "Open-Ended Response" in first or re.match(r"respondent.id$", column_key(header[0]))
+    if is_monkey and not first[0] and any(first):  # SurveyMonkey
+        return 1
+    # In any other tool, the row has a different caption for each column, even above ids and dates.
+    signs = 0
+    for name, caption, *cells in zip(header, first, *below, strict=True):
+        is_coded = len(cells) > 2 and all(map(_CODE.fullmatch, cells))
+        if (name and not caption) or (is_coded and _CODE.fullmatch(caption)):
+            return 0
+        signs += is_coded or (caption != name and _letters(caption) == _letters(name))
+    is_repeat = sorted(map(_letters, first)) == sorted(map(_letters, header))
+    return int(signs > 1 and len(set(first)) == len(first) and not is_repeat)
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
