@@ -11,7 +11,7 @@ from star_dist.corpus.cells import TEXT
 from star_dist.corpus.columnar import read_arrow, read_parquet
 from star_dist.corpus.columns import Batch, ColumnRequest
 from star_dist.corpus.headers import RepeatedHeaders
-from star_dist.corpus.kept import cells_array, kept_places
+from star_dist.corpus.kept import CELLS, cells_array, kept_places, workbook_cells
 from star_dist.corpus.margins import without_margins
 from star_dist.corpus.records import read_json
 from star_dist.corpus.sheets import Table, delimited_tables, text_tables
@@ -55,9 +55,13 @@ def _read_sheets(
             columns = [pa.array(chunk[i :: len(header)], TEXT) for i in kept]
             if wanted.keeps_any:  # The line breaks were left as they are, for the kept columns.
                 columns = [pc.replace_substring_regex(own, r"\r\n?", "\n") for own in columns]
-            own = kept_places(header, wanted.keeps)
-            columns += [cells_array(chunk[i :: len(header)]) for i in own.values()]
-            yield header, pa.table(columns, names=[*(header[i] for i in kept), *own])
+            names = [header[i] for i in kept]
+            for name, place in kept_places(header, wanted.keeps).items():
+                cells = chunk[place :: len(header)]
+                names, columns = [*names, name], [*columns, cells_array(cells)]
+                if file.format == "xlsx":
+                    names, columns = [*names, CELLS + name], [*columns, workbook_cells(cells)]
+            yield header, pa.table(columns, names=names)
 
 
 _READERS: dict[Format, Callable[[DataFile, ColumnRequest], Iterator[Batch]]] = {

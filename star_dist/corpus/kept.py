@@ -1,7 +1,6 @@
 """The user's own columns, which `predict --keep` writes back with their types."""
 
 import datetime
-import json
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, Self
@@ -10,27 +9,37 @@ import pyarrow as pa
 from pyarrow import compute as pc
 
 from star_dist.corpus.columns import free_name
+from star_dist.corpus.excel import CELL, as_cell, packed_cell
+from star_dist.corpus.workbook_formats import NO_DETAILS, Details
+from star_dist.errors import InputError
 
 KEPT = "\0"  # The reader's tables put this before the name of each kept column.
 UNNAMED = "unnamed column"
+CELLS = "\1"  # Beside a column that is kept from a workbook, this marks its cells as `CELL`.
+# A workbook shows a value of these types exactly as the pattern spells it, unlike 1.10 or 007.
 SPELLINGS = {
-    r"^(0|-?[1-9]\d{0,10})$": pa.int64(),  # Excel would show a longer one with an exponent.
-    r"^-?(0|[1-9]\d{0,10})(\.\d{1,4})?$": pa.float64(),
+    r"^(0|-?[1-9]\d{0,10})$": pa.int64(),
+    r"^(0|-?[1-9]\d{0,5}|-?(0|[1-9]\d{0,5})\.\d{0,3}[1-9])$": pa.float64(),
     r"^(19|20)\d\d-\d\d-\d\d$": pa.date32(),
-    r"^(19|20)\d\d-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?)?$": pa.timestamp("us"),
+    r"^(19|20)\d\d-\d\d-\d\d \d\d:\d\d:\d\d$": pa.timestamp("us"),
 }
 
 
 class TypedCell(str):
-    """A workbook's cell as text, with the number or the date that it holds."""
+    """A workbook's cell as text, with its value for a table and its `Cell` for a workbook."""
 
     value: object
+    original: tuple[object, Details]
 
     @classmethod
-    def of(cls, text: str, value: object) -> Self:
+    def of(
+        cls, text: str, value: object, details: Details = NO_DETAILS, is_code: bool = False
+    ) -> Self:
         cell = cls(text)
+        value = details.text or None if value == "" else value
         is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
-        cell.value = int(text) if is_whole and text.lstrip("-").isdecimal() else value
+        cell.value = text if is_code else int(text) if is_whole else value
+        cell.original = value, details
         return cell
 
 
@@ -54,7 +63,8 @@ def cells_array(cells: Sequence[str]) -> pa.Array:
             datetime.datetime.combine(own, midnight) if type(own) is datetime.date else own
             for own in values
         ]
-    return values_array(values, (cell or None for cell in cells))
+    texts = (cell or as_cell(value) for cell, value in zip(cells, values, strict=True))
+    return values_array(values, texts)
 
 
 def values_array(values: Sequence[Any], texts: Iterable[str | None] | None = None) -> pa.Array:
@@ -70,13 +80,10 @@ def values_array(values: Sequence[Any], texts: Iterable[str | None] | None = Non
     )
 
 
-def as_cell(value: object) -> str | None:
-    """Return a value of any type as text. Lists and objects become JSON."""
-    if value is None or isinstance(value, str):
-        return value
-    if isinstance(value, list | dict | bool):
-        return json.dumps(value, ensure_ascii=False, default=str)
-    return str(value)
+def workbook_cells(cells: Sequence[str]) -> pa.Array:
+    """Return a column of a sheet in which each cell has its own type, format and link."""
+    pairs = (c.original if isinstance(c, TypedCell) else (c or None, NO_DETAILS) for c in cells)
+    return pa.array([packed_cell(value, own.format, own.link) for value, own in pairs], CELL)
 
 
 def type_of(values: pa.Array | pa.ChunkedArray, reads_spelling: bool) -> pa.DataType:
@@ -87,14 +94,14 @@ def type_of(values: pa.Array | pa.ChunkedArray, reads_spelling: bool) -> pa.Data
     for pattern, spelled in SPELLINGS.items() if reads_spelling else ():
         if pc.all(pc.match_substring_regex(values, pattern)).as_py():
             with suppress(pa.ArrowInvalid):  # There is no 31 February.
-                typed = values.cast(spelled)
-                if len(typed.unique()) == len(values.unique()):  # Version 1.10 is not 1.1.
-                    return typed.type
+                return values.cast(spelled).type
     return pa.string() if pa.types.is_string_view(kind) else kind
 
 
 def common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType:
     """Return a type that holds the values of both."""
+    if CELL in (one, other):
+        return CELL
     if {one, other} == {pa.date32(), pa.timestamp("us")}:
         return pa.timestamp("us")
     schemas = [pa.schema({"": one}), pa.schema({"": other})]
@@ -107,10 +114,17 @@ def conformed(table: pa.Table, field: pa.Field) -> pa.Array | pa.ChunkedArray:
     """Return one kept column of the reader's `table`, which may lack it, in the common type."""
     if KEPT + field.name not in table.column_names:
         return pa.nulls(len(table), field.type)
+    if field.type == CELL and CELLS + KEPT + field.name in table.column_names:
+        return table[CELLS + KEPT + field.name]
     values = table[KEPT + field.name]
+    if field.type == CELL:
+        return pa.array(map(packed_cell, values.to_pylist()), CELL)
     if values.null_count == len(values):
         return pa.nulls(len(table), field.type)
     if pa.types.is_nested(values.type) and values.type != field.type:
         listed = values.to_pylist()
         return pa.array(map(as_cell, listed) if field.type == pa.string() else listed, field.type)
-    return values.cast(field.type, safe=False)
+    try:
+        return values.cast(field.type)
+    except pa.ArrowInvalid as error:
+        raise InputError(f"The column {field.name!r} changes its type midway: {error}.") from None

@@ -12,9 +12,10 @@ from pyarrow import compute as pc
 from star_dist.corpus.cells import TEXT, trimmed
 from star_dist.corpus.columns import SHOWN_NAMES, Batch, ColumnRequest, column_key, listed
 from star_dist.corpus.conversion import Column, FileBatch
+from star_dist.corpus.excel import CELL
 from star_dist.corpus.files import find_files
 from star_dist.corpus.formats import MAX_TEXT_CHARACTERS, read_file
-from star_dist.corpus.kept import KEPT, UNNAMED, common_type, type_of
+from star_dist.corpus.kept import CELLS, KEPT, UNNAMED, common_type, type_of
 from star_dist.corpus.labels import NO_CLASS, class_names
 from star_dist.corpus.source import Source
 from star_dist.corpus.streams import DataFile, explaining_damage
@@ -130,7 +131,7 @@ class Corpus:
 
         A label's column may also have been renamed, so a file that lacks it may have no new one.
         """
-        files, notes = [], {}
+        files, notes = [], dict[str, str]()
         for file, own in zip(self.files, openings, strict=True):
             for column in own.missing:
                 having = next((other for other in openings if other.has(column)), None)
@@ -175,7 +176,8 @@ class Corpus:
     def kept_schema(self, reads_spelling: bool = False) -> pa.Schema:
         """Return the kept columns in their order, each with a type that holds all its values.
 
-        With `reads_spelling`, a CSV file's column of plain numbers or dates gets that type.
+        `reads_spelling` is for writing a workbook. A CSV file's column of plain numbers or dates
+        then gets that type, and a workbook's cells stay as they are.
         """
         types: dict[str, pa.DataType] = {}
         for file in self.files if self.kept != [] else ():
@@ -185,6 +187,8 @@ class Corpus:
                     is_empty = table[name].null_count == len(table)
                     is_open = file.format == "xlsx" or name.startswith(KEPT + UNNAMED)
                     own = pa.null() if is_empty and is_open else type_of(table[name], is_spelled)
+                    if reads_spelling and file.format == "xlsx" and not is_empty:
+                        own = CELL
                     types[name] = common_type(types.get(name, own), own)
                 if file.format in ("parquet", "arrow"):  # Their first batch shows the types.
                     break
@@ -273,7 +277,8 @@ class Corpus:
             others[name] = trimmed(batch.labels(column))
             if classes := class_names(batch.table.schema, column.name):
                 others[name] = pa.array(map(classes.get, others[name].to_pylist()), TEXT)
-        others |= {n: batch.table[n] for n in batch.table.column_names if n.startswith(KEPT)}
+        kept = (name for name in batch.table.column_names if name.startswith((KEPT, CELLS)))
+        others |= {name: batch.table[name] for name in kept}
         if self.vector is None:
             return pa.table({"text": text, **others})
         vectors = batch.vectors(self.vector, self.dimension)

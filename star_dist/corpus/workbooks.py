@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import zipfile
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +13,8 @@ from star_dist.corpus.columns import ColumnRequest, listed
 from star_dist.corpus.kept import TypedCell
 from star_dist.corpus.sheets import HEADER_LINES, Table, find_header
 from star_dist.corpus.streams import DataFile, open_binary
-from star_dist.corpus.workbook_survey import Survey, survey
+from star_dist.corpus.workbook_formats import Details, as_code, cell_details
+from star_dist.corpus.workbook_limits import CheckedWorkbook, check_workbook
 from star_dist.errors import InputError
 
 if TYPE_CHECKING:
@@ -29,14 +31,20 @@ def workbook_tables(file: DataFile, wanted: ColumnRequest) -> Iterator[Table]:
     import python_calamine as calamine
 
     with open_binary(file) as stream:
-        found = survey(file, stream)
+        found = check_workbook(file, stream)
+        stream.seek(0)
+        content = stream.read() if found.rows else found.content
     tables = {}
     with _explaining_calamine(file):
         book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(found.content))
     for sheet in book.sheets_metadata:
         if sheet.visible != calamine.SheetVisibleEnum.Visible:
             continue
-        rows = _filled_rows(file, book, sheet.name, found, wanted.keeps_any)
+        details: dict[int, dict[int, Details]] = {}
+        if content.startswith(b"PK"):
+            with _explaining_calamine(file), zipfile.ZipFile(io.BytesIO(content)) as parts:
+                details = cell_details(parts, sheet.name, only_codes=not wanted.keeps_any)
+        rows = _filled_rows(file, book, sheet.name, found, details, wanted.keeps_any)
         if opening := list(itertools.islice(rows, HEADER_LINES)):
             source = f"{file}, sheet {sheet.name!r}"
             place = find_header([cells for _, cells in opening], source, wanted)
@@ -60,13 +68,19 @@ def _explaining_calamine(file: DataFile) -> Iterator[None]:
         yield
     except BaseException as error:
         # A panic in Rust arrives as a BaseException, whose class cannot be imported.
-        if isinstance(error, CalamineError | ValueError) or "Panic" in type(error).__name__:
+        is_damage = isinstance(error, CalamineError | ValueError | SyntaxError | LookupError)
+        if is_damage or "Panic" in type(error).__name__:
             raise InputError(f"Cannot read {file} as {file.suffix[1:]}: {error}") from None
         raise
 
 
 def _filled_rows(
-    file: DataFile, book: "CalamineWorkbook", name: str, found: Survey, is_typed: bool
+    file: DataFile,
+    book: "CalamineWorkbook",
+    name: str,
+    found: CheckedWorkbook,
+    details: dict[int, dict[int, Details]],
+    is_typed: bool,
 ) -> NumberedRows:
     """Yield a sheet's rows, with the value of a merged cell in each row that it covers."""
     with _explaining_calamine(file):
@@ -86,10 +100,14 @@ def _filled_rows(
             cells = [*map(_as_text, row)]
             if not any(map(str.strip, cells)):
                 continue
+            number = found.row(index)
             if is_typed:
                 pairs = zip(cells, row, strict=True)
-                cells = [t if isinstance(v, str) else TypedCell.of(t, v) for t, v in pairs]
-            number = found.row(index)
+                cells = [t if t == v else TypedCell.of(t, v) for t, v in pairs]
+            for column, own in details.get(number, {}).items():
+                if (place := places.get(column)) is not None:
+                    code = as_code(row[place], own.format)
+                    cells[place] = TypedCell.of(code or cells[place], row[place], own, bool(code))
             for place, (bottom, value) in covered.items():
                 if number <= bottom:
                     cells[place] = value

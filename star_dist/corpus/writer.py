@@ -12,13 +12,12 @@ import pyarrow as pa
 from pyarrow import compute as pc
 from pyarrow import parquet as pq
 
-from star_dist.corpus.excel import workbook
-from star_dist.corpus.kept import as_cell
+from star_dist.corpus.excel import as_cell, workbook
 from star_dist.errors import InputError
 from star_dist.storage import Location
 
 FORMULA_START = r"^([=+\-@\t\r])"
-NEGATIVE_NUMBER = r"^-\d+([.,]\d+)*$"
+SIGNED_DIGITS = r"^[+-][\d., ]*$"  # A dash, an amount or a phone number has nothing to run.
 OUTPUT_FORMATS = {
     ".parquet": "parquet",
     ".pq": "parquet",
@@ -111,5 +110,5 @@ def _for_spreadsheet(values: pa.Array | pa.ChunkedArray) -> list[object]:
         values = pa.array(map(as_cell, values.to_pylist()), pa.string())
     if pa.types.is_string(values.type) or pa.types.is_large_string(values.type):
         guarded = pc.replace_substring_regex(values, FORMULA_START, r"'\1")
-        values = pc.if_else(pc.match_substring_regex(values, NEGATIVE_NUMBER), values, guarded)
+        values = pc.if_else(pc.match_substring_regex(values, SIGNED_DIGITS), values, guarded)
     return values.to_pylist()

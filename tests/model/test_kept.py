@@ -4,8 +4,10 @@ import csv
 import datetime
 import json
 import zipfile
+from decimal import Decimal
 
 import numpy as np
+import openpyxl
 import pyarrow as pa
 import pytest
 import xlsxwriter
@@ -26,7 +28,7 @@ TABLE = pa.table(
     {
         "zip": ["00501", "10001", None],
         "text": ["my card", None, "=the parcel"],
-        "amount": [1.5, -2.0, None],
+        "amount": [1.5, -2.25, None],
         "count": [1, None, 3],
         "day": [datetime.date(2025, 3, 4), None, datetime.date(2025, 3, 5)],
         "name": ["a", "b", "c"],
@@ -72,13 +74,77 @@ def test_a_workbook_has_typed_cells_filters_and_a_sheet_of_totals(tmp_path, suff
     book = CalamineWorkbook.from_path(out)
     _, first, second, third = book.get_sheet_by_index(0).to_python()
     assert first[:5] == ["00501", "my card", 1.5, 1, datetime.date(2025, 3, 4)]
-    assert (second[2], third[1]) == (-2, "=the parcel")
+    assert (second[2], third[1]) == (-2.25, "=the parcel")
     header, *totals = book.get_sheet_by_name("Categories").to_python()
     assert sum(row[header.index("rows")] for row in totals) == 3
     sheet = zipfile.ZipFile(out).read("xl/worksheets/sheet1.xml")
     assert (
         b'state="frozen"' in sheet and b'<autoFilter ref="A1:M4"' in sheet and b"<f>" not in sheet
     )
+
+
+def cells_of(file):
+    return list(openpyxl.load_workbook(file).worksheets[0].iter_cols(min_row=2))
+
+
+def test_what_a_csv_file_spells_stays_as_it_is(tmp_path):
+    columns = {
+        "text": ["my card", " a\r\nb "],
+        "version": ["1.10", "2.0"],
+        "price": ["10.50", "3"],
+        "phone": ["+447700900123", "-"],
+        "time": ["2025-03-14T09:30", "2025-03-14"],
+        "markup": ["<r>x</r>", "a_x0041_b"],
+    }
+    with (file := tmp_path / "in.csv").open("w", newline="") as stream:
+        csv.writer(stream).writerows([columns, *zip(*columns.values(), strict=True)])
+    book = CalamineWorkbook.from_path(predicted(file, tmp_path / "out.xlsx", keep=None))
+    with predicted(file, tmp_path / "out.csv", keep=None).open(newline="") as stream:
+        for rows in (book.get_sheet_by_index(0).to_python(), list(csv.reader(stream))):
+            assert columns.items() <= {name: own for name, *own in zip(*rows, strict=True)}.items()
+
+
+def test_a_workbooks_cells_keep_their_types_formats_and_links(tmp_path):
+    book = openpyxl.Workbook()
+    (sheet := book.active).append(["text", "zip", "share", "mixed", "link", "formula"])
+    sheet.append(["my card", 501, 0.256, 1.5, "Ticket", "=B2*2"])
+    sheet.append(["the app", 10001, 1, datetime.datetime(2025, 1, 2, 9, 30), 7, "#N/A"])
+    sheet.append(["a box", None, None, True])
+    for name, format in {"B2": "00000", "B3": "00000", "C2": "0.0%", "C3": "0%"}.items():
+        sheet[name].number_format = format
+    sheet["E2"].hyperlink, sheet["E3"].hyperlink = "https://example.com/1?a=b", "mailto:a@b.c"
+    book.save(file := tmp_path / "in.xlsx")
+
+    def content(column):
+        return [(c.value, c.number_format, c.hyperlink and c.hyperlink.target) for c in column]
+
+    written = cells_of(predicted(file, tmp_path / "out.xlsx", keep=None))
+    assert list(map(content, written[:6])) == list(map(content, cells_of(file)))
+    assert written[5][0].data_type == "s"
+    for columns in ({"keep": None}, {"id": "zip"}):
+        table = pq.read_table(predicted(file, tmp_path / "out.parquet", **columns))
+        assert table["zip"].to_pylist()[:2] == ["00501", "10001"]
+
+
+def test_what_excel_cannot_hold_is_written_as_text_or_refused(tmp_path):
+    paris = datetime.datetime(2025, 3, 4, 9, tzinfo=datetime.timezone(datetime.timedelta(hours=1)))
+    columns = {
+        "text": ["my card", "a box"],
+        "exact": [Decimal("1.50"), Decimal("1234567890123456.78")],
+        "time": [datetime.datetime(1900, 3, 1, 12), datetime.datetime(1900, 1, 1, 12)],
+        "wait": [datetime.timedelta(hours=30), datetime.timedelta(hours=-2)],
+        "zoned": [paris, None],
+    }
+    pq.write_table(pa.table(columns), file := tmp_path / "in.parquet")
+    _, exact, time, wait, zoned, *_ = cells_of(predicted(file, tmp_path / "o.xlsx", keep=None))
+    assert [cell.value for cell in exact] == [1.5, "1234567890123456.78"]
+    assert [cell.value for cell in time] == [columns["time"][0], "1900-01-01 12:00:00"]
+    assert [cell.value for cell in wait] == [columns["wait"][0], "-2:00:00"]
+    assert (exact[0].number_format, zoned[0].value.hour) == ("0.00", 9)
+    assert zoned[0].number_format.endswith('"+0100"')
+    pq.write_table(pa.table({"text": ["my card"], "emoji": ["😀" * 20_000]}), file)
+    with pytest.raises(InputError, match="32,767 characters"):
+        predicted(file, tmp_path / "o.xlsx", keep=None)
 
 
 def test_json_keeps_numbers_and_lists_and_keys_that_come_late(tmp_path):

@@ -32,7 +32,7 @@ TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 
 
 @dataclass(frozen=True)
-class Survey:
+class CheckedWorkbook:
     """A workbook that is safe to load."""
 
     content: bytes
@@ -52,12 +52,12 @@ class Survey:
         return self.spans.get(sheet, [])
 
 
-def survey(file: DataFile, stream: pa.NativeFile) -> Survey:
+def check_workbook(file: DataFile, stream: pa.NativeFile) -> CheckedWorkbook:
     """Refuse a workbook that is over a limit, and close up a sparse one."""
     _check_size(file, stream.size())
     content = stream.read()
     if not content.startswith(b"PK"):  # An .xls file is not packed.
-        return Survey(content)
+        return CheckedWorkbook(content)
     with zipfile.ZipFile(io.BytesIO(content)) as book:
         if any(part.flag_bits & 1 for part in book.infolist()):
             raise InputError(f"{file} is protected by a password. Save it without one.")
@@ -66,8 +66,10 @@ def survey(file: DataFile, stream: pa.NativeFile) -> Survey:
         _check_expansion(file, len(content), unpacked)
         try:
             if "content.xml" in book.namelist():
-                return Survey(content, spans=_survey_open_document(file, book, len(content)))
-            return _survey_excel(file, book, len(content)) or Survey(content)
+                return CheckedWorkbook(
+                    content, spans=_check_open_document(file, book, len(content))
+                )
+            return _check_excel(file, book, len(content)) or CheckedWorkbook(content)
         except (ElementTree.ParseError, ValueError, LookupError) as error:
             raise InputError(f"Cannot read {file} as {file.suffix[1:]}: {error}") from None
 
@@ -95,7 +97,7 @@ def _too_large(file: DataFile, limit: str) -> InputError:
     return InputError(f"{file} is over a workbook's limit of {limit}. Save the sheet as CSV.")
 
 
-def _survey_excel(file: DataFile, book: zipfile.ZipFile, packed: int) -> Survey | None:
+def _check_excel(file: DataFile, book: zipfile.ZipFile, packed: int) -> CheckedWorkbook | None:
     """Return a copy without the empty rows and columns, if that saves much."""
     lengths = [
         len(text)
@@ -111,7 +113,7 @@ def _survey_excel(file: DataFile, book: zipfile.ZipFile, packed: int) -> Survey 
         for block in _blocks(book, name, b"row>"):
             cells = FILLED_CELL.findall(block)
             rows.update(int(row) - 1 for row in {cell[2] for cell in cells})
-            columns.update(map(_column_number, {cell[1] for cell in cells}))
+            columns.update(map(column_number, {cell[1] for cell in cells}))
             uses = Counter(map(int, SHARED_TEXT.findall(block)))
             text_bytes += sum(lengths[n] * count for n, count in uses.items() if n < len(lengths))
             _check_cells(file, packed, 0, text_bytes)
@@ -125,7 +127,9 @@ def _survey_excel(file: DataFile, book: zipfile.ZipFile, packed: int) -> Survey 
     _check_cells(file, packed, closed if is_sparse else spread, text_bytes)
     if not is_sparse:
         return None
-    return Survey(_closed_up(book, set(used), all_rows, all_columns), all_rows, all_columns)
+    return CheckedWorkbook(
+        _closed_up(book, set(used), all_rows, all_columns), all_rows, all_columns
+    )
 
 
 def _extent(own: set[int], kept: list[int]) -> int:
@@ -165,7 +169,7 @@ def _blocks(book: zipfile.ZipFile, name: str, end: bytes) -> Iterator[bytes]:
     yield b"".join(held)
 
 
-def _column_number(name: bytes) -> int:
+def column_number(name: bytes) -> int:
     return sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(name[::-1])) - 1
 
 
@@ -174,7 +178,7 @@ def _column_name(number: int) -> bytes:
     return (_column_name(rest - 1) if rest else b"") + bytes([ord("A") + last])
 
 
-def _survey_open_document(
+def _check_open_document(
     file: DataFile, book: zipfile.ZipFile, packed: int
 ) -> dict[str, list[Range]]:
     """Return each sheet's merged cells. This format stores a run of equal cells or rows once."""
