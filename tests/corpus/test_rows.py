@@ -92,6 +92,7 @@ def prepared(slots):
             "row": [100 + slot for slot in slots],
             "id": [None] * len(slots),
             "text": [f"text {slot}" for slot in slots],
+            "cleaned": [None] * len(slots),
             "label": [slot % 2 for slot in slots],
             "length": [2] * len(slots),
             "inputs": pa.array([[slot, -slot] for slot in slots], pa.list_(pa.int32(), 2)),
