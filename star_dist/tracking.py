@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from importlib import util
 from numbers import Real
 from pathlib import Path
 from typing import Any, Protocol
@@ -78,6 +79,12 @@ class Tracker:
                 cause = without_secrets(str(error))
                 self._progress.notice(f"The tracker failed, and will miss values: {cause}")
             self._has_warned = True
+
+
+def require_tracker(settings: Settings) -> None:
+    tracker = settings.runtime.tracker
+    if tracker in ("mlflow", "wandb") and not util.find_spec(tracker):
+        raise InputError(f"--track {tracker} needs its package. Run: pip install {tracker}")
 
 
 @contextmanager

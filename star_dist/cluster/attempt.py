@@ -14,7 +14,7 @@ from typing import Any
 import ray.train
 from ray.train.torch import TorchTrainer
 
-from star_dist.cluster import guest
+from star_dist.cluster import process_state
 from star_dist.cluster.background import in_background
 from star_dist.cluster.demand import SECONDS_BETWEEN_LOOKS, unique
 from star_dist.cluster.failures import describe
@@ -40,19 +40,22 @@ class Failure:
     found_no_room: bool = False
 
 
-def attempt(task: TrainingTask, mailbox: Any, owner: str, post: Post) -> Failure | None:
+def attempt(task: TrainingTask, registry: Any, owner: str, post: Post) -> Failure | None:
     """Train until the workers finish or fail, or until `post` raises. Our own errors are raised."""
     name, failure, started = unique(owner), Failure(), time.monotonic()
     chosen = {key: os.environ.get(key, value) for key, value in CONTROLLER_DEFAULTS.items()}
-    ray.get(mailbox.open.remote(name))
+    ray.get(registry.open.remote(name))
     # The checkpoints are ours, so Ray's own storage holds nothing and need not be shared.
-    with tempfile.TemporaryDirectory(prefix="star-dist-") as scratch, guest.variables(chosen):
-        running = in_background(_trainer(task, mailbox, name, scratch).fit)
+    with (
+        tempfile.TemporaryDirectory(prefix="star-dist-") as scratch,
+        process_state.variables(chosen),
+    ):
+        running = in_background(_trainer(task, registry, name, scratch).fit)
         try:
             is_over = False
             while not is_over:
                 is_over = bool(futures.wait([running], SECONDS_BETWEEN_LOOKS).done)
-                for kind, value in ray.get(mailbox.collect.remote(name)) or [("tick", None)]:
+                for kind, value in ray.get(registry.collect.remote(name)) or [("tick", None)]:
                     if kind == "refusal":
                         raise value
                     if kind == "crash":  # The first explains those of the other ranks.
@@ -65,7 +68,7 @@ def attempt(task: TrainingTask, mailbox: Any, owner: str, post: Post) -> Failure
             post(Event("notice", "Stopping the workers..."))
             raise
         finally:
-            ray.get(mailbox.dismiss.remote(name))
+            ray.get(registry.dismiss.remote(name))
             futures.wait([running], SECONDS_TO_STOP)
     if (error := running.exception()) is None:
         return None
@@ -77,10 +80,10 @@ def attempt(task: TrainingTask, mailbox: Any, owner: str, post: Post) -> Failure
     return failure
 
 
-def _trainer(task: TrainingTask, mailbox: Any, name: str, storage: str) -> TorchTrainer:
+def _trainer(task: TrainingTask, registry: Any, name: str, storage: str) -> TorchTrainer:
     placement = task.placement
     return TorchTrainer(
-        functools.partial(work, task, mailbox, name),
+        functools.partial(work, task, registry, name),
         torch_config=torch_config(placement.gpu),
         scaling_config=ray.train.ScalingConfig(
             num_workers=placement.workers,

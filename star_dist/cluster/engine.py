@@ -8,8 +8,8 @@ from typing import Any, Literal
 import ray
 
 from star_dist.cluster import demand, nodes
+from star_dist.cluster.attempt_registry import start_registry
 from star_dist.cluster.blocks import RayBlocks
-from star_dist.cluster.mailbox import start_mailbox
 from star_dist.cluster.placement import place, place_copies, worker_memory
 from star_dist.cluster.session import session
 from star_dist.progress import Progress
@@ -44,8 +44,8 @@ class RayEngine:
         self._progress = progress
 
     @functools.cached_property
-    def mailbox(self) -> Any:
-        return start_mailbox()
+    def registry(self) -> Any:
+        return start_registry()
 
     def place(self, runtime: RuntimeSettings) -> Placement:
         return place(runtime, self.inventory.cluster())
@@ -93,11 +93,11 @@ class RayEngine:
                 is_keeping = False
             post(event)
 
-        train(task, self.mailbox, self.owner, follow)
+        train(task, self.registry, self.owner, follow)
 
     def dismiss(self, owner: str) -> None:
         """End the workers of a trial, and free what it has reserved."""
-        ray.get(self.mailbox.dismiss.remote(owner))
+        ray.get(self.registry.dismiss.remote(owner))
         demand.release(owner)
 
     @property

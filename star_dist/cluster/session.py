@@ -18,7 +18,7 @@ import ray.tune
 from huggingface_hub.constants import HF_HOME
 
 from star_dist import devices
-from star_dist.cluster import guest, internals
+from star_dist.cluster import internals, process_state
 from star_dist.cluster.address import cluster_address
 from star_dist.cluster.failures import plain_error, root_cause
 from star_dist.cluster.limits import CONFIG_FILE
@@ -49,10 +49,10 @@ def session(verbose: bool) -> Iterator[None]:
 
 
 def _init(verbose: bool, **options: object) -> None:
-    with guest.restoring_signals(), ExitStack() as stack:
+    with process_state.restoring_signals(), ExitStack() as stack:
         if not verbose:  # Told to log less, Ray's C++ core announces that it was told.
-            stack.enter_context(guest.variables({"RAY_BACKEND_LOG_LEVEL": "fatal"}))
-            stack.enter_context(guest.dropping_errors(b"RAY_BACKEND_LOG_LEVEL"))
+            stack.enter_context(process_state.variables({"RAY_BACKEND_LOG_LEVEL": "fatal"}))
+            stack.enter_context(process_state.dropping_errors(b"RAY_BACKEND_LOG_LEVEL"))
         ray.init(log_to_driver=verbose, configure_logging=verbose, **options)
 
 
@@ -62,7 +62,7 @@ def _attached(address: str, verbose: bool) -> Iterator[None]:
         _init(verbose, address=address)
         yield
     finally:
-        with guest.restoring_signals(ignored=True):
+        with process_state.restoring_signals(ignored=True):
             ray.shutdown()
 
 
@@ -71,14 +71,14 @@ def _embedded(verbose: bool) -> Iterator[None]:
     home = Path.home()
     with (
         tempfile.TemporaryDirectory(prefix="star-dist-") as private,
-        guest.variables(_authentication(home, Path(private))),
+        process_state.variables(_authentication(home, Path(private))),
         internals.on_loopback(),
     ):
         # A Ray head asks cloud metadata addresses where it runs, even with usage statistics off,
         # unless this file is in its home folder.
         (Path(private) / CONFIG_FILE).write_text("{}\n")
         try:
-            with guest.variables(_embedded_environment(private)):
+            with process_state.variables(_embedded_environment(private)):
                 _init(
                     verbose,
                     address="local",
@@ -127,7 +127,7 @@ def _authentication(home: Path, private: Path) -> dict[str, str]:
 
 def _stop(private_home: str) -> None:
     """Shut Ray down, and see its workers gone too. A second Ctrl-C must not cut this short."""
-    with guest.restoring_signals(ignored=True):
+    with process_state.restoring_signals(ignored=True):
         processes, package = [], str(Path(ray.__file__).parent)
         for child in psutil.Process().children():
             with suppress(psutil.Error):
@@ -148,6 +148,6 @@ def _quiet() -> Iterator[None]:
         patch.object(context, "enable_progress_bars", False),
         patch.object(context, "print_on_execution_start", False),
         internals.without_raylet_messages(),
-        guest.muting(*LOGGERS),
+        process_state.muting(*LOGGERS),
     ):
         yield

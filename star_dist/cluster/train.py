@@ -11,9 +11,9 @@ import ray
 
 from star_dist.cluster import demand
 from star_dist.cluster.attempt import attempt
+from star_dist.cluster.failures import FailureBudget
 from star_dist.cluster.nodes import Inventory, lost_nodes
 from star_dist.cluster.placement import shrink
-from star_dist.cluster.setbacks import Setbacks
 from star_dist.training.placement import Placement
 from star_dist.training.task import Event, Post, TrainingTask
 
@@ -24,11 +24,11 @@ class _RoomForAll(Exception):
     """Ends an attempt that has too few workers, once the missing ones could join."""
 
 
-def train(task: TrainingTask, mailbox: Any, owner: str, post: Post) -> None:
+def train(task: TrainingTask, registry: Any, owner: str, post: Post) -> None:
     """Train from the run's last checkpoint to the end, or until `post` raises."""
     wanted = placement = task.placement
     minutes = math.inf if task.is_trial else task.settings.runtime.wait_minutes
-    setbacks = Setbacks(task)
+    budget = FailureBudget(task)
     while True:
         # Ray Train's own wait is short, and drops its demand for nodes when it is over.
         with demand.reserved(placement, owner, minutes, post) as nodes:
@@ -36,7 +36,7 @@ def train(task: TrainingTask, mailbox: Any, owner: str, post: Post) -> None:
         current = replace(task, placement=placement)
         try:
             with _asking_for_missing(current, wanted, owner, post) as follow:
-                failure = attempt(current, mailbox, owner, follow)
+                failure = attempt(current, registry, owner, follow)
         except _RoomForAll:
             placement = placement._replace(workers=wanted.workers)
             post(Event("notice", f"There is room for {placement} again."))
@@ -44,12 +44,12 @@ def train(task: TrainingTask, mailbox: Any, owner: str, post: Post) -> None:
         if failure is None:
             return
         if lost_nodes(failure.nodes or nodes):
-            setbacks.lost_node()
+            budget.lost_node()
             time.sleep(SECONDS_TO_SETTLE)
             placement = shrink(wanted, Inventory().cluster())
             post(Event("notice", f"A node was lost. Going on with {placement}."))
         elif not failure.found_no_room:
-            setbacks.crashed(failure.description)
+            budget.crashed(failure.description)
             post(Event("notice", f"Restarting from the last checkpoint. {failure.description}"))
 
 

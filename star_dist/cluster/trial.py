@@ -72,8 +72,8 @@ class TrialRunner(tune.Trainable):
 
     _awaits_verdict: bool
 
-    def setup(self, config: Result, context: TrialContext, mailbox: Any, owner: str) -> None:
-        self._context, self._mailbox, self._owner = context, mailbox, owner
+    def setup(self, config: Result, context: TrialContext, registry: Any, owner: str) -> None:
+        self._context, self._registry, self._owner = context, registry, owner
         self._rows: dict[str, Spool] = {}
         tune_memory_management()
         self._thread = ThreadPoolExecutor(1)
@@ -121,7 +121,7 @@ class TrialRunner(tune.Trainable):
         if task.placement.workers > 1:
             from star_dist.cluster.train import train
 
-            return train(task, self._mailbox, owner_of(self._owner, trial), reports.post)
+            return train(task, self._registry, owner_of(self._owner, trial), reports.post)
         from star_dist.cluster.worker import require_usable
         from star_dist.local.worker import train_here
         from star_dist.stages.rank import load_rows

@@ -12,16 +12,15 @@ from typing import Any
 
 from ray import tune
 
-from star_dist.cluster import guest
+from star_dist.cluster import process_state
 from star_dist.cluster.attempt import SECONDS_TO_STOP
 from star_dist.cluster.background import in_background
 from star_dist.cluster.demand import Wait, is_any_pending
 from star_dist.cluster.engine import RayEngine
-from star_dist.cluster.failures import describe
+from star_dist.cluster.failures import FailureBudget, describe
 from star_dist.cluster.nodes import HEAD_RESOURCE, lost_nodes
 from star_dist.cluster.pruning import Pruning
 from star_dist.cluster.searcher import NotSaved, Searcher
-from star_dist.cluster.setbacks import Setbacks
 from star_dist.cluster.trial import Result, TrialRunner, owner_of
 from star_dist.errors import StarDistError
 from star_dist.tuning.context import TrialContext
@@ -51,8 +50,10 @@ def run_trials(
     """Run the `waiting` trials, and then `new` ones that Optuna chooses."""
     is_distributed = context.placement.workers > 1
     resources = FOLLOWER_RESOURCES if is_distributed else context.placement.resources
-    mailbox = engine.mailbox if is_distributed else None
-    runner = tune.with_parameters(TrialRunner, context=context, mailbox=mailbox, owner=engine.owner)
+    registry = engine.registry if is_distributed else None
+    runner = tune.with_parameters(
+        TrialRunner, context=context, registry=registry, owner=engine.owner
+    )
     searcher = Searcher(supervisor, waiting, new)
     pruning = Pruning.after(context.record) if prune else None
     follower = _Follower(engine, context, supervisor, searcher, pruning)
@@ -61,7 +62,7 @@ def run_trials(
     environment = {**TUNE_ENVIRONMENT, "TUNE_MAX_PENDING_TRIALS_PG": str(at_once)}
     with (
         tempfile.TemporaryDirectory() as scratch,
-        guest.variables(environment),
+        process_state.variables(environment),
     ):
         tuner = tune.Tuner(
             tune.with_resources(runner, tune.PlacementGroupFactory([resources])),
@@ -126,7 +127,7 @@ class _Follower(NotSaved, tune.Callback):
         self._supervisor = supervisor
         self._searcher = searcher
         self._pruning = pruning
-        self._setbacks: dict[str, Setbacks] = {}  # These are kept by the trial's name.
+        self._budgets: dict[str, FailureBudget] = {}  # These are kept by the trial's name.
         self._wait: Wait | None = None
         self.is_idle = True
 
@@ -160,14 +161,14 @@ class _Follower(NotSaved, tune.Callback):
         own, node = self._searcher.trials[trial.trial_id], trial.last_result.get("node")
         error = trial.get_pickled_error() or trial.get_error()
         cause = describe(error) if error else "Its process died"
-        if own.name not in self._setbacks:
-            self._setbacks[own.name] = Setbacks(self._context.task(own))
+        if own.name not in self._budgets:
+            self._budgets[own.name] = FailureBudget(self._context.task(own))
         try:
             if lost_nodes([node] if node else []):
                 cause = "Its node was lost"
-                self._setbacks[own.name].lost_node()
+                self._budgets[own.name].lost_node()
             else:
-                self._setbacks[own.name].crashed(cause)
+                self._budgets[own.name].crashed(cause)
         except StarDistError as failure:
             return self._end(trial, None, failure)
         self._dismiss(own)

@@ -13,24 +13,24 @@ from star_dist.errors import StarDistError
 from star_dist.training.task import Event, Post, TrainingTask
 
 
-def work(task: TrainingTask, mailbox: Any, name: str) -> None:
-    """Run one rank. Its errors go to the mailbox as values, since Ray Train would wrap them."""
+def work(task: TrainingTask, registry: Any, name: str) -> None:
+    """Run one rank. Its errors go to the registry as values, since Ray Train would wrap them."""
     group, node = ray.util.get_current_placement_group(), ray.get_runtime_context().get_node_id()
-    if not ray.get(mailbox.enrol.remote(name, group, node)):
+    if not ray.get(registry.enrol.remote(name, group, node)):
         raise StarDistError("The command has stopped this run.")
     posted: list[ray.ObjectRef] = []
 
     def post(event: Event) -> None:
-        posted[:] = [mailbox.post.remote(name, *event)]
+        posted[:] = [registry.post.remote(name, *event)]
 
     tune_memory_management()
     try:
         _run(task, post)
     except StarDistError as error:
-        posted[:] = [mailbox.post.remote(name, "refusal", error)]
+        posted[:] = [registry.post.remote(name, "refusal", error)]
         raise
     except Exception as error:
-        posted[:] = [mailbox.post.remote(name, "crash", describe(error))]
+        posted[:] = [registry.post.remote(name, "crash", describe(error))]
         raise
     finally:
         ray.get(posted)

@@ -14,9 +14,8 @@ from star_dist.model.taught_file import TAUGHT_FILE
 from star_dist.operations.engines import needs_ray, open_engine
 from star_dist.operations.initial_answers import InitialAnswers
 from star_dist.operations.inputs import open_for_training
-from star_dist.operations.loading import load_backbone, require_tracker
 from star_dist.operations.outputs import output_folder
-from star_dist.operations.pipeline import Pipeline, require_same_encoder
+from star_dist.operations.pipeline import Pipeline, load_backbone, require_same_encoder
 from star_dist.operations.previous import old_run, require_suitable
 from star_dist.progress import Progress
 from star_dist.run.folder import MODEL_FILE, RunFolder
@@ -25,7 +24,7 @@ from star_dist.run.migrations.unfinished import start_again
 from star_dist.run.prepared import Prepared
 from star_dist.run.records import RunRecord
 from star_dist.stages.keep import keep_texts
-from star_dist.tracking import tracking
+from star_dist.tracking import require_tracker, tracking
 from star_dist.training.checks import checked_settings
 from star_dist.training.task import TrainingTask
 

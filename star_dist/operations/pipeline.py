@@ -213,3 +213,16 @@ def require_same_encoder(name: str, then: str | None, now: str | None, run: RunF
             f"{run.root} was started with revision {then} of {name}, which is now at {now}. "
             "Restore that revision, or give another --out."
         )
+
+
+def load_backbone(settings: Settings, old: RunFolder | None = None) -> "Backbone":
+    """Load the encoder that training starts from: the `old` run's, or else the named one."""
+    from star_dist.encoders.backbone import Backbone
+    from star_dist.encoders.masked import require_masking
+
+    if old:
+        return Backbone.load_saved(old.finished_model() / "backbone", settings.encoder)
+    backbone = Backbone.load(settings.encoder.name, settings.encoder)
+    if settings.masks_tokens:
+        require_masking(backbone, settings.encoder.name)
+    return backbone

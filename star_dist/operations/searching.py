@@ -17,11 +17,11 @@ from star_dist.environment import package_versions
 from star_dist.errors import InputError, StarDistError
 from star_dist.model.rows import RunRows
 from star_dist.operations.engines import open_engine
-from star_dist.operations.loading import load_backbone
 from star_dist.operations.pipeline import (
     Pipeline,
     ScannedCorpus,
     describe_workers,
+    load_backbone,
     require_same_encoder,
 )
 from star_dist.operations.publishing import publish

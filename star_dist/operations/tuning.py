@@ -10,13 +10,13 @@ from star_dist.operations.engines import needs_ray, open_engine
 from star_dist.operations.fitting import FitResult, read_result
 from star_dist.operations.initial_answers import InitialAnswers
 from star_dist.operations.inputs import FINE_FIX, open_corpus, open_for_training
-from star_dist.operations.loading import require_tracker
 from star_dist.operations.outputs import output_folder
 from star_dist.operations.pipeline import Pipeline
 from star_dist.progress import Progress
 from star_dist.run.folder import RunFolder
 from star_dist.run.lock import locked
 from star_dist.run.records import RunRecord
+from star_dist.tracking import require_tracker
 from star_dist.training.checks import checked_settings
 from star_dist.tuning.options import LabelledTexts, SearchOptions
 

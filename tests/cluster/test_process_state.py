@@ -10,7 +10,7 @@ import warnings
 import psutil
 import pytest
 
-from star_dist.cluster import guest
+from star_dist.cluster import process_state
 from tests.servers import wait_until
 
 
@@ -19,7 +19,7 @@ def test_only_our_own_variables_are_restored(monkeypatch):
     for name in ("ADDED", "TAKEN_OVER", "THEIRS"):
         monkeypatch.setenv(name, "")
         monkeypatch.delenv(name)
-    with guest.variables(dict.fromkeys(("KEPT", "ADDED", "TAKEN_OVER"), "ours")):
+    with process_state.variables(dict.fromkeys(("KEPT", "ADDED", "TAKEN_OVER"), "ours")):
         os.environ.update(TAKEN_OVER="theirs", THEIRS="theirs")
     found = [os.environ.get(name) for name in ("KEPT", "ADDED", "TAKEN_OVER", "THEIRS")]
     assert found == ["before", None, "theirs", "theirs"]
@@ -27,7 +27,7 @@ def test_only_our_own_variables_are_restored(monkeypatch):
 
 def test_muting_a_package_leaves_the_others_and_is_undone(caplog):
     filters = list(warnings.filters)
-    with guest.muting("noisy"):
+    with process_state.muting("noisy"):
         logging.getLogger("noisy.part").error("muted")
         logging.getLogger("program").warning("heard")
     logging.getLogger("noisy.part").error("heard again")
@@ -36,7 +36,7 @@ def test_muting_a_package_leaves_the_others_and_is_undone(caplog):
 
 
 def test_only_the_named_lines_are_kept_off_standard_error(capfd):
-    with guest.dropping_errors(b"noise"):
+    with process_state.dropping_errors(b"noise"):
         os.write(2, b"some noise\nthe program's own\n")
     assert wait_until(lambda: capfd.readouterr().err, 10) == "the program's own\n"
 

@@ -12,7 +12,7 @@ from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 
-class Mailbox:
+class AttemptRegistry:
     """Holds each attempt's messages and placement group, by the attempt's name."""
 
     def __init__(self) -> None:
@@ -44,7 +44,7 @@ class Mailbox:
                 ray.util.remove_placement_group(group)
 
 
-def start_mailbox() -> Any:
+def start_registry() -> Any:
     """Start it on the driver's node, which is not a spot one. It ends with its last handle."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    return ray.remote(Mailbox).options(num_cpus=0, scheduling_strategy=here).remote()
+    return ray.remote(AttemptRegistry).options(num_cpus=0, scheduling_strategy=here).remote()
