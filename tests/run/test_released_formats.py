@@ -107,3 +107,17 @@ def test_a_taught_run_keeps_its_lessons_and_they_can_be_taken_back(run, tmp_path
     (copy / "answers.csv").unlink()
     operations.split(str(copy), 0, 1, Progress())
     assert pq.read_table(copy / "assignments").equals(pq.read_table(run / "untaught/assignments"))
+
+
+@released("run", "names.csv")
+def test_upgrading_in_place_changes_no_category_and_no_prediction(run, tmp_path):
+    copy, data = shutil.copytree(run, tmp_path / "run"), run.parent / "data.csv"
+    model, before = star_dist.load(run), model_id(Location.parse(run / "model"))
+    for _ in range(2):
+        operations.report(str(copy), Progress())
+        assert model_id(Location.parse(copy / "model")) == before
+        assert star_dist.load(copy).categories == model.categories
+        assert categories_of(copy) == categories_of(run)
+    assert star_dist.load(copy).predict(data).equals(model.predict(data))
+    assert pq.read_table(copy / "assignments")["name"] == pq.read_table(run / "assignments")["name"]
+    assert not {"teaching.json", "unedited", "untaught"} & {part.name for part in copy.iterdir()}
