@@ -46,6 +46,10 @@ class RunRows:
         """Return whether the run was trained on the user's own vectors."""
         return self.record.settings.columns.embedding is not None
 
+    def can_read(self, row: int | None) -> bool:
+        """Return whether the model can read a text. One of vectors knows only the run's rows."""
+        return row is not None or not self.has_vectors
+
     def require_kept(self, verb: str) -> None:
         for folder in (self.run.embeddings, self.run.texts):
             if not folder.files():

@@ -85,10 +85,10 @@ def learn(rows: RunRows, edits: EditRecord, progress: Progress) -> EditRecord:
     if not stages:
         file.delete()
     elif done < len(stages):
-        from star_dist.teaching.learning import Learner, is_readable
+        from star_dist.teaching.learning import Learner
 
         progress.stage("Learning from the answers")
-        if unread := sum(not is_readable(answer, rows) for answer in taxonomy.answers.values()):
+        if unread := sum(not rows.can_read(answer.row) for answer in taxonomy.answers.values()):
             progress.notice(
                 "This run was trained on vectors, so it cannot read a text that is not in it. "
                 f"Answers that are kept but not used: {unread:,}."

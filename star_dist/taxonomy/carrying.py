@@ -104,7 +104,11 @@ class Predecessor:
         gone: list[Edit] = [
             Create(id=id, name=names[id]) for id in sorted(names.keys() & named - set(found.ids))
         ]
-        present = Taxonomy.replay(found, [*entries, Entry(by="", edits=gone)]).present()
+        answers = Taxonomy.replay(found, entries).answers.values()
+        present = {
+            *found.ids,
+            *(a.id for a in answers if a.id is not None and rows.can_read(a.row)),
+        }
         return [*entries, Entry(by="carry", edits=[*gone, *self._new_heads(present)])]
 
     def _new_heads(self, present: set[int]) -> Iterator[Change]:

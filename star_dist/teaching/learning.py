@@ -14,7 +14,7 @@ from star_dist.corpus.shard import NO_LABEL
 from star_dist.errors import InputError
 from star_dist.model.description import read_cleaner, read_found
 from star_dist.model.rows import RunRows
-from star_dist.taxonomy.edits import IGNORE, Answer, TextKey, name_key
+from star_dist.taxonomy.edits import IGNORE, TextKey, name_key
 from star_dist.taxonomy.state import Taxonomy
 from star_dist.teaching.pool import Pool
 from star_dist.teaching.rounds import Stage, joined
@@ -174,7 +174,7 @@ class Learner:
         usable = {
             key: answer
             for key, answer in self.taxonomy.answers.items()
-            if answer.id is not None and is_readable(answer, rows)
+            if answer.id is not None and rows.can_read(answer.row)
         }
         answers = list(usable.values())
         inside = np.array([answer.row is not None for answer in answers], bool)
@@ -201,11 +201,6 @@ class Learner:
             pins = [key_of(answer.text) for answer in answers]
         numbers = {key: number for number, key in enumerate(usable)}
         return AnsweredTexts(numbers, features, labels, cleaned.tolist(), pins)
-
-
-def is_readable(answer: Answer, rows: RunRows) -> bool:
-    """Return whether the model can read an answered text. One of vectors knows only its rows."""
-    return answer.row is not None or not rows.has_vectors
 
 
 def _spread_order(ids: dict[int, int], keys: list[int]) -> list[int]:

@@ -9,6 +9,7 @@ import pytest
 import transformers
 from pyarrow import parquet as pq
 
+import star_dist
 from star_dist import operations
 from star_dist.errors import InputError, StarDistError
 from star_dist.naming import chats
@@ -18,7 +19,7 @@ from star_dist.naming.masking import masked, masked_opening
 from star_dist.naming.prompt import messages_for
 from star_dist.naming.replies import BadReplyError, parse_reply
 from star_dist.progress import Progress
-from tests.helpers import categories_of, edit_names
+from tests.helpers import categories_of, demo_rows, edit_names
 from tests.servers import BIN, free_port, serving
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -215,6 +216,16 @@ def test_an_outage_and_bad_replies_lose_nothing_and_repeating_resumes(own_run, m
 def test_a_wrong_key_or_model_is_named(status, message):
     with endpoint(lambda *_: status) as (url, _), pytest.raises(InputError, match=message):
         ServedChat(url, "m")([], varied=False)
+
+
+def test_taught_and_ignored_categories_keep_their_names(teachable_run):
+    texts = [row["text"] for row in demo_rows()[:2]]
+    star_dist.teach(teachable_run, {"text": texts, "answer": ["Mine", "(ignore)"]}, quiet=True)
+    edit_names(teachable_run, {3: {"name": "(ignore)"}})
+    with endpoint(lambda number, _: f"Name: Number {number}\nDescription: d") as (url, _):
+        assert operations.name(str(teachable_run), "m", url, Progress()) == (11, 0, 3)
+    names = [category["name"] for category in categories_of(teachable_run).values()]
+    assert [name for name in names if "Number" not in name] == ["(ignore)", "(ignore)", "Mine"]
 
 
 def test_refusals_are_a_failure_and_the_names_before_them_are_applied(own_run):
