@@ -10,9 +10,8 @@ from star_dist.corpus import limits
 from star_dist.corpus.cells import TEXT
 from star_dist.corpus.columnar import read_arrow, read_parquet
 from star_dist.corpus.columns import Batch, ColumnRequest
-from star_dist.corpus.headers import RepeatedHeaders
 from star_dist.corpus.kept import CELLS, cells_array, kept_places, workbook_cells
-from star_dist.corpus.margins import without_margins
+from star_dist.corpus.margins import without_margins, without_repeats
 from star_dist.corpus.records import read_json
 from star_dist.corpus.sheets import Table, delimited_tables, text_tables
 from star_dist.corpus.streams import DataFile, Format, explaining_damage
@@ -45,13 +44,12 @@ def _read_sheets(
     for rows in tables(file, wanted):
         header = next(rows)
         kept = [i for i, name in enumerate(header) if wanted(name)]
-        # A file with a text on each line has no header to repeat.
-        is_tidied = kept and (file.format != "txt" or len(header) > 1)
         if wanted.is_export and len(header) > 1:
             rows = without_margins(header, rows, file, wanted)
-        repeated = RepeatedHeaders(header, file, wanted) if is_tidied else None
+        # A file with a text on each line has no header to repeat.
+        if kept and (file.format != "txt" or len(header) > 1):
+            rows = without_repeats(header, rows, file, wanted)
         for chunk in limits.chunks(rows, ",".join, flat=True):
-            chunk = repeated.removed(chunk) if repeated else chunk
             columns = [pa.array(chunk[i :: len(header)], TEXT) for i in kept]
             if wanted.keeps_any:  # The line breaks were left as they are, for the kept columns.
                 columns = [pc.replace_substring_regex(own, r"\r\n?", "\n") for own in columns]

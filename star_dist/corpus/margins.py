@@ -1,4 +1,4 @@
-"""What an export puts around its rows: further header rows, and a footer."""
+"""What an export puts around its rows: further header rows, repeated ones, and a footer."""
 
 import itertools
 import re
@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from star_dist.corpus.columns import ColumnRequest, column_key
 
+BOM = "\ufeff"
 FOOTER_LINES = HEADER_ROWS = 20
 _IMPORT_ID = re.compile(r"""\{\s*["']ImportId["']""")
 _CODE = re.compile(r"\S*\d\S*( \d.*)?")  # A number, an id, or a date and its time
@@ -58,10 +59,15 @@ def is_footer(
     totals = [
         bool(_TOTAL.fullmatch(own[0])) and all(map(_CODE.fullmatch, own[1:])) for own in lines
     ]
-    if not (wanted.is_export and lines and len(header) > 1 and (follows_gap or totals[0])):
+    if not (wanted.is_export and lines and len(header) > 1):
         return False
-    if any(len(cells) > 1 and not is_total for cells, is_total in zip(lines, totals, strict=True)):
+    is_dated = _IMPRINT.match(lines[0][0]) and re.search(r"\d{4}", " ".join(lines[0]))
+    if not (follows_gap or totals[0] or is_dated):
         return False
+    for cells, is_total in zip(lines, totals, strict=True):
+        is_caption = len(cells) < len(header) and (_IMPRINT.match(cells[0]) or cells[0][-1] == ":")
+        if not (len(cells) == 1 or is_total or is_caption):
+            return False
     texts = [place for place, name in enumerate(header) if column_key(name) in wanted.texts]
     has_text = any(cell.strip() for row in rows for at in texts for cell in row[at : at + 1])
     if has_text and not (all(totals) or any(_IMPRINT.search(cells[0]) for cells in lines)):
@@ -70,6 +76,40 @@ def is_footer(
         f"Lines in the footer of {source}, from {lines[0][0][:60]!r}, not read: {len(lines)}."
     )
     return True
+
+
+def without_repeats(
+    header: list[str], rows: Iterator[list[str]], source: object, wanted: ColumnRequest
+) -> Iterator[list[str]]:
+    """Skip the headers of joined exports. If one has another order, the rows below follow it."""
+    keys, read = list(map(_key, header)), [at for at, name in enumerate(header) if wanted(name)]
+    # Looking one cell up among these spellings rules out nearly every row.
+    cases = (str, str.lower, str.upper, str.title, str.capitalize)
+    names = {case(name) for name in {*header, *map(str.strip, header)} - {""} for case in cases}
+    spellings = {own for name in names for own in (name, BOM + name, f'{BOM}"{name}"')}
+    order, has_noted, place = None, False, read[0]
+    for number, row in enumerate(rows):
+        if row[place] in spellings:
+            own = list(map(_key, row))
+            if len(row) == 1:  # Here a text may well be the column's name in another case.
+                is_same = row[0].removeprefix(BOM).strip('"') == header[0]
+            else:
+                is_same = own == keys or (len(read) > 1 and all(own[n] == keys[n] for n in read))
+            if is_same or (own != keys and sorted(own) == sorted(keys)):
+                old, new = (sorted(range(len(row)), key=by.__getitem__) for by in (keys, own))
+                order = None if is_same else [at for _, at in sorted(zip(old, new, strict=True))]
+                if not has_noted:
+                    wanted.note(
+                        f"Repeated headers are skipped: {source} has one after row {number:,}."
+                    )
+                has_noted = True
+                continue
+        yield [row[at] for at in order] if order else row
+
+
+def _key(name: str) -> str:
+    """Return a name's key. A joined file's BOM keeps its first name from being unquoted."""
+    return column_key(name.removeprefix(BOM).strip('"'))
 
 
 def _further_headers(header: list[str], rows: list[list[str]]) -> int:

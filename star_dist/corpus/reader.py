@@ -129,14 +129,15 @@ class Corpus:
     def _with_added_columns(self, openings: list[_Opening]) -> tuple[Self, list[str]]:
         """Let a column be empty in the files from before it was added, and refuse other gaps.
 
-        A label's column may also have been renamed, so a file that lacks it may have no new one.
+        A file that lacks a label or a text, and has a new column, has probably renamed it.
         """
         files, notes = [], dict[str, str]()
+        optional = (self.label, *self.text[1:])
         for file, own in zip(self.files, openings, strict=True):
             for column in own.missing:
                 having = next((other for other in openings if other.has(column)), None)
                 is_older = having and own.names and set(own.names) <= set(having.names)
-                if not having or not (column.is_aside or (is_older and column == self.label)):
+                if not having or not (column.is_aside or (is_older and column in optional)):
                     raise _no_column(file, column, own.names)
                 name = next(n for n in having.names if column_key(n) == column_key(column.name))
                 file = replace(file, partitions={**file.partitions, name: None})

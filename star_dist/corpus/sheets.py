@@ -123,7 +123,7 @@ def _delimited_rows(
     """Yield the rows. A blank line is one only in a table of one column, and not at its end."""
     header: list[str] = []
     number, blanks, delimiter = first, 0, reader.dialect.delimiter
-    may_be_unquoted, has_noted_blanks = delimiter == "\t", False
+    has_noted_blanks = False
     try:
         for row in reader:
             header = header or row
@@ -136,11 +136,11 @@ def _delimited_rows(
                     elif not has_noted_blanks:
                         wanted.note(f"Blank lines are not rows: {file}, line {number - blanks}.")
                     blanks, has_noted_blanks = 0, True
-                if may_be_unquoted and following > number + 1 and _holds_rows(row):
-                    may_be_unquoted = False
-                    wanted.note(
+                if following > number + 1 and delimiter == "\t" and _holds_rows(row):
+                    raise InputError(
                         f"{file}, lines {number} to {following - 1}: these look like rows, but "
-                        f"quotation marks join them into one. {NO_QUOTES}"
+                        f"quotation marks join them into one. {NO_QUOTES} Otherwise save it with "
+                        "commas."
                     )
                 yield row
             elif any(map(str.strip, row)):
@@ -164,9 +164,9 @@ def _delimited_rows(
 
 
 def _holds_rows(row: list[str]) -> bool:
-    """Return whether the first and last lines of a row have a whole row's tabs each."""
+    """Return whether each line of a row has a whole row's tabs."""
     lines = "\t".join(row).split("\n")
-    return lines[0].count("\t") == lines[-1].count("\t") == len(row) - 1
+    return len(row) > 1 and all(line.count("\t") == len(row) - 1 for line in lines)
 
 
 def _ragged(

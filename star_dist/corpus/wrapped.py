@@ -11,7 +11,10 @@ from star_dist.errors import InputError
 Object = dict[str, Any]
 
 DEEPEST = 4
-_PAGING = re.compile(r"next.*|.*(cursor|offset|page)|has_?more|total(_?(count|size))?|@odata\..*")
+_ENVELOPE_KEY = re.compile(
+    r"records|results?|data|rows|hits|next|(next_?)?(page(_?token)?|cursor|offset)|has_?more"
+    r"|total(_?(count|size))?|@odata\..*"
+)
 
 
 def unwrapped(outer: Object, is_alone: bool, where: str, wanted: ColumnRequest) -> list[Object]:
@@ -23,9 +26,10 @@ def unwrapped(outer: Object, is_alone: bool, where: str, wanted: ColumnRequest) 
         return [outer]
     if is_alone and (records := _from_pandas(outer, wanted)):
         return records
-    is_page = any(_PAGING.fullmatch(column_key(key)) for key in outer)
     # A ticket's own list of comments is one text, and so is a conversation.
-    is_envelope = is_page or (is_alone and "id" not in map(column_key, outer))
+    keys = set(map(column_key, outer))
+    is_envelope = is_alone or any(map(_ENVELOPE_KEY.fullmatch, keys))
+    is_envelope &= "id" not in keys or (is_alone and len(wanted.required) > 1)
     found = {}
     for path, items in _collections(outer, ""):
         prefix = f"{column_key(path)}."

@@ -50,8 +50,8 @@ def test_a_table_in_a_text_file_needs_only_the_one_column(saved, header):
 
 def test_a_file_that_does_not_quote_gets_the_flag_named(saved):
     file = saved("a.tsv", 'text\tcoarse\n"it broke\tapp\nlate\tpost\na 27"\tshop\n')
-    (note,) = opened(file).notes
-    assert "lines 2 to 4" in note and "--no-quotes" in note
+    with pytest.raises(InputError, match=r"lines 2 to 4.*--no-quotes"):
+        read(file)
     assert read(file, quotes=False) == [('"it broke', "app"), ("late", "post"), ('a 27"', "shop")]
     with pytest.raises(InputError, match="--no-quotes"):
         read(saved("b.tsv", 'text\tcoarse\n"Gold" costs more\tshop\n'))

@@ -23,7 +23,8 @@ def saved(folder, *values):
 @pytest.mark.parametrize(
     ("path", "values"),
     [
-        ("result", [{"result": RECORDS}]),
+        ("tickets", [{"id": "export-1", "tickets": RECORDS}]),
+        ("result", [{"result": [record]} for record in RECORDS]),
         ("data.rows", [{"data": {"rows": RECORDS}, "errors": [], "users": [{"name": "a"}]}]),
         ("items", [{"items": own, "next_page": None} for own in (RECORDS[:1], RECORDS[1:], [])]),
         ("items", [[{"items": [record], "offset": 0} for record in RECORDS]]),
