@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from star_dist.cleaning.passages import VARIES, frame_of, has_words, length_in_words
-from star_dist.cleaning.phrases import HEADER, PROBLEM, SIGN_OFF, WROTE
+from star_dist.cleaning.phrases import GREETING, HEADER, PROBLEM, SIGN_OFF, WROTE
 
 Role = Literal["own", "quoted", "header", "signature"]
 
@@ -13,6 +13,8 @@ SIGNATURE_WORDS, SIGNATURE_PLAIN_WORDS = 12, 2
 ATTRIBUTION_WORDS = 25
 _CLOSES = re.compile(rf"--|(?:{SIGN_OFF})[,.!，！]?")
 _DIVIDER = re.compile(r"-{4,} ?[^\W\d]+(?:[ '][^\W\d]+){1,2} ?-{4,}|_{8,}")
+_WROTE_ALONE = re.compile(rf"(?:\S+> )?(?:a |ha )?(?:{WROTE.pattern}) ?:$")
+_GREETS = re.compile(rf"{GREETING}(?: [A-ZÀ-Þ][\w.'-]*){{1,3}},")
 _STAMP = re.compile(r"\w@\w|\d:\d\d|\b(?:19|20)\d\d\b")
 _QUOTATION_MARKS = re.compile(r"^[> ]+")
 
@@ -22,7 +24,7 @@ def lines_of(text: str) -> list[str]:
 
 
 def message_lines(text: str) -> list[str]:
-    """Return the lines of a mail without its headers and signatures.
+    """Return the lines of a mail without its headers, greetings by name and signatures.
 
     Quoted mail stays, since it may be the very issue.
     """
@@ -30,6 +32,7 @@ def message_lines(text: str) -> list[str]:
     if len(lines) < 2:
         return lines
     kept = [line for role, line in roles(lines) if role in ("own", "quoted")]
+    kept = [line for line in kept if not _GREETS.fullmatch(line)]
     return kept if any(map(has_words, kept)) else lines
 
 
@@ -40,10 +43,13 @@ def roles(lines: list[str]) -> Iterator[tuple[Role, str]]:
     headers = [line for line in bare if HEADER.match(line)]
     has_headers = len(headers) > 1 and bool(re.search(r"\w@\w|\d:\d\d", " ".join(headers)))
     has_message = is_quoted = is_signed = False
-    for line, own in zip(lines, bare, strict=True):
+    for line, own, below in zip(lines, bare, [*bare[1:], ""], strict=True):
         if not own:
             continue
-        if _is_attribution(own) or (has_headers and (HEADER.match(own) or _DIVIDER.fullmatch(own))):
+        # Gmail wraps a long attribution at the address.
+        is_wrapped = own.endswith(("<", ">")) and "@" in own + below and _WROTE_ALONE.match(below)
+        is_header = has_headers and (HEADER.match(own) or _DIVIDER.fullmatch(own))
+        if is_header or is_wrapped or _is_attribution(own) or _WROTE_ALONE.match(own):
             has_message, is_quoted, is_signed = False, True, False
             yield "header", own
         elif (has_message and _CLOSES.fullmatch(own)) or (is_signed and is_signature_line(own)):

@@ -12,7 +12,8 @@ SIGN_OFF = (
     r"(?i:(?:(?:with|many|thanks|thank you)(?: and| &|,)? )?(?:(?:kind|warm|best)(?:est)? )?"
     r"(?:regards|wishes)|(?:all the |very )?best|(?:many )?thanks(?: again| a lot| in advance)?"
     r"|thank you(?: very much| in advance)?|cheers|(?:yours )?(?:sincerely|faithfully|truly)"
-    r"|(?:sincerely )?yours|respectfully|warmly|take care|thx|rgds|br|mfg|vg|lg|(?:vielen )?danke?"
+    r"|(?:sincerely )?yours|respectfully|warmly|take care|(?:talk|speak) soon|thx|rgds|br"
+    r"|mfg|vg|lg|(?:vielen )?danke?"
     r"|(?:mit )?(?:(?:freundlich|best|viel|lieb|herzlich|schön)e[nm]? )?gr[uü](?:ß|ss)(?:en?)?"
     r"|(?:un )?(?:cordial )?saludos?(?: cordiales)?|atentamente|(?:muchas )?gracias|merci"
     r"|(?:bien )?cordialement|bien à vous|(?:cordiali |distinti )?saluti|grazie|atenciosamente"
@@ -31,11 +32,12 @@ HEADER = re.compile(
 )
 # These are the words of disclaimers, banners, footers and automatic replies.
 ABOUT_THE_MAIL = re.compile(
-    r"\b(?:this (?:e-?mail|message|communication|transmission)|confiden[tcz]i|privileged|addressee"
-    r"|intended (?:recipient|only|solely)|the sender|disclaimer|liability|attachments|sent from"
+    r"\b(?:this (?:e-?mail|message|communication)|transmission|confiden[tcz]i|privileged|addressee"
+    r"|intended (?:recipient|only|solely)|the sender|disclaimer|liability|viruses|sent from"
     r"|sent (?:via|with|using)|get outlook|to unsubscribe|follow us|visit (?:us|our)|our newsletter"
     r"|rights reserved|registered (?:in|office)|privacy (?:policy|notice)|before printing"
     r"|for (?:contacting|reaching out|getting in touch)|(?:do not|above this line|please) reply"
+    r"|your ticket|(?:member of )?our (?:support )?team|get(?:ting)? back to (?:you|us)|please rate"
     r"|business days?|(?:opening|office) hours|tel\b|fax\b|www\.|ltd\b|gmbh|diese (?:e-mail|nachr)"
     r"|vertraulich|absender|gesendet|este (?:mensaje|correo)|destinat[aá]|enviado d|ce message"
     r"|envoyé de|questo messaggio|inviato da|esta mensagem|dit bericht|vertrouwelijk|конфиденц)"

@@ -115,7 +115,9 @@ def learn_wrappers(texts: Sequence[list[str]], labels: Sequence[str | None]) -> 
         )
         is_boilerplate = _wording(block) > 0 or _COURTESY.fullmatch(text)
         is_idle = len(holding) >= NEARLY_ALL * len(passages) or coarse.are_recovered(found, guesses)
-        if _wording(text) >= 0 and (is_boilerplate or (is_idle and _wording(block) == 0)):
+        is_everywhere = sum(own.text == text for own in found.values()) == len(passages)
+        is_harmless = is_boilerplate or (is_idle and _wording(block) == 0)
+        if is_everywhere or (is_harmless and _wording(text) >= 0):
             wrappers.append(Wrapper.of(text, len(found)))
     return sorted(wrappers, key=lambda wrapper: (-wrapper.texts, wrapper.text))[:MOST_WRAPPERS]
 

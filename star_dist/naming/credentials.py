@@ -10,8 +10,9 @@ _CREDENTIAL = (
 )
 _SPEAKS_OF_ONE = re.compile(rf"{_CREDENTIAL}|\b(?:key|log ?in|logg\w+ in|sign\w* in)\b", re.I)
 _ASSIGNED = re.compile(
-    rf"(?P<cue>(?:{_CREDENTIAL})(?:[\"']? ?[:=：] ?|(?: (?:is|was|to|ist|lautet|es|est))+:? "
-    r"(?=[\"'“‘]|[^\s.,;]+(?:[.,;]|$| and | but ))| (?=[\"“])))"
+    rf"(?P<cue>(?:{_CREDENTIAL})(?:[\"']? ?[:=：] ?"
+    r"|(?: I use[ds]?| for(?: \w+){1,3}?)?(?: (?:is|was|to|ist|lautet|es|est))+:? "
+    r"(?=[\"'“‘]|(?-i:[A-Z][a-z])|[^\s.,;]+(?:[.,;]|$| and | but ))| (?=[\"“])))"
     r"(?P<value>\"[^\"\n]{1,80}\"|'[^'\n]{1,80}'|“[^”\n]{1,80}”|[^\s\[]*[^\s.,;\[])",
     re.IGNORECASE | re.MULTILINE,
 )
@@ -32,7 +33,7 @@ _HARMLESS = re.compile(
 )
 _MONTH = r"[^\W\d]{3,9}\.?"
 _DATE = (
-    rf"\d{{1,4}}[./-]\d\d?[./-]\d{{1,4}}|\d\d?(?:\w\w|\.)? (?:of |de )?{_MONTH},? (?:de )?\d{{4}}"
+    rf"\d{{1,4}}[./-]\d\d?[./-]\d{{1,4}}|\d\d?(?:\w\w|\.)? (?:of |de )?{_MONTH},? (?:de )?\d{{2,4}}"
     rf"|{_MONTH} \d\d?(?:\w\w)?,? \d{{4}}"
 )
 _DETAILS = [

@@ -34,6 +34,8 @@ _FIGURE = r"(?:\d{1,3}(?:[,.' \u00a0\u202f]\d{3}){1,3}|\d{1,9})(?:[.,]\d\d?)?"
 # Amounts, spans of years and sections of laws look like no account, however long they are.
 _PUBLIC = re.compile(
     rf"(?:{_CURRENCY})\.? ?{_FIGURE}(?: ?[-–] ?{_FIGURE})?(?![ -]?\d)"
+    r"|\b(?:(?:amount|total|balance)(?: is| was| of|:)?|paid|charged|(?:refund|fee|loan) of) "
+    r"\d{1,7}(?!\w|[ .,/-]\d)"
     rf"|(?<![\w+.,-])(?<!\d )(?:(?:{_FIGURE} ?[-–] ?)?{_FIGURE}(?= ?(?:{_CURRENCY}))"
     r"|(?:\d{1,3}(?:,\d\d)*(?:,\d{3}){1,3}(?:\.\d\d)?|\d{1,3}(?:[. ']\d{3}){1,3}[.,]\d\d"
     r"|\d{1,9}[.,]\d\d|(?:19|20)\d\d ?[-–/] ?(?:19|20)\d\d)(?![ .,/-]?\d)"

@@ -1,12 +1,12 @@
 """Names of people and postal addresses, as far as their place in a text gives them away."""
 
 import functools
-import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from star_dist.cleaning.layout import is_signature_line, lines_of, roles
+from star_dist.cleaning.markup import without_markup
 from star_dist.cleaning.phrases import GREETING, SIGN_OFF
 from star_dist.naming.words import words_of
 
@@ -100,6 +100,7 @@ def may_be_people(column: str, values: Sequence[str]) -> bool:
 
 def _names(text: str) -> Iterator[str]:
     """Yield each word of the names in greetings, introductions and signatures."""
+    text = without_markup(text)
     for place in _PLACES_OF_NAMES:
         for match in place.finditer(text):
             words = match["name"].split()
@@ -115,12 +116,13 @@ def _names(text: str) -> Iterator[str]:
                     yield word
                 elif word not in _PARTICLES:
                     break
-    # A signature needs no sign-off. It starts with a name, below a whole sentence.
-    lines = lines_of(text)
-    for above, line in itertools.pairwise(lines[-SIGNATURE_LINES:]):
+    # A signature needs no sign-off. It starts with a name, below a sentence or above an address.
+    lines = lines_of(text)[-SIGNATURE_LINES:]
+    for above, line, below in zip(lines, lines[1:], [*lines[2:], ""], strict=False):
         words = re.split("[,|]", line)[0].split()
         is_name = 0 < len(words) <= NAME_WORDS and all(w.istitle() for w in set(words) - _PARTICLES)
-        if above[-1] in ".!?" and is_name and is_signature_line(line):
+        is_placed = above[-1] in ".!?," or (len(words) > 1 and re.search(r"[\d@|]", below))
+        if is_name and is_placed and ":" not in line and is_signature_line(line):
             yield from (word for word in words if word.lower() not in _common_words())
 
 

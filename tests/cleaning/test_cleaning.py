@@ -75,6 +75,8 @@ def test_a_clean_corpus_is_left_as_it_is():
 @pytest.mark.parametrize(
     "form",
     [
+        "Dear Ms Okafor,\n{}",
+        "On 3 May 2025 at 09:12, Bo Li <\nbo@shop.example> wrote:\n> {}",
         "{}\n\nCordialement,\nService achats\nAcme SA",
         "{}\n-- \nBo Li | Acme",
         "Von: Hilfe <h@shop.example>\nGesendet: 3. Mai 09:12\nAn: Einkauf\n\n{}",
