@@ -99,6 +99,8 @@ class Settings(Section):
                 raise InputError(_unknown_setting(key, values))
         if changes.get("loss.plugin", self.loss.plugin) != self.loss.plugin:
             values = {key: v for key, v in values.items() if not key.startswith(OPTIONS)}
+        if "encoder.name" in changes:
+            values["encoder.by_language"] = False
         try:
             return self.model_validate(nested({**values, **changes}))
         except ValidationError as error:

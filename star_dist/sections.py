@@ -44,12 +44,16 @@ class TextSettings(Section):
     clean: bool = True
     """Read the texts without their markup, and without the passages that recur around them."""
     templates: bool = True
-    """Read the notices that differ only in names and numbers as copies of one."""
+    """Read the notices that differ only in names and numbers without their dates, ids and names."""
+    non_answers: bool = True
+    """Set apart texts such as "n/a" and "no comment", as rows with no text are."""
 
 
 class EncoderSettings(Section):
     name: Annotated[str, Field(min_length=1)] = "sentence-transformers/all-MiniLM-L6-v2"
     """A Hugging Face model, or a folder that holds one."""
+    by_language: bool = True
+    """Take a multilingual model instead, if many texts are not English. Setting `name` ends it."""
     train: Literal["adapter", "backbone"] = "adapter"
     """Train a small network on the frozen model's embeddings, or the model itself."""
     architecture: Literal["pretrained", "bilstm"] = "pretrained"

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from star_dist.cleaning.layout import lines_of, message_lines
 from star_dist.cleaning.markup import with_brackets_escaped, without_markup
+from star_dist.cleaning.non_answers import is_non_answer
 from star_dist.cleaning.passages import TOKEN, digest, has_words, key_tokens, sentences
 from star_dist.cleaning.templates import Notice, Template, is_long_enough, learn_templates
 from star_dist.cleaning.wrappers import ENDING_TOKENS, Wrapper, learn_wrappers
@@ -37,6 +38,8 @@ class Cleaner(BaseModel):
     format_version: int = FORMAT_VERSION
     cleans: bool = False
     """Whether markup, headers and marked signatures are removed, as well as the wrappers."""
+    non_answers: bool = False
+    """Whether a text such as "n/a" gets no category."""
     wrappers: list[Wrapper] = []
     templates: list[Template] = []
     sampled: int = 0
@@ -66,6 +69,7 @@ class Cleaner(BaseModel):
             unwrapped = list(map(cls(cleans=True, wrappers=wrappers).clean, texts))
         return cls(
             cleans=settings.clean,
+            non_answers=settings.non_answers,
             wrappers=wrappers,
             templates=learn_templates(unwrapped) if settings.templates else [],
             sampled=len(texts),
@@ -88,7 +92,10 @@ class Cleaner(BaseModel):
 
     @property
     def is_idle(self) -> bool:
-        return not (self.cleans or self.templates)
+        return not (self.cleans or self.templates or self.non_answers)
+
+    def sets_apart(self, text: str) -> bool:
+        return self.non_answers and is_non_answer(text)
 
     def clean(self, text: str) -> str:
         """Return what the encoder reads. It is never empty, and a clean text is unchanged."""

@@ -83,7 +83,7 @@ def predict(
             rows, skipped = operations.predict(run, source, out, progress, top)
     print(f"Wrote {rows:,} rows to {without_secrets(out)}.")
     if skipped:
-        print(f"Rows with no text or vector, kept with a null category: {skipped:,}.")
+        print(f"Rows with no text, vector or answer, kept with a null category: {skipped:,}.")
 
 
 def groups(

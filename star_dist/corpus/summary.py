@@ -17,6 +17,7 @@ class Summary:
     labels: Counter[str] = field(default_factory=Counter)  # Of the rows that have a text
     longest: int = 0  # Characters in a text
     padded: int = 0  # Labels that had outer spaces
+    non_answers: int = 0
     digest: int = 0
     notes: set[str] = field(default_factory=set)  # These say what the reader passed over.
 
@@ -28,10 +29,12 @@ class Summary:
         if "notes" in table.column_names:
             summary.notes.update("\n".join(table["notes"].drop_null().to_pylist()).splitlines())
         columns = (table[name].to_pylist() for name in ("file", "file_row", "text", "label", "id"))
+        apart = table["non_answer"].to_pylist() if "non_answer" in table.column_names else []
         vectors = table["vector"].to_pylist() if "vector" in table.column_names else []
-        for row, vector in itertools.zip_longest(zip(*columns, strict=True), vectors):
+        for row, vector, own in itertools.zip_longest(zip(*columns, strict=True), vectors, apart):
             file, _, text, label, _ = row
             summary.rows[file] += 1
+            summary.non_answers += own is not None
             summary.texts[file] += text is not None
             if text is not None and label is not None:
                 summary.labels[label] += 1
@@ -47,6 +50,7 @@ class Summary:
         self.labels.update(other.labels)
         self.longest = max(self.longest, other.longest)
         self.padded += other.padded
+        self.non_answers += other.non_answers
         self.digest += other.digest
         self.notes |= other.notes
 

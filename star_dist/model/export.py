@@ -32,7 +32,7 @@ def export_encoder(model: Predictor, folder: Location) -> list[str]:
     if not model.cleaner.is_idle:
         notes.append(
             "The export leaves out the cleaning. It gives the same vectors as embed for texts that "
-            "have no markup, quoted mail, signature, recurring passage or template."
+            "have no markup, mail header, signature, recurring passage or template."
         )
     if model.catalog.taught:
         notes.append(

@@ -144,7 +144,8 @@ class Predictor:
     def predict(
         self, texts: Sequence[Any], within: Sequence[str | None] | None = None, top: int = 1
     ) -> pa.Table:
-        """Return a row for each text, null where there is none. `within` has coarse labels."""
+        """Return a row for each text, null for none or a non-answer. `within` has labels."""
+        texts = [None if text and self.cleaner.sets_apart(text) else text for text in texts]
         rows = [row for row, text in enumerate(texts) if text is not None]
         labels = None if within is None else [within[row] for row in rows]
         present, taught = [texts[row] for row in rows], self.catalog.taught

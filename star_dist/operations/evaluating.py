@@ -46,8 +46,10 @@ def evaluate(
         left_out += len(table) - len(usable)
         labels += usable["label"].to_pylist()
         texts = usable[model.column].to_pylist()
-        is_assigned = inference == "centroid"
-        outputs.append(model.predict(texts)["category"] if is_assigned else model.embed(texts))
+        if inference == "centroid":  # The non-answers are scored as one more category.
+            outputs.append(model.predict(texts)["category"].fill_null(-1))
+        else:
+            outputs.append(model.embed(texts))
     if not labels:
         flag = "--embedding" if corpus.vector else "--text"
         raise InputError(

@@ -104,6 +104,8 @@ def _prepare(
     else:
         placed = requested.updated({"runtime.workers": placement.workers})
         corpus = pipeline.read_new(placed, backbone, requested.encoder)
+    if corpus.multilingual:
+        backbone, revision = corpus.multilingual, corpus.multilingual.revision()
     data = corpus.data
     if placement.workers > data.texts:
         raise InputError(f"{data.texts} texts are too few for {placement.workers} workers.")

@@ -8,6 +8,7 @@ import numpy as np
 from pyarrow import compute as pc
 
 from star_dist.cleaning.cleaner import SAMPLE_TEXTS, Cleaner, sampled
+from star_dist.cleaning.non_answers import set_apart
 from star_dist.corpus.labels import merged_counts, merged_labels, note_padded
 from star_dist.corpus.reader import Corpus
 from star_dist.corpus.streams import printable
@@ -19,7 +20,7 @@ QUANTILES = {"min": 0, "median": 0.5, "p95": 0.95, "max": 1}
 
 def inspect_corpus(corpus: Corpus, notice: Callable[[str], None]) -> dict[str, Any]:
     files: list[dict[str, Any]] = []
-    padded, late_notice = 0, corpus.only_new(notice)
+    padded, non_answers, late_notice = 0, 0, corpus.only_new(notice)
     labels: Counter[str] = Counter()
     lengths: Counter[int] = Counter()
     sample, step, settings = list[tuple[str, str | None]](), 1, TextSettings()
@@ -27,8 +28,12 @@ def inspect_corpus(corpus: Corpus, notice: Callable[[str], None]) -> dict[str, A
     for number, file in enumerate(corpus.files):
         rows = skipped = 0
         for table in corpus.only(number).batches(late_notice):
+            skipped += table["text"].null_count
+            if not corpus.vector:
+                table = set_apart(table)
+                non_answers += len(table["non_answer"].drop_null())
             usable = table.filter(table["text"].is_valid())
-            rows, skipped = rows + len(usable), skipped + len(table) - len(usable)
+            rows += len(usable)
             spaced = usable.select(["text", "label"])[-lengths.total() % step :: step].to_pylist()
             sample += [
                 (sampled(r["text"], settings), r["label"]) for r in spaced if not corpus.vector
@@ -53,6 +58,7 @@ def inspect_corpus(corpus: Corpus, notice: Callable[[str], None]) -> dict[str, A
     return {
         "rows": lengths.total(),
         "skipped": sum(file["skipped"] for file in files),
+        "non_answers": non_answers,
         "unlabelled": lengths.total() - labels.total(),
         "coarse": merged_counts(labels, merged_labels(labels, corpus.label_names, notice)),
         "characters": characters,

@@ -8,9 +8,10 @@ from star_dist.cleaning.cleaner import Cleaner
 from star_dist.config import ResolvedSettings, Settings
 from star_dist.corpus.labels import merged_counts, merged_labels, note_padded
 from star_dist.corpus.reader import Corpus
+from star_dist.encoders.languages import language_notice
 from star_dist.encoders.limits import choose_limit
 from star_dist.encoders.shape import EncoderShape
-from star_dist.encoders.writing_systems import script_warning
+from star_dist.encoders.writing_systems import MULTILINGUAL, script_warning
 from star_dist.errors import InputError
 from star_dist.model.rows import RunRows
 from star_dist.operations.initial_answers import InitialAnswers
@@ -55,6 +56,7 @@ class ScannedCorpus(NamedTuple):
     data: DataRecord
     shuffled: Shuffled | None
     scanned: Scan
+    multilingual: "Backbone | None" = None  # This is the encoder, if the languages chose it.
 
     def footprint(self, shape: EncoderShape, runtime: RuntimeSettings) -> Footprint:
         rows = self.data.trained
@@ -84,15 +86,21 @@ class Pipeline:
 
         The token limit is chosen for `encoder`, and is also fixed in `backbone`.
         """
-        (scanned, data), notice = self._scan(), self.progress.notice
+        (scanned, data), notice = self._scan(requested), self.progress.notice
         check_labels(data, requested)
         found: dict[str, Any] = {
-            "columns.date_order": date_order(scanned, requested.columns, notice)
+            "columns.date_order": date_order(scanned, requested.columns, notice),
+            "encoder.name": encoder.name,
         }
-        cleaner = self._cleaner(scanned, requested)
+        cleaner, multilingual = self._cleaner(scanned, requested), None
         if backbone:
             sample = sample_openings(scanned, cleaner)
-            if warning := script_warning([text for text, _ in sample], backbone.tokenizer):
+            texts, is_open = [text for text, _ in sample], not requested.start_from
+            if is_open and encoder.by_language and (reason := language_notice(texts)):
+                notice(reason)
+                found["encoder.name"] = MULTILINGUAL
+                backbone = multilingual = load_backbone(requested.updated(found))
+            elif warning := script_warning(texts, backbone.tokenizer):
                 notice(warning)
             limit = choose_limit(backbone, sample, encoder)
             backbone.max_tokens = min(limit.tokens, backbone.max_tokens)
@@ -102,11 +110,12 @@ class Pipeline:
         data.copies, data.cleaning = data.texts - shuffled.slots, cleaner.described()
         if (requested.neighbors.k or 0) > (most := max(1, data.trained - 1)):
             notice(f"neighbors.k is lowered to {most:,}.")
-        return ScannedCorpus(resolve(requested, data.trained, found), data, shuffled, scanned)
+        settings = resolve(requested, data.trained, found)
+        return ScannedCorpus(settings, data, shuffled, scanned, multilingual)
 
     def read_again(self, begun: Record, needs_rows: bool) -> ScannedCorpus:
         """Read the corpus of a run that has `begun`, and refuse other data or other answers."""
-        scanned, data = self._scan()
+        scanned, data = self._scan(begun.settings)
         begun.require_data(data, self.run.root)
         self.given.require_same(begun.data, self.run)
         settings, shuffled = begun.settings, None
@@ -147,11 +156,12 @@ class Pipeline:
         tracker.end(TRACKED_NAME)
         return record
 
-    def _scan(self) -> tuple[Scan, DataRecord]:
+    def _scan(self, settings: Settings) -> tuple[Scan, DataRecord]:
         corpus, notice = self.corpus, self.progress.notice
         self.engine.require_shared([self.claim, corpus.files[0].location])
         self.progress.stage("Reading the corpus")
-        blocks = read_corpus(self.engine, corpus).stored()
+        non_answers = settings.texts.non_answers and not corpus.vector
+        blocks = read_corpus(self.engine, corpus, non_answers).stored()
         summary = summarise(blocks)
         give_notes(summary, corpus, notice)
         labels = merged_labels(summary.labels, corpus.label_names, notice)
@@ -161,6 +171,7 @@ class Pipeline:
             fingerprint=summary.fingerprint,
             rows=summary.rows.total(),
             skipped=summary.rows.total() - summary.texts.total(),
+            non_answers=summary.non_answers,
             unlabelled=summary.texts.total() - summary.labels.total(),
             coarse=merged_counts(summary.labels, labels),
             answers=self.given.fingerprint,

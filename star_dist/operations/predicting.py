@@ -45,7 +45,7 @@ def edited_model(run: str, progress: Progress | None = None) -> tuple[Location, 
 def predict(
     run: str, source: Source, out: str, progress: Progress, top: int = 1
 ) -> tuple[int, int]:
-    """Write a prediction for each row. Return the counts of all rows and of those with no text."""
+    """Write a prediction for each row. Return the counts of all rows and of those with none."""
     require_top(top)
     folder, edited = edited_model(run, progress)
     corpus = open_for_model(folder, source, progress)
@@ -64,7 +64,7 @@ def predict(
             predicted = model.predict_table(table, top)
             totals.add(predicted)
             yield layout.arranged(table, predicted, rows)
-            rows, skipped = rows + len(table), skipped + table["text"].null_count
+            rows, skipped = rows + len(table), skipped + predicted["category"].null_count
         if not rows and target.is_file():
             raise InputError(f"The input has no rows, so {target} is left as it is.")
 

@@ -131,6 +131,8 @@ class Search:
         pipeline.acquire(each, TRIALS_RUN if pipeline.engine.name == "ray" else "Encoding")
 
         corpus = self._read(record, encoders.first)
+        if chosen := corpus.multilingual:
+            encoders = Encoders({corpus.settings.encoder.name: chosen.revision()}, chosen)
         is_outdated = record is None and pipeline.run.search.is_file()
         record = record or self._new_record(corpus, encoders.revisions)
         if each.workers > record.rows:
@@ -156,8 +158,10 @@ class Search:
         """Read the corpus, with the token limit of the trial that reads the fewest by default."""
         if record:
             return self.pipeline.read_again(record, needs_rows=True)
-        encoder = self.settings.encoder
-        if "backbone" in (self.plan.space or Space({})).extremes("encoder.train"):
+        encoder, space = self.settings.encoder, self.plan.space or Space({})
+        if "encoder.name" in space.root:
+            encoder = encoder.model_copy(update={"by_language": False})
+        if "backbone" in space.extremes("encoder.train"):
             encoder = encoder.model_copy(update={"train": "backbone"})
         return self.pipeline.read_new(self.settings, backbone, encoder)
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from star_dist.corpus.source import Source
 from star_dist.errors import InputError
+from star_dist.model.description import read_cleaner
 from star_dist.model.layout import Layout, require_top
 from star_dist.operations.engines import open_engine
 from star_dist.operations.inputs import open_for_model
@@ -55,7 +56,7 @@ def predict_sharded(
         engine.acquire(first)
         engine.require_shared([claim, model / MODEL_FILE, corpus.files[0].location])
         progress.stage("Reading the corpus")
-        summary = summarise(read_corpus(engine, corpus))
+        summary = summarise(read_corpus(engine, corpus, read_cleaner(model).non_answers))
         give_notes(summary, corpus, progress.notice)
         rows = summary.rows.total()
         manifest = shards.start(

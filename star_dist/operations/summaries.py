@@ -47,9 +47,11 @@ def summary_lines(result: FitResult, out: str, with_score: bool = True) -> Itera
     yield from cleaning_lines(result.cleaning, SUMMARY_PASSAGES)
     if data.copies:
         yield f"Rows that repeat another, assigned but not trained on: {data.copies:,}."
-    if data.skipped:
+    if data.non_answers:
+        yield f"Non-answers such as 'n/a', set apart with a null category: {data.non_answers:,}."
+    if empty := data.skipped - data.non_answers:
         content = "vector" if settings.columns.embedding else "text"
-        yield f"Rows with no {content}, kept with a null category: {data.skipped:,}."
+        yield f"Rows with no {content}, kept with a null category: {empty:,}."
     if data.coarse and data.unlabelled:
         yield f"Rows with no coarse label, assigned like the rest: {data.unlabelled:,}."
     if data.texts_cut:
@@ -72,14 +74,14 @@ def cleaning_lines(cleaning: dict[str, Any], most: int) -> Iterator[str]:
     """Yield what cleaning removes, with the commonest passages and templates."""
     if cleaning.get("shortened"):
         yield (
-            f"Cleaning takes markup, quoted mail, signatures or recurring passages out of "
+            f"Cleaning takes markup, headers, signatures or recurring passages out of "
             f"{cleaning['shortened']:,} of {cleaning['sampled']:,} sampled texts. "
             "texts.clean=false turns it off."
         )
         yield from _passage_lines(cleaning["wrappers"], most)
     if cleaning.get("templates"):
         yield (
-            f"Templates, whose notices are read as copies of one: {len(cleaning['templates']):,}. "
+            f"Templates, read without their ids and names: {len(cleaning['templates']):,}. "
             "texts.templates=false turns that off."
         )
         yield from _passage_lines(cleaning["templates"], most)
@@ -219,6 +221,8 @@ def inspection_lines(found: dict[str, Any], columns: Columns) -> Iterator[str]:
         yield f"  ... and {len(files) - LISTED:,} more, which --json lists."
     content = "vector" if columns.embedding else "text"
     yield f"Rows skipped for having no {content}: {found['skipped']:,}."
+    if found["non_answers"]:
+        yield f"Non-answers such as 'n/a', which are set apart: {found['non_answers']:,}."
     if found["characters"]:
         lengths = "{min:,} to {max:,}, with a median of {median:,} and 95% within {p95:,}"
         yield f"Characters in a text: {lengths.format(**found['characters'])}."

@@ -52,7 +52,8 @@ def tune(
     check_search(run, settings, plan)
     with locked(run.root, progress) as claim:
         record = check_search(run, settings, plan)  # Another command may have just let go of it.
-        encoders = load_encoders(corpus, settings, plan, progress)
+        begun = record.settings if record and record.resumable else settings
+        encoders = load_encoders(corpus, begun, plan, progress)
         # The trials always run on Ray. What comes before and after them runs where `fit` would.
         on_ray = needs_ray(settings.runtime, corpus)
         with open_engine(on_ray, settings.runtime, progress, verbose) as engine:

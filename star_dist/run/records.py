@@ -18,7 +18,8 @@ class DataRecord(BaseModel):
     files: list[str]
     fingerprint: str
     rows: int
-    skipped: int  # Rows with no text
+    skipped: int  # Rows with no text, or with a non-answer
+    non_answers: int = 0
     unlabelled: int  # Rows with a text and no coarse label
     coarse: dict[str, int]  # Sorted by label
     copies: int = 0  # Rows that repeat an earlier row's text and label, and so do not train

@@ -11,6 +11,7 @@ from pyarrow import compute as pc
 
 from star_dist.cleaning import cleaner as cleaning
 from star_dist.cleaning.cleaner import Cleaner
+from star_dist.cleaning.non_answers import set_apart
 from star_dist.corpus.reader import Corpus, Notice
 from star_dist.corpus.summary import Summary
 from star_dist.encoders.limits import SAMPLE_CHARACTERS, SAMPLE_TEXTS, Opening
@@ -24,17 +25,20 @@ class Scan(NamedTuple):
     labels: dict[str, str]  # This has the label that each value in the files stands for.
 
 
-def read_corpus(engine: Engine, corpus: Corpus) -> Blocks:
+def read_corpus(engine: Engine, corpus: Corpus, non_answers: bool = False) -> Blocks:
     """Return the reader's columns, and each row's place in the input.
 
     That place is `file`, `file_row`, and `file_text`, which counts only the rows that have a text.
-    In a batch's first row, `notes` says what the reader passed over.
+    In a batch's first row, `notes` says what the reader passed over. With `non_answers`,
+    those are set apart, and count as no text.
     """
     files = range(len(corpus.files))
-    return engine.read([functools.partial(_numbered, corpus.only(n), n) for n in files])
+    return engine.read(
+        [functools.partial(_numbered, corpus.only(n), n, non_answers) for n in files]
+    )
 
 
-def _numbered(corpus: Corpus, file: int) -> Iterator[pa.Table]:
+def _numbered(corpus: Corpus, file: int, non_answers: bool) -> Iterator[pa.Table]:
     rows = texts = 0
     notes: list[str] = []
     for table in corpus.batches(notes.append):
@@ -42,6 +46,7 @@ def _numbered(corpus: Corpus, file: int) -> Iterator[pa.Table]:
         rest = pa.nulls(len(table) - 1, pa.string())
         table = table.append_column("notes", [pa.concat_arrays([first, rest])])
         notes.clear()
+        table = set_apart(table) if non_answers else table
         with_text = np.cumsum(table["text"].is_valid().to_numpy())
         table = table.append_column("file", pa.array(np.full(len(table), file)))
         table = table.append_column("file_row", pa.array(rows + np.arange(len(table))))
@@ -71,7 +76,7 @@ def _tally(table: pa.Table) -> pa.Table:
 def learn_cleaner(scanned: Scan, settings: TextSettings) -> Cleaner:
     """Learn what to leave out of the texts, from evenly spaced ones."""
     if not (settings.clean or settings.templates):
-        return Cleaner()
+        return Cleaner(non_answers=settings.non_answers)
     blocks = _evenly_spaced(scanned, cleaning.SAMPLE_TEXTS)
     sample = blocks.map(functools.partial(_to_learn_from, settings=settings)).tables()
     rows = [row for table in sample for row in table.to_pylist()]

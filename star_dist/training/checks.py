@@ -29,6 +29,11 @@ def absolute_encoder(name: str) -> str:
 def check_labels(data: DataRecord, settings: Settings) -> None:
     """Refuse coarse labels that cannot give the categories that `settings` ask for."""
     column, count = settings.columns.coarse, settings.categories.count
+    if data.non_answers and data.texts < (count if isinstance(count, int) else 1):
+        raise InputError(
+            f"Only {data.texts:,} texts are left once {data.non_answers:,} such as 'n/a' are set "
+            "apart. Lower --categories, or keep those with --set texts.non_answers=false."
+        )
     if column is not None and not data.coarse:
         raise InputError(
             f"The column {column!r} is empty in every row that has a text. Name another with "
@@ -71,7 +76,8 @@ def check_method(settings: Settings) -> None:
 def checked_settings(settings: Settings) -> Settings:
     """Return `settings` as a run stores them: with whole paths, no key and a plugin's options."""
     check_method(settings)
-    settings = settings.updated({"encoder.name": absolute_encoder(settings.encoder.name)})
+    if (name := absolute_encoder(settings.encoder.name)) != settings.encoder.name:
+        settings = settings.updated({"encoder.name": name})
     if settings.start_from:
         settings = settings.updated({"start_from": lasting_name(settings.start_from)})
     if settings.answers:

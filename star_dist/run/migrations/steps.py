@@ -99,7 +99,7 @@ class To5(Step):
 class To6(Step):
     """Rows are read, cleaned and trained on in other ways, so older work cannot be added to."""
 
-    SETTINGS: ClassVar = {}
+    SETTINGS: ClassVar = {"texts.non_answers": False, "encoder.by_language": False}
     MODEL: ClassVar = {}
 
     def record(self, content: Content) -> Content:
