@@ -38,9 +38,12 @@ def name(
 def report(
     run: flags.Run,
     texts: Annotated[
-        Literal["masked", "full", "none"],
-        Option(help="Mask addresses and numbers in the texts, show them in full, or show none."),
-    ] = "masked",
+        Literal["masked", "full", "none"] | None,
+        Option(
+            help="Mask secrets in the texts, show them in full, or show none. The choice stays "
+            "with the run, and with the runs made from it. It is masked at first."
+        ),
+    ] = None,
 ) -> None:
     """Apply your edits of RUN/names.csv to the run's results, and write report.html again."""
     from star_dist import operations

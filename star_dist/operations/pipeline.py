@@ -17,6 +17,7 @@ from star_dist.model.rows import RunRows
 from star_dist.operations.initial_answers import InitialAnswers
 from star_dist.operations.publishing import publish_first
 from star_dist.progress import Progress
+from star_dist.report.privacy import read_privacy, save_privacy
 from star_dist.run.folder import RunFolder
 from star_dist.run.prepared import Prepared
 from star_dist.run.records import DataRecord, Record, RunRecord
@@ -150,6 +151,8 @@ class Pipeline:
             estimate = self.run.read_estimates()["untrained"]["chosen"]
             k = Sizes(with_count(record.settings, estimate), task.texts).neighbors
             record.settings = record.settings.updated({"neighbors.k": k})
+        if task.start_from:
+            save_privacy(self.run, read_privacy(task.start_from))
         publish_first(RunRows(self.run, record), old, self.progress, self.given.add_to)
         drop_superseded(self.run)
         self.run.save_record(record)

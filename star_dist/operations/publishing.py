@@ -13,7 +13,7 @@ from star_dist.model.rows import NO_CATEGORY, RunRows
 from star_dist.model.taught_file import TAUGHT_FILE, write_taught
 from star_dist.progress import Progress
 from star_dist.report.overview import Overview
-from star_dist.report.page import Privacy, earlier_privacy, write_report
+from star_dist.report.page import write_report
 from star_dist.run.folder import RunFolder, read_part
 from star_dist.run.lock import locked
 from star_dist.run.migrations.edits import upgrade_in_place
@@ -100,9 +100,7 @@ def learn(rows: RunRows, edits: EditRecord, progress: Progress) -> EditRecord:
     return EditRecord(rows.run, rows=rows)  # The user may have saved a file meanwhile.
 
 
-def publish(
-    rows: RunRows, edits: EditRecord, progress: Progress, texts: Privacy | None = None
-) -> Results:
+def publish(rows: RunRows, edits: EditRecord, progress: Progress) -> Results:
     """Write the taught model and every result. The caller holds the lock.
 
     The log is saved first, so repeating this after a kill gives the same results.
@@ -115,7 +113,7 @@ def publish(
     overview = Overview(results)
     if overview.trends:
         overview.trends.write(run.trends, {c["id"]: c["name"] for c in results.categories})
-    write_report(overview, texts or earlier_privacy(run.report), progress)
+    write_report(overview, progress)
     edits.stamp_results(entries)
     return results
 

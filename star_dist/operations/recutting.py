@@ -17,6 +17,7 @@ from star_dist.operations.fitting import FitResult, read_result
 from star_dist.operations.outputs import lies_within, output_folder
 from star_dist.operations.publishing import publish_first
 from star_dist.progress import Progress
+from star_dist.report.privacy import Privacy, read_privacy, save_privacy
 from star_dist.run.folder import RunFolder
 from star_dist.run.lock import locked
 from star_dist.run.migrations.edits import upgraded
@@ -50,10 +51,10 @@ def recut(run: str, out: str, count: int | str, progress: Progress) -> FitResult
     }
     record = record.model_copy(update=changes)
     target.check_recut(record)
-    old = Predecessor.read(source, progress.notice)
-    with locked(target.root, progress), upgraded(source, with_rows=True) as source:
+    old, privacy = Predecessor.read(source, progress.notice), read_privacy(source)
+    with locked(target.root, progress), upgraded(source, with_rows=True) as current:
         target.check_recut(record)  # Another command may have just let go of it.
-        _write_recut(source, target, record, old if old.is_edited else None, progress)
+        _write_recut(current, target, record, old if old.is_edited else None, privacy, progress)
     return read_result(record, target)
 
 
@@ -62,6 +63,7 @@ def _write_recut(
     run: RunFolder,
     record: RunRecord,
     old: Predecessor | None,
+    privacy: Privacy,
     progress: Progress,
 ) -> None:
     """Fill the folder `run`, whose settings `record` holds, and mark it finished."""
@@ -119,5 +121,6 @@ def _write_recut(
     source.embeddings.copy_to(run.embeddings)
     source.texts.copy_to(run.texts)
     run.save_metrics(history)
+    save_privacy(run, privacy)
     publish_first(RunRows(run, record), old, progress)
     run.save_record(record.model_copy(update={"finished": True}))

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -13,11 +13,9 @@ from star_dist.naming.people import may_be_people
 from star_dist.progress import Progress
 from star_dist.report import figures
 from star_dist.report.overview import Overview, shared_part
+from star_dist.report.privacy import Privacy, read_privacy
 from star_dist.run.embedded import EXAMPLE_CHARACTERS
-from star_dist.storage import Location
 from star_dist.trends.tables import EMPTY, NO_CATEGORY, OTHER
-
-Privacy = Literal["masked", "full", "none"]
 
 SHOWN_EXAMPLES = 8
 EXAMPLE_BYTES = 4 * 2**20  # All categories share this, so that the page stays small.
@@ -26,12 +24,13 @@ POINT_BYTES = 400
 SET_APART = "Set apart"
 
 
-def write_report(overview: Overview, texts: Privacy, progress: Progress) -> None:
-    """Write report.html. `texts` says how much of the user's texts it may hold."""
+def write_report(overview: Overview, progress: Progress) -> None:
+    """Write report.html. The run's privacy says how much of the user's texts it may hold."""
     import jinja2
     from plotly.offline import get_plotlyjs
 
     run, record, results = overview.rows.run, overview.rows.record, overview.results
+    texts = read_privacy(run)
     shown: Callable[[str], str] = str if texts == "full" else masked
     catalog, ignored = results.catalog, overview.ignored
     categories = [_as_shown(category, texts, shown) for category in overview.categories]
@@ -98,12 +97,6 @@ def write_report(overview: Overview, texts: Privacy, progress: Progress) -> None
         scripts=[get_plotlyjs(), shared_part("parts.js"), shared_part("page.js")],
     )
     run.report.write_bytes(page.encode())
-
-
-def earlier_privacy(report: Location) -> Privacy:
-    """Return how to write a page anew: masked, or with no texts if the last one had none."""
-    has_none = report.is_file() and b'name="texts" content="none"' in report.read_bytes()[:500]
-    return "none" if has_none else "masked"
 
 
 def _shown_text(text: str, texts: Privacy) -> str:

@@ -104,6 +104,11 @@ class RunFolder:
         return self.root / "report.html"
 
     @property
+    def privacy(self) -> Location:
+        """Return the choice of `report --texts`, if the user has made one."""
+        return self.root / "privacy.json"
+
+    @property
     def changes(self) -> Location:
         """Return how the categories differ from those of the run that this one started from."""
         return self.root / "changes.json"

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from star_dist.errors import InputError
 from star_dist.model.rows import RunRows
-from star_dist.naming.chats import Chat, ServedChat
+from star_dist.naming.chats import Chat
 from star_dist.naming.masking import masked, masked_opening
 from star_dist.naming.prompt import messages_for
 from star_dist.naming.replies import BadReplyError, Naming, parse_reply
@@ -64,10 +64,9 @@ def _ask(
     ids = (own["id"] for own in categories if own["coarse"] == category["coarse"])
     family = {id: taxonomy.name(id) for id in ids}
     given = [name for id, name in family.items() if taxonomy.has_users_name(id)]
-    if isinstance(chat, ServedChat):  # The texts leave this machine.
-        examples = [masked_opening(text, EXAMPLE_CHARACTERS) for text in category["examples"]]
-        keywords = list(map(masked, category.get("keywords", [])))
-        category, given = {"examples": examples, "keywords": keywords}, list(map(masked, given))
+    # Even a local model gets masked texts, since it may repeat a secret in a name.
+    examples = [masked_opening(text, EXAMPLE_CHARACTERS) for text in category["examples"]]
+    category = {"examples": examples, "keywords": list(map(masked, category.get("keywords", [])))}
     messages = messages_for(category, given)  # Keyword names would only be imitated.
     others = list(family.values())
     try:

@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 from pyarrow import parquet as pq
 from sklearn.manifold import trustworthiness
 
+import star_dist
 from star_dist import operations
 from star_dist.progress import Progress
 from star_dist.report import page as report
@@ -117,7 +118,27 @@ def test_private_parts_are_masked_in_the_whole_file(teachable_run, texts):
     assert ("This page masks" in page) == (texts == "masked")
     operations.teach(str(run), None, Progress())
     page = (run / "report.html").read_text()
-    assert (private[0] in page, "about the zebra" in page) == (False, texts != "none")
+    assert (private[0] in page, "about the zebra" in page) == (texts == "full", texts != "none")
+
+
+def test_no_texts_and_no_people_stay_the_choice_of_later_runs(tmp_path):
+    rows = [
+        {**row, "customer": f"Ines Castell{'aeio'[n % 4]}", "channel": "Telephone"}
+        for n, row in enumerate(demo_rows()[:60])
+    ]
+    data, run = pa.Table.from_pylist(rows), tmp_path / "run"
+    options = {"by": ["customer", "channel"], "settings": {"training.epochs": 0}, "quiet": True}
+    star_dist.fit(data, run, categories=4, **options)
+    assert "Castell" in (run / "report.html").read_text()
+    operations.report(str(run), Progress(), "none")
+    (run / "report.html").unlink()
+    operations.report(str(run), Progress())
+    operations.recut(str(run), str(tmp_path / "cut"), 5, Progress())
+    star_dist.fit(data, tmp_path / "next", start_from=tmp_path / "cut", quiet=True)
+    for name in ("run", "cut", "next"):
+        page = (tmp_path / name / "report.html").read_text()
+        assert "Telephone" in page and "Castell" not in page
+        assert "delayed shipment" not in page
 
 
 def test_changes_and_merges_show_each_part(tmp_path, visit):
