@@ -44,7 +44,7 @@ def _read_sheets(
     for rows in tables(file, wanted):
         header = next(rows)
         kept = [i for i, name in enumerate(header) if wanted(name)]
-        if wanted.is_export and len(header) > 1:
+        if wanted.is_export:
             rows = without_margins(header, rows, file, wanted)
         # A file with a text on each line has no header to repeat.
         if kept and (file.format != "txt" or len(header) > 1):

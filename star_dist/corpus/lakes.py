@@ -68,7 +68,8 @@ def delta_files(table: Location) -> Iterator[DataFile]:
             added = pa.table(delta.get_add_actions()).to_pylist()
             masks = pa.table(delta.deletion_vectors())
         except (DeltaError, pa.ArrowException) as error:
-            raise InputError(f"Cannot read {table} as Delta: {str(error)[:SHOWN_CAUSE]}") from None
+            cause = str(error).partition("\n")[0][:SHOWN_CAUSE]
+            raise InputError(f"Cannot read {table} as Delta: {cause}") from None
     if delta.metadata().configuration.get("delta.columnMapping.mode", "none") != "none":
         raise InputError(f"The Delta table {table} maps its columns. Export its rows as Parquet.")
     deleted = {

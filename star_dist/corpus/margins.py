@@ -18,7 +18,8 @@ _TOTAL = re.compile(
 )
 _IMPRINT = re.compile(
     r"©|\b(copyright|confidential|internal use|(generated|exported|printed|run) (by|on|at|from)"
-    r"|(report|export) (generated|date)|applied filters|filtered by|page \d+ of)\b",
+    r"|(report|export) (generated|date)|applied filters|filtered by|page \d+ of"
+    r"|end of (report|export|file))\b",
     re.IGNORECASE,
 )
 
@@ -120,8 +121,8 @@ def _further_headers(header: list[str], rows: list[list[str]]) -> int:
     if not rows:
         return 0
     first, below = rows[0], [row for row in rows[1:] if any(row)]
-    is_monkey = "Open-Ended Response" in first or re.match(r"respondent.id$", column_key(header[0]))
-    if is_monkey and not first[0] and any(first):  # SurveyMonkey
+    has_no_id = re.match(r"respondent.id$", column_key(header[0])) and any(first) and not first[0]
+    if has_no_id or "Open-Ended Response" in first:  # SurveyMonkey
         return 1
     # In any other tool, the row has a different caption for each column, even above ids and dates.
     signs = 0

@@ -34,10 +34,10 @@ def read_json(file: DataFile, wanted: ColumnRequest) -> Iterator[Batch]:
         is_free = re.match(r"\s*(\[|\{\s*\n)", start)
         records = _free_records(file, text, start) if is_free else _line_records(file, text, start)
         opening = list(itertools.islice(records, 2))
-        is_alone = len(opening) == 1 and file.suffix == ".json" and start.lstrip()[0] != "["
+        is_alone = len(opening) == 1 and start.lstrip()[0] != "["
         records = itertools.chain(opening, records)
         # The first object shows whether the file's objects are records, or hold them.
-        if opening and unwrapped(first := opening[0][2], is_alone, str(file), wanted) != [first]:
+        if opening and unwrapped(first := opening[0][2], is_alone, file, wanted) != [first]:
             records = (own for outer in records for own in _inner(file, outer, is_alone, wanted))
         for chunk in limits.chunks(records, itemgetter(1)):
             if not chunk:
@@ -57,10 +57,10 @@ def _inner(
     file: DataFile, outer: Record, is_alone: bool, wanted: ColumnRequest
 ) -> Iterator[Record]:
     line, text, value = outer
-    records = unwrapped(value, is_alone, str(file), wanted)
+    records = unwrapped(value, is_alone, file, wanted)
     if records == [value] and is_empty_page(value, wanted):
         return
-    typed = unwrapped(json.loads(text.removeprefix("\ufeff")), is_alone, str(file), wanted)
+    typed = unwrapped(json.loads(text.removeprefix("\ufeff")), is_alone, file, wanted)
     for record, own in zip(records, typed, strict=True):
         yield line, json.dumps(own), record
 

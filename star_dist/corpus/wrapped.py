@@ -6,25 +6,27 @@ from typing import Any
 
 from star_dist.corpus.columns import ColumnRequest, column_key, listed
 from star_dist.corpus.nested import fields_of
+from star_dist.corpus.streams import DataFile
 from star_dist.errors import InputError
 
 Object = dict[str, Any]
 
 DEEPEST = 4
+CHAT_ROLES = ("system", "developer", "user", "assistant", "human", "gpt")
 _ENVELOPE_KEY = re.compile(
     r"records|results?|data|rows|hits|next|(next_?)?(page(_?token)?|cursor|offset)|has_?more"
     r"|total(_?(count|size))?|@odata\..*"
 )
 
 
-def unwrapped(outer: Object, is_alone: bool, where: str, wanted: ColumnRequest) -> list[Object]:
+def unwrapped(outer: Object, is_alone: bool, file: DataFile, wanted: ColumnRequest) -> list[Object]:
     """Return the records that `outer` holds, or else `outer`, which is then a record itself.
 
-    An object `is_alone` if it is all of a .json file.
+    An object `is_alone` if it is all of its file.
     """
     if not wanted.required:
         return [outer]
-    if is_alone and (records := _from_pandas(outer, wanted)):
+    if is_alone and file.suffix == ".json" and (records := _from_pandas(outer, wanted)):
         return records
     # A ticket's own list of comments is one text, and so is a conversation.
     keys = set(map(column_key, outer))
@@ -34,7 +36,7 @@ def unwrapped(outer: Object, is_alone: bool, where: str, wanted: ColumnRequest) 
     for path, items in _collections(outer, ""):
         prefix = f"{column_key(path)}."
         if all(key.startswith(prefix) for key in wanted.required):
-            if is_envelope and not {"role", "from"} & items[0].keys():
+            if is_envelope and items[0].get("role", items[0].get("from")) not in CHAT_ROLES:
                 # The fields go by their dotted names, and the others by their own too.
                 found[path] = [
                     {f"{path}.{key}": own for key, own in item.items()}
@@ -47,9 +49,11 @@ def unwrapped(outer: Object, is_alone: bool, where: str, wanted: ColumnRequest) 
             found[path] = items
     if len(found) > 1:
         raise InputError(
-            f"{where} holds records under each of {listed(list(found))}. Choose one by naming the "
+            f"{file} holds records under each of {listed(list(found))}. Choose one by naming the "
             f"columns in full, as in {f'{next(iter(found))}.{wanted.text}'!r}."
         )
+    if not found and is_alone and len(outer) == 1 and is_empty_page(outer, wanted):
+        found = dict(_collections(outer, ""))  # The error then shows the records' own columns.
     return next(iter(found.values()), [outer])
 
 
@@ -70,8 +74,8 @@ def _has(value: Any, key: str) -> bool:
 def _collections(value: Object, prefix: str) -> Iterator[tuple[str, list[Object]]]:
     """Yield the lists of objects below `value`, by their dotted names."""
     for name, own in value.items():
-        if isinstance(own, list) and own and all(isinstance(item, dict) for item in own):
-            yield prefix + name, own
+        if isinstance(own, list) and (items := [item for item in own if isinstance(item, dict)]):
+            yield prefix + name, items
         elif isinstance(own, dict) and prefix.count(".") < DEEPEST:
             yield from _collections(own, f"{prefix}{name}.")
 

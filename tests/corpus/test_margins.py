@@ -28,6 +28,7 @@ TABLES = ["a.csv", "a.tsv", "a.xlsx"]
         [HEADER, ["Startdatum", "Antwort-ID", "Welches Team?", "Was ist passiert?"]],
         [["V1", "V2", "Q1", "Q2"], HEADER, IMPORT_IDS],
         [HEADER, ["", "", "Response", "Open-Ended Response"]],
+        [HEADER, ["Response", "Response", "Response", "Open-Ended Response"]],
         [["Respondent ID", *HEADER[1:]], ["", "", "Antwort", "Offene Antwort"]],
     ],
 )

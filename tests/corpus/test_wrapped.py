@@ -23,6 +23,7 @@ def saved(folder, *values):
 @pytest.mark.parametrize(
     ("path", "values"),
     [
+        ("mails", [{"mails": [None, *({**own, "from": "a@b.c"} for own in RECORDS)]}]),
         ("tickets", [{"id": "export-1", "tickets": RECORDS}]),
         ("result", [{"result": [record]} for record in RECORDS]),
         ("data.rows", [{"data": {"rows": RECORDS}, "errors": [], "users": [{"name": "a"}]}]),
@@ -42,6 +43,11 @@ def test_hits_of_a_search(tmp_path):
     file = saved(tmp_path, {"took": 3, "hits": {"hits": [{"_source": own} for own in RECORDS]}})
     for prefix in ("_source.", "hits.hits._source."):
         assert read(file, text=[f"{prefix}text"], coarse=f"{prefix}coarse") == CLEAN
+
+
+def test_a_wrong_name_shows_the_columns_of_the_records(tmp_path):
+    with pytest.raises(InputError, match="Its columns are 'text', 'coarse', 'n'"):
+        read(saved(tmp_path, {"records": RECORDS}), text=["body"])
 
 
 def test_two_lists_of_records_are_ambiguous(tmp_path):
