@@ -97,7 +97,7 @@ def test_a_changed_default_is_neither_inherited_nor_taken_for_another_command(mo
 
 
 def test_values_that_a_run_only_had_for_its_age_were_not_chosen():
-    content = json.loads((RELEASED / "v3/refreshed/run.json").read_bytes())
+    content = json.loads((RELEASED / "v3/adapter/run.json").read_bytes())
     content["settings"]["categories"]["start"] = "random"
     assert upgraded("record", content)["requested"]["categories"]["start"] == "random"
     requested = upgraded("record", {**content, "predates_ward": True})["requested"]
@@ -106,6 +106,18 @@ def test_values_that_a_run_only_had_for_its_age_were_not_chosen():
     content = json.loads((RELEASED / "v5/adapter/run.json").read_bytes())
     requested = upgraded("record", {**content, "pinned": ["categories.refine"]})["requested"]
     assert "refine" not in requested["categories"]
+
+
+@pytest.mark.parametrize(("start_from", "cleans"), [(None, False), ("old", True), ("old", False)])
+def test_what_a_refresh_took_over_from_an_older_run_was_not_chosen(start_from, cleans):
+    content = json.loads((RELEASED / "v5/adapter/run.json").read_bytes())
+    content["requested"] |= {
+        "start_from": start_from,
+        "texts": {"clean": cleans, "templates": False},
+    }
+    content["requested"]["categories"]["refine"] = False
+    requested = Settings.model_validate(upgraded("record", content)["requested"])
+    assert requested.categories.refine == (start_from is not None and not cleans)
 
 
 @pytest.mark.parametrize(

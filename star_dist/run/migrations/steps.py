@@ -104,8 +104,12 @@ class To6(Step):
 
     def record(self, content: Content) -> Content:
         # These values, too, a run only had for being older than their settings.
-        implied = [f"requested.{key}" for key in content.get("pinned", [])]
-        dropped = [*implied, "pinned", "follows_declarations", "data.reader_version"]
+        implied, given = [*content.get("pinned", [])], flatten(content["requested"])
+        if given.get("start_from"):  # A refresh took them over from such a run, and all together.
+            for old in (To2.SETTINGS, {"categories.start": "random"}, To5.SETTINGS):
+                implied += [*old] if old.items() <= given.items() else []
+        dropped = ["pinned", "follows_declarations", "data.reader_version"]
+        dropped += [f"requested.{key}" for key in implied]
         return {**_without(super().record(content), dropped), "resumable": False}
 
     def manifest(self, content: Content) -> Content:
