@@ -50,6 +50,9 @@ def session(verbose: bool) -> Iterator[None]:
 
 def _init(verbose: bool, **options: object) -> None:
     with process_state.restoring_signals(), ExitStack() as stack:
+        # Ray sets this for good, which would send the program's `breakpoint()` through Ray.
+        hook = {"PYTHONBREAKPOINT": "ray.util.rpdb._driver_set_trace"}
+        stack.enter_context(process_state.variables(hook))
         if not verbose:  # Told to log less, Ray's C++ core announces that it was told.
             stack.enter_context(process_state.variables({"RAY_BACKEND_LOG_LEVEL": "fatal"}))
             stack.enter_context(process_state.dropping_errors(b"RAY_BACKEND_LOG_LEVEL"))
