@@ -28,12 +28,9 @@ def inspect_corpus(corpus: Corpus, notice: Callable[[str], None]) -> dict[str, A
     for number, file in enumerate(corpus.files):
         rows = skipped = 0
         for table in corpus.only(number).batches(late_notice):
-            skipped += table["text"].null_count
-            if not corpus.vector:
-                table = set_apart(table)
-                non_answers += len(table["non_answer"].drop_null())
             usable = table.filter(table["text"].is_valid())
-            rows += len(usable)
+            rows, skipped = rows + len(usable), skipped + len(table) - len(usable)
+            non_answers += 0 if corpus.vector else set_apart(usable)["text"].null_count
             spaced = usable.select(["text", "label"])[-lengths.total() % step :: step].to_pylist()
             sample += [
                 (sampled(r["text"], settings), r["label"]) for r in spaced if not corpus.vector

@@ -222,7 +222,7 @@ def inspection_lines(found: dict[str, Any], columns: Columns) -> Iterator[str]:
     content = "vector" if columns.embedding else "text"
     yield f"Rows skipped for having no {content}: {found['skipped']:,}."
     if found["non_answers"]:
-        yield f"Non-answers such as 'n/a', which are set apart: {found['non_answers']:,}."
+        yield f"Non-answers such as 'n/a', which fit sets apart: {found['non_answers']:,}."
     if found["characters"]:
         lengths = "{min:,} to {max:,}, with a median of {median:,} and 95% within {p95:,}"
         yield f"Characters in a text: {lengths.format(**found['characters'])}."

@@ -34,6 +34,7 @@ def test_it_counts_rows_labels_and_lengths_and_says_what_it_passed_over(tmp_path
     stdout, stderr = inspect(tmp_path, "--json")
     found = json.loads(stdout)
     assert (found["rows"], found["skipped"], found["unlabelled"]) == (6, 1, 1)
+    assert found["non_answers"] == 2
     assert found["coarse"] == {"1.1": 1, "1.10": 1, "billing": 3}
     assert found["characters"] == {"min": 1, "median": 2, "p95": 50, "max": 50}
     for notice in (
