@@ -11,11 +11,19 @@ settings.register_profile("quick", derandomize=True, max_examples=60, deadline=N
 settings.load_profile("quick")
 
 
-@pytest.hookimpl(trylast=True)
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(items):
-    """Put the files that start Ray first. They are the longest, so no process ends long after."""
+    """Keep each file in one process, and start with the longest work, so that both end together.
+
+    That is the files which name a group, and then the others that start Ray.
+    """
+    grouped = {item.path for item in items if item.get_closest_marker("xdist_group")}
+    for item in items:
+        if item.path not in grouped:
+            item.add_marker(pytest.mark.xdist_group(f"{item.path.parent.name}.{item.path.stem}"))
+    yield
     on_ray = {item.path for item in items if item.get_closest_marker("ray")}
-    items.sort(key=lambda item: item.path not in on_ray)
+    items.sort(key=lambda item: (item.path not in grouped, item.path not in on_ray))
 
 
 def pytest_runtest_setup(item):

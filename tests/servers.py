@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
+import pytest
 from huggingface_hub.constants import HF_HOME
 
 BIN = Path(sys.executable).parent
@@ -24,6 +25,9 @@ scripts.ray_constants.ENABLE_RAY_CLUSTER = True
 scripts.services.get_node_ip_address = lambda address=None: "127.0.0.1"
 scripts.main()
 """
+# Files with this mark take turns. Each starts many processes at once, and Ray gives a new node
+# only 30 seconds.
+WHOLE_CLUSTER = pytest.mark.xdist_group("clusters")
 HEAD_ID = "f" * 51 + "00000"
 IDLE_SECONDS = 10
 AUTOSCALER_VARIABLES = {
@@ -128,6 +132,8 @@ def ray_head(variables, cpus, node_types=None):
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
+            "RAY_DASHBOARD_STARTUP_TIMEOUT_S": "300",
+            "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": "300",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_idle_worker_killing_time_threshold_ms": "60000",  # Saves starting them again.
             "RAY_USAGE_STATS_ENABLED": "0",

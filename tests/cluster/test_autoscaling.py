@@ -12,9 +12,9 @@ from pyarrow import parquet as pq
 
 from star_dist.cluster.limits import GROUPS_VARIABLE
 from tests.helpers import write_vectors
-from tests.servers import BIN, IDLE_SECONDS, kill_tree, ray_head, wait_until
+from tests.servers import BIN, IDLE_SECONDS, WHOLE_CLUSTER, kill_tree, ray_head, wait_until
 
-pytestmark = [pytest.mark.ray, pytest.mark.slow]
+pytestmark = [pytest.mark.ray, pytest.mark.slow, WHOLE_CLUSTER]
 SMALL_NODE = {"CPU": 1, "object_store_memory": 200_000_000}
 SECONDS_FOR_A_COMMAND = 600
 

@@ -16,9 +16,9 @@ from pyarrow import parquet as pq
 from star_dist.model.description import model_id
 from star_dist.storage import Location
 from tests.helpers import DEMO, MARGIN_LOSS, assert_same_predictions
-from tests.servers import BIN, ray_head, ray_node, s3_server, submit
+from tests.servers import BIN, WHOLE_CLUSTER, ray_head, ray_node, s3_server, submit
 
-pytestmark = [pytest.mark.ray, pytest.mark.slow]
+pytestmark = [pytest.mark.ray, pytest.mark.slow, WHOLE_CLUSTER]
 DATA = "s3://bucket/data"
 
 
