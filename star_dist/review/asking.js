@@ -22,6 +22,7 @@ function showQuestion() {
   if (item) {
     const about = [item.coarse, `row ${item.row}`].filter(Boolean).join(" · ");
     byId("question").replaceChildren(el("div", { className: "text", dir: "auto" }, item.unwrapped), el("p", { className: "quiet name" }, about));
+    if (item.answer) byId("question").append(el("p", { className: "about" }, el("span", { className: "badge name" }, `Answered elsewhere: ${item.answer}`), "Skip it to keep that answer."));
   } else if (asking.items?.length === 0) {
     note("Every text has been asked about.");
   } else if (!asking.isLoading) {
@@ -38,6 +39,15 @@ async function loadQuestions() {
   showQuestion();
 }
 
+// Show which of the coming questions another tab, a command or a spreadsheet has answered.
+async function noteAnswers() {
+  const coming = asking.items?.slice(asking.place) ?? [];
+  if (!coming.length) return;
+  const { items } = await call("texts", { rows: coming.map((item) => item.row) });
+  for (const item of coming) item.answer = items.find((own) => own.row === item.row)?.answer ?? null;
+  if (currentView() === "questions") showQuestion();
+}
+
 // With no name, the question is skipped. The next one shows at once, and comes back if saving fails.
 function reply(name) {
   const { items, place, given } = asking;
@@ -48,15 +58,17 @@ function reply(name) {
     Object.assign(asking, { items, place, given });
     showView();
   };
+  const step = { isReply: true, after: comeBack };
   const skip = async () => {
     await save("skip", { row: item.row });
-    state.undos.push({ what: "Go back to the skipped question", afterUndo: comeBack, run: () => {} });
+    remember({ what: "Go back to the skipped question", ...step });
   };
-  const saved = name ? answer([item.row], name, comeBack) : inTurn(skip);
+  const saved = name ? answer([item], name, step) : inTurn(skip);
   saved.catch(() => {
     if (asking.items === items && asking.place <= place) return;
     comeBack();
     byId("typed").value = typed;
+    noteAnswers();
   });
   if (name && name !== IGNORE) asking.given = new Map(given).set(item.category, name);
   byId("typed").value = "";

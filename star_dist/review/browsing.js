@@ -76,16 +76,16 @@ function showHeading() {
   const size = category?.size ?? texts;
   const facts = [category ? `Id ${category.id}` : `${count(categories.length)} categories`, counted(size, "text"), `${percent(unsure / (size || 1))} unsure`];
   const action = (label, work) => el("button", { onclick: () => work(category) }, label);
-  const actions = category && [
+  const actions = category && isSetApart(category) ? [action("Bring back", bringBack)] : category && [
     action("Rename", rename),
     categories.length > 1 && action("Merge into…", merge),
     action("Split", split),
     !category.is_ignored && action("Ignore all", ignoreCategory),
     category.merged.length > 0 && action("Unmerge", unmerge),
-    category.is_split && action("Take the split back", ({ id }) => inTurn(() => runJob("split", { id, into: 1 }))),
+    category.is_split && action("Take the split back", ({ id }) => divide(id, 1, "Split it again")),
   ];
   byId("heading").replaceChildren(
-    el("h2", { className: "name", dir: "auto" }, category?.name ?? "All texts"),
+    el("h2", { className: "name", dir: "auto" }, category ? nameOf(category.id) : "All texts"),
     el("p", { className: "quiet text" }, [...facts, category?.keywords?.join(", ")].filter(Boolean).join(" · ")),
     actions ? el("div", { className: "toolbar" }, actions) : "",
   );
@@ -102,7 +102,7 @@ async function rename({ id, name }) {
 async function merge({ id, name, coarse }) {
   const others = state.overview.categories.filter((other) => other.id !== id);
   others.sort((a, b) => (b.coarse === coarse) - (a.coarse === coarse) || a.name.localeCompare(b.name));
-  const field = el("select", {}, others.map((other) => el("option", { value: other.id }, other.name)));
+  const field = el("select", {}, others.map((other) => el("option", { value: other.id }, nameOf(other.id))));
   const into = await prompted(`Merge “${name}” into`, "The merged category takes that one's name.", field, "Merge");
   if (into) await mergeInto(id, +into);
 }
@@ -120,14 +120,20 @@ function ignoreCategory({ id, name }) {
   return edit({ ids: [id], ignored: true }, `Bring back “${name}”`);
 }
 
+function bringBack({ id, name }) {
+  return edit({ ids: [id], ignored: false }, `Ignore “${name}” again`);
+}
+
 async function split({ id, name }) {
   const field = el("input", { type: "number", min: 2, max: 100, value: 2 });
   const into = await prompted(`Split “${name}”`, "Into how many parts? Your other changes are applied too.", field, "Split");
-  if (!into) return;
-  await inTurn(async () => {
-    await runJob("split", { id, into: +into });
-    const takeBack = takingBack(state.overview.last_split);
-    state.undos.push({ what: `Take back the split of “${name}”`, run: () => takeBack().then(() => runJob("apply")) });
+  if (into) await divide(id, +into, `Take back the split of “${name}”`);
+}
+
+function divide(id, into, what) {
+  return inTurn(async () => {
+    await runJob("split", { id, into });
+    remember({ what, entry: state.overview.last_split, after: () => inTurn(() => runJob("apply")) });
   });
 }
 
@@ -145,7 +151,7 @@ function textItem({ row, excerpt, is_whole, details, coarse, category, confidenc
     target.textContent = isWhole ? "Less" : "Whole text";
     if (!isWhole) body.scrollIntoView({ block: "nearest" });
   };
-  const takeBack = () => answer([row], null).then(showTexts);
+  const takeBack = () => answerListed([row], null);
   const about = el("div", { className: "about quiet" },
     browsing.category === null && categoryLink(category),
     el("span", { className: confidence < 0.7 ? "unsure" : "" }, `${percent(confidence)} sure`),
@@ -195,11 +201,18 @@ function select(rows, isSelected) {
   showSelection();
 }
 
-async function answerSelected(name) {
-  await answer([...browsing.selected], name);
-  browsing.selected.clear();
-  await showTexts();
+// After a refusal, the list shows the answers that have come from elsewhere.
+async function answerListed(rows, name) {
+  const texts = rows.map((row) => browsing.found.items.find((item) => item.row === row) ?? { row });
+  try {
+    await answer(texts, name);
+    for (const row of rows) browsing.selected.delete(row);
+  } finally {
+    await showTexts();
+  }
 }
+
+const answerSelected = (name) => answerListed([...browsing.selected], name);
 
 function pickOnMap(point, lists) {
   const { x, y, ids, texts, rows } = state.overview.points;

@@ -6,7 +6,13 @@ const state = { overview: null, undos: [], saving: 0, hasFailed: false };
 let queue = Promise.resolve();
 
 const categoryOf = (id) => state.overview.categories.find((category) => category.id === id);
-const nameOf = (id) => categoryOf(id)?.name ?? "";
+// An ignored category keeps its name. The one that holds the ignored texts has none but IGNORE.
+const isSetApart = (category) => category.is_ignored && category.name !== IGNORE;
+
+function nameOf(id) {
+  const category = categoryOf(id);
+  return category ? `${category.name}${isSetApart(category) ? " (ignored)" : ""}` : "";
+}
 
 async function call(action, body = {}) {
   const request = { method: "POST", body: JSON.stringify(body) };
@@ -36,7 +42,7 @@ function showChanges(changes = {}) {
   byId("apply").disabled = !unapplied;
   byId("undo").disabled = !state.undos.length;
   byId("undo").title = state.undos.at(-1)?.what ?? "";
-  const all = new Set([...state.overview.categories.map((category) => category.name), ...names]);
+  const all = new Set([...state.overview.categories.filter((own) => !own.is_ignored).map((own) => own.name), ...names]);
   byId("names").replaceChildren(...[...all].map((value) => el("option", { value })));
 }
 
@@ -71,19 +77,21 @@ async function save(action, body) {
   return entry;
 }
 
-// A change that changed nothing has no entry in the run's log.
-const takingBack = (entry) => () => entry && save("undo", { entry });
+// An undo step has `what` to say, the `entry` of the run's log to take back, and perhaps what to
+// do `after`. A change that changed nothing has no entry, and is a step only if it `isReply`.
+function remember(step) {
+  if (step.entry || step.isReply) state.undos.push(step);
+}
 
-function answer(rows, name, afterUndo) {
-  return inTurn(async () => {
-    const entry = await save("answer", { replies: rows.map((row) => ({ row, name })) });
-    const what = name ? `Take back the answer “${name}”` : "Put the answer back";
-    state.undos.push({ what, afterUndo, run: takingBack(entry) });
-  });
+// Each of the `texts` has its `row`, and the `answer` that the page shows for it, if it shows the text.
+function answer(texts, name, step = {}) {
+  const replies = texts.map(({ row, answer: shown }) => ({ row, name, expected: shown === null ? "" : shown }));
+  const what = name ? `Take back the answer “${name}”` : "Put the answer back";
+  return inTurn(async () => remember({ what, entry: await save("answer", { replies }), ...step }));
 }
 
 async function edit(change, what) {
-  await inTurn(async () => state.undos.push({ what, run: takingBack(await save("edit", change)) }));
+  await inTurn(async () => remember({ what, entry: await save("edit", change) }));
   await refresh();
 }
 
@@ -91,9 +99,9 @@ async function edit(change, what) {
 async function undo(onlyReply = false) {
   const last = await inTurn(async () => {
     const own = state.undos.at(-1);
-    if (!own || (onlyReply && !own.afterUndo)) return null;
+    if (!own || (onlyReply && !own.isReply)) return null;
     try {
-      await own.run();
+      if (own.entry) await save("undo", { entry: own.entry });
     } catch (error) {
       // The step stays, to be tried again. It must not bar the way to those before it for good.
       const drop = () => {
@@ -104,8 +112,7 @@ async function undo(onlyReply = false) {
     }
     return state.undos.pop();
   });
-  if (last?.afterUndo) last.afterUndo();
-  else if (last) await refresh();
+  if (last) await (last.after ?? refresh)();
 }
 
 function showDialog(title, ...content) {
@@ -174,11 +181,12 @@ function showOutcome({ outcome, notices }) {
     el("div", { className: "line" }, el("span", { className: "name" }, text), el("span", { className: "size" }, count(number)));
   const list = (title, lines) => lines.length > 0 && el("div", {}, el("h3", {}, title), lines);
   const sized = (categories) => categories.slice(0, 10).map(({ name, size }) => line(name, size));
-  const { foreseen, compared: given, appeared, emptied } = outcome;
+  const { foreseen, compared, appeared, emptied } = outcome;
   const close = el("button", { className: "primary", onclick: () => byId("dialog").close() }, "Done");
   showDialog(
-    `${counted(outcome.moved, "text")} moved`,
-    given > 0 && el("p", {}, `The model already had ${foreseen} of your ${counted(given, "new answer")} right. Stop when that share no longer rises.`),
+    `Applied: ${outcome.moved ? counted(outcome.moved, "text") : "no text"} moved`,
+    compared > 0 && el("p", {}, `Of your ${counted(compared, "new answer")} for categories that it had, the model already had ${count(foreseen)} right. Stop when that share no longer rises.`),
+    !compared && outcome.new_answers > 0 && el("p", {}, "Your new answers bring new names, so there is nothing to compare yet."),
     list("Largest moves", outcome.moves.map(([from, to, number]) => line(`${from} → ${to}`, number))),
     list(`Appeared: ${appeared.length}`, sized(appeared)),
     list(`Emptied: ${emptied.length}`, sized(emptied)),

@@ -41,7 +41,7 @@ function showView() {
 
 async function refresh() {
   const overview = await call("overview");
-  if (state.overview?.version !== overview.version) asking.items = null;
+  if (state.overview?.version !== overview.version) Object.assign(asking, { items: null, given: new Map() });
   state.overview = overview;
   browsing.map = null;
   byId("title").textContent = overview.title;
@@ -87,8 +87,10 @@ addEventListener("focus", async () => {
   const changes = await call("changes");
   const hadProblem = !state.hasFailed && !byId("problem").hidden;
   if (hadProblem) showProblem(null);
-  if (changes.version === state.overview.version && !hadProblem) showChanges(changes);
-  else await refresh();
+  const isSame = ["version", "entries", "unapplied"].every((key) => changes[key] === state.overview[key]);
+  if (state.saving || (isSame && !hadProblem)) return;
+  await refresh();
+  await noteAnswers();
 });
 addEventListener("beforeunload", (event) => state.saving && event.preventDefault());
 

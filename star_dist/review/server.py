@@ -15,9 +15,10 @@ from starlette.exceptions import HTTPException
 
 from star_dist.errors import StarDistError
 from star_dist.report.overview import shared_part
+from star_dist.review.changes import CategoryEdit, Division, Replies, Skip, Undo
 from star_dist.review.index import Query, WholeText
 from star_dist.review.jobs import FAILED
-from star_dist.review.session import CategoryEdit, Division, Replies, Session, Skip, Undo
+from star_dist.review.session import Session
 from star_dist.serving.limits import limit_bodies
 from star_dist.serving.server import Server, listen
 from star_dist.storage import without_secrets

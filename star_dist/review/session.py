@@ -7,10 +7,10 @@ and a spreadsheet can all work on the run meanwhile, and an undo takes back just
 import functools
 import threading
 from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, Field
 
 from star_dist import operations
 from star_dist.errors import InputError
@@ -20,17 +20,12 @@ from star_dist.operations.publishing import editing, finished_run, publish, save
 from star_dist.operations.teaching import note_asked, questions
 from star_dist.progress import Progress
 from star_dist.report.overview import Overview
+from star_dist.review.changes import CategoryEdit, Division, Replies, Skip, Undo
 from star_dist.review.index import Query, TextIndex, WholeText
 from star_dist.review.jobs import Jobs
 from star_dist.review.search import Search
-from star_dist.taxonomy.answer_files import (
-    LONGEST_NAME,
-    NamedAnswer,
-    answer_names,
-    checked,
-    require_names,
-)
-from star_dist.taxonomy.edits import IGNORE, Change, Split, TakeBack, Withdraw, name_key, text_key
+from star_dist.taxonomy.answer_files import answer_names
+from star_dist.taxonomy.edits import Edit, TakeBack, text_key
 from star_dist.taxonomy.record import EditRecord
 from star_dist.taxonomy.results import Results
 
@@ -38,39 +33,6 @@ BY = "review"
 QUESTIONS, OPTIONS = 20, 5
 POINT_CHARACTERS = 300
 CHANGED_SINCE = "That has been changed elsewhere since, so it is left as it is now."
-
-
-class Reply(BaseModel):
-    row: int = Field(ge=0)
-    name: str | None  # None takes the answer back.
-    expected: str | None = None  # The answer that the page showed, or "" if it showed none
-
-
-class Replies(BaseModel):
-    replies: list[Reply]
-
-
-class Skip(BaseModel):
-    row: int = Field(ge=0)
-
-
-class CategoryEdit(BaseModel):
-    """One of the fields after `ids` is given."""
-
-    ids: list[int] = Field(min_length=1)
-    name: str | None = Field(None, max_length=LONGEST_NAME)
-    merge_into: int | None = None
-    unmerge: bool = False
-    ignored: bool | None = None
-
-
-class Undo(BaseModel):
-    entry: int = Field(ge=1)
-
-
-class Division(BaseModel):
-    id: int
-    into: int
 
 
 class Session:
@@ -91,7 +53,8 @@ class Session:
         overview, data = self._overview(), self._rows.record.data
         assert overview.confidences is not None
         unsure = Counter(overview.places[overview.confidences < UNSURE].tolist())
-        splits = {split.ids[0] for split, _ in overview.results.taxonomy.divisions}
+        taxonomy = overview.results.taxonomy
+        splits = {split.ids[0] for split, _ in taxonomy.divisions}
         if points := overview.points():
             points["texts"] = [text[:POINT_CHARACTERS] for text in points["texts"]]
         return {
@@ -99,10 +62,12 @@ class Session:
             "texts": data.texts,
             "labels": list(data.coarse),
             "categories": [
-                {key: category.get(key) for key in ("id", "name", "coarse", "size", "keywords")}
-                | {"unsure": unsure[place], "is_split": category["id"] in splits}
-                | {
+                {
+                    **{key: category.get(key) for key in ("id", "coarse", "size", "keywords")},
+                    "name": taxonomy.name(category["id"]),
+                    "unsure": unsure[place],
                     "merged": category.get("merged", []),
+                    "is_split": category["id"] in splits,
                     "is_ignored": category["id"] in overview.ignored,
                 }
                 for place, category in enumerate(overview.categories)
@@ -117,12 +82,10 @@ class Session:
         """Say what is saved and has yet to be applied, and which names the answers use."""
         edits = EditRecord(self._run, rows=self._rows)
         taxonomy, names = edits.taxonomy, answer_names(edits.taxonomy)
-        entries = enumerate(edits.entries, start=1)
-        splits = [
-            number for number, entry in entries if entry.edits and isinstance(entry.edits[0], Split)
-        ]
+        splits = [number for number, own in enumerate(edits.entries, start=1) if own.by == "split"]
         return {
             "version": edits.version(),
+            "entries": len(edits.entries),
             "answers": len(taxonomy.answered),
             "unapplied": taxonomy.changes_since(edits.after(edits.stamps.results)),
             "names": sorted({names[id] for id in taxonomy.answered.values()}),
@@ -154,59 +117,11 @@ class Session:
     def answer(self, given: Replies) -> dict[str, Any]:
         """Save some answers, or take them back, and return the `entry` that an undo names."""
         texts = self._text_of([reply.row for reply in given.replies])
-        with editing(self._rows, Progress(quiet=True)) as edits:
-            taxonomy, names = edits.taxonomy, answer_names(edits.taxonomy)
-            answers, withdrawn = [], []
-            for reply, text in zip(given.replies, texts, strict=True):
-                earlier = taxonomy.answers.get(text_key(reply.row, text))
-                name = names[earlier.id if earlier else None]
-                if reply.expected is not None and name_key(name) not in {
-                    name_key(reply.expected),
-                    name_key(reply.name or ""),
-                }:
-                    raise InputError(f"That text has meanwhile been answered elsewhere: {name!r}.")
-                if reply.name or (earlier and earlier.notes):
-                    new = NamedAnswer(reply.row, text, reply.name or "")
-                    answers.append(checked(new, f"Row {reply.row}"))
-                elif earlier:
-                    withdrawn.append(Withdraw(row=reply.row, text=text))
-            require_names(answers, taxonomy.ids_by_name())
-            entry = edits.add(BY, [*edits.resolved(answers), *withdrawn])
-            save(self._rows, edits)
-        return {"entry": entry, **self.changes()}
+        return self._add(lambda record: given.edits(record, texts))
 
     def edit(self, edit: CategoryEdit) -> dict[str, Any]:
         """Rename, merge, unmerge or ignore, and return the `entry` that an undo names."""
-        with editing(self._rows, Progress(quiet=True)) as edits:
-            taxonomy, ids, id = edits.taxonomy, edits.model.ids, edit.ids[0]
-            if not {*edit.ids, id if edit.merge_into is None else edit.merge_into} <= set(ids):
-                raise InputError("That category is no longer there. Reload the page.")
-            values: dict[str, Any] = {"ignored": edit.ignored or None}
-            if edit.merge_into is not None or edit.unmerge:
-                values = {"merge_into": edit.merge_into}
-                if not edit.unmerge and taxonomy.target(
-                    values["merge_into"], ids
-                ) == taxonomy.target(id, ids):
-                    raise InputError("Those are one category already.")
-            elif edit.name is not None and name_key(edit.name) == IGNORE:
-                values = {"ignored": True}
-            elif edit.name is not None:
-                shown = {entry["id"] for entry in self._overview().categories}
-                others = (shown | (taxonomy.present() - set(ids))) - {id}
-                if name_key(edit.name) in {name_key(taxonomy.name(own)) for own in others}:
-                    raise InputError(
-                        "Another category has that name. Merge the two, or give another."
-                    )
-                values = {"name": " ".join(edit.name.split()) or None, "ignored": None}
-            changes = (
-                Change.model_validate({"id": own, "field": field, "value": value})
-                for own in edit.ids
-                for field, value in values.items()
-                if taxonomy.fields[field].get(own) != value
-            )
-            entry = edits.add(BY, changes)
-            save(self._rows, edits)
-        return {"entry": entry, **self.changes()}
+        return self._add(lambda record: edit.edits(record, self._overview().ids))
 
     def undo(self, undo: Undo) -> dict[str, Any]:
         """Take back one entry. What has been decided about the same things since then stands."""
@@ -225,6 +140,12 @@ class Session:
     def split(self, division: Division) -> dict[str, Any]:
         self.jobs.start(functools.partial(operations.split, self._path, division.id, division.into))
         return self.jobs.status()
+
+    def _add(self, edits_for: Callable[[EditRecord], Sequence[Edit]]) -> dict[str, Any]:
+        with editing(self._rows, Progress(quiet=True)) as record:
+            entry = record.add(BY, edits_for(record))
+            save(self._rows, record)
+        return {"entry": entry, **self.changes()}
 
     def _overview(self) -> Overview:
         edits = EditRecord(self._run, rows=self._rows)

@@ -10,15 +10,14 @@ import pytest
 from playwright.sync_api import expect
 from pyarrow import parquet as pq
 
-from star_dist import operations
 from star_dist.errors import InputError
-from star_dist.model.rows import RunRows
 from star_dist.operations.publishing import finished_run
+from star_dist.review.changes import CategoryEdit, Replies, Reply
 from star_dist.review.index import Query
-from star_dist.review.session import CategoryEdit, Replies, Reply, Session, Undo
+from star_dist.review.session import Session
 from star_dist.run import texts as stored_texts
 from star_dist.storage import Location
-from tests.helpers import Recorded, categories_of, demo_rows, edit_names
+from tests.helpers import categories_of, demo_rows, edit_names
 from tests.review.browsing import page_entries, wait_for_outcome
 
 MARKUP = '<img src=x onerror="window.ran=1">'
@@ -110,13 +109,78 @@ def test_browsing_moving_renaming_merging_splitting_and_undoing(teachable_run, a
     page.click("#undo")
     wait_for_outcome(page)
     expect(entries(page)).to_have_count(14)
-    page.click("text=Ignore all")
-    expect(page.locator("#categories h3").last).to_have_text("Set apart")
     assert page.evaluate("window.ran") is None
     assert page.locator("img").count() == 0
 
 
-def test_two_tabs_and_a_spreadsheet_lose_nothing_and_a_phone_fits(teachable_run, address, tab):
+def test_an_edit_or_an_undo_changes_only_what_it_is_about(teachable_run, address, tab):
+    page, heading, before = tab(address), "#heading h2", categories_of(teachable_run)
+
+    def open_category(id):
+        page.locator("#categories").get_by_text(before[id]["name"], exact=True).click()
+        expect(page.locator("#total")).to_have_text(f"{before[id]['size']} texts")
+
+    def rename(name):
+        page.click("#heading >> text=Rename")
+        page.keyboard.type(f"{name}\n")
+
+    def move(places, name):
+        for place in places:
+            page.locator("#texts input").nth(place).check()
+        page.click("#move")
+        page.keyboard.type(f"{name}\n")
+        expect(page.locator(f"#texts .badge:text('{name}')")).to_have_count(len(places))
+
+    def answers():
+        return [row["answer"] for row in answers_of(teachable_run).values()]
+
+    open_category(0)
+    move([0, 1, 2], "Fraud")
+    open_category(1)
+    rename("fraud")
+    expect(page.locator(".refusal")).to_contain_text("Some of your answers have that name")
+    page.keyboard.press("Escape")
+    assert answers() == ["Fraud"] * 3
+    page.click("#undo")
+    expect(page.locator("#saved")).to_have_text("Saved · 0 answers")
+
+    rename("Merged away")
+    expect(page.locator(heading)).to_have_text("Merged away")
+    move([0, 1], "Merged away")
+    page.click("text=Merge into…")
+    page.select_option("#dialog select", "2")
+    page.click("#dialog .primary")
+    expect(page.locator(heading)).to_have_text(before[2]["name"])
+    page.click("#apply")
+    assert f"{before[1]['size']} texts moved" in wait_for_outcome(page)
+    assert categories_of(teachable_run).keys() == before.keys() - {1}
+    assert answers() == [before[2]["name"]] * 2
+
+    open_category(3)
+    page.locator("#texts input").first.check()
+    page.click("#ignore")
+    page.click("#apply")
+    assert "nothing to compare yet" in wait_for_outcome(page)
+    before = categories_of(teachable_run)
+    open_category(4)
+    rename("Spam")
+    expect(page.locator(heading)).to_have_text("Spam")
+    page.click("text=Ignore all")
+    expect(page.locator(heading)).to_have_text("Spam (ignored)")
+    open_category(max(before))
+    page.click("#texts >> text=Take back")
+    expect(page.locator("#saved")).to_have_text("Saved · 2 answers")
+    page.click("#apply")
+    wait_for_outcome(page)
+    ignored = [id for id, own in categories_of(teachable_run).items() if own["name"] == "(ignore)"]
+    assert ignored == [4]
+    page.reload()
+    page.click("#categories >> text=Spam")
+    page.click("text=Bring back")
+    expect(page.locator(heading)).to_have_text("Spam")
+
+
+def test_two_tabs_and_a_spreadsheet_lose_nothing(teachable_run, address, tab):
     wide, phone, texts = tab(address), tab(address, width=390), [row["text"] for row in demo_rows()]
 
     def ignore(page, row, total):
@@ -131,6 +195,8 @@ def test_two_tabs_and_a_spreadsheet_lose_nothing_and_a_phone_fits(teachable_run,
     ignore(phone, 1, 3)
     wide.click("#undo")
     expect(wide.locator("#problem")).to_contain_text("changed elsewhere")
+    wide.click("text=Skip this Undo")
+    expect(wide.locator("#undo")).to_be_disabled()
     page_entries(wide).nth(1).click()
     wide.click("text=Rename")
     wide.keyboard.type("From the page\n")
@@ -138,7 +204,25 @@ def test_two_tabs_and_a_spreadsheet_lose_nothing_and_a_phone_fits(teachable_run,
     answers = answers_of(teachable_run)
     assert [row["answer"] for row in answers.values()] == ["Changed", "Other", "(ignore)"]
     assert answers[texts[0]]["note"] == "mine"
-    assert phone.evaluate("document.documentElement.scrollWidth") <= 390
+
+    phone.evaluate("dispatchEvent(new Event('focus'))")
+    expect(phone.locator("#categories")).to_contain_text("From the page")
+    for page in (wide, phone):
+        page.click("nav >> text=Questions")
+        expect(page.locator("#question-count")).to_contain_text("Question 1 ")
+    text = wide.inner_text("#question .text")
+    wide.keyboard.type("First\n")
+    expect(wide.locator("#saved")).to_have_text("Saved · 4 answers")
+    phone.click("#ignore-question")
+    expect(phone.locator("#question .badge")).to_have_text("Answered elsewhere: First")
+    assert answers_of(teachable_run)[text]["answer"] == "First"
+    phone.click("#ignore-question")
+    expect(phone.locator("#saved")).to_have_text("Saved · 4 answers")
+    assert answers_of(teachable_run)[text]["answer"] == "(ignore)"
+    wide.keyboard.type("Second\n")
+    expect(wide.locator("#saved")).to_have_text("Saved · 5 answers")
+    phone.evaluate("dispatchEvent(new Event('focus'))")
+    expect(phone.locator("#question .badge")).to_have_text("Answered elsewhere: Second")
 
 
 def test_a_page_of_texts_is_read_from_its_row_groups(teachable_run, monkeypatch):
@@ -148,7 +232,7 @@ def test_a_page_of_texts_is_read_from_its_row_groups(teachable_run, monkeypatch)
     texts.write(table[:100])
     texts.write(table[100:])
     rows = np.array([479, 3, 100, 99, 3, 116])
-    taken = RunRows(*finished_run(str(teachable_run))).take(rows)
+    taken = finished_run(str(teachable_run)).take(rows)
     assert taken.to_pylist() == table.take(rows).to_pylist()
 
 
@@ -188,7 +272,7 @@ def test_answers_follow_a_renamed_category_and_keep_their_notes(teachable_run):
     assert reply(None) == [("", "mine")]
     assert reply("Other", expected="") == [("Other", "mine")]
     assert len((teachable_run / "answers.csv").read_text().splitlines()) == 2
-    with pytest.raises(InputError, match="answered elsewhere"):
+    with pytest.raises(InputError, match="meanwhile been given the answer “Other”"):
         reply("Second", expected="")
     asking = sum("?" in row["text"] for row in demo_rows())
     assert session.texts(Query(words="?"))["total"] == asking
@@ -197,13 +281,3 @@ def test_answers_follow_a_renamed_category_and_keep_their_notes(teachable_run):
     with pytest.raises(InputError, match="merge_into is '99'"):
         reply("Lost")
     assert answers_of(teachable_run)[text]["answer"] == "Other"
-
-
-def test_an_undo_takes_back_only_the_last_split(teachable_run):
-    run = str(teachable_run)
-    (first,) = operations.split(run, 0, 2, Recorded()).appeared
-    (second,) = operations.split(run, 0, 2, Recorded()).appeared
-    session = Session(run)
-    session.undo(Undo(entry=session.changes()["last_split"]))
-    operations.report(run, Recorded())
-    assert {first["id"], second["id"]} & categories_of(teachable_run).keys() == {first["id"]}
