@@ -10,6 +10,7 @@ import pytest
 from playwright.sync_api import expect
 from pyarrow import parquet as pq
 
+import star_dist
 from star_dist.errors import InputError
 from star_dist.operations.publishing import finished_run
 from star_dist.review.changes import CategoryEdit, Replies, Reply
@@ -118,7 +119,8 @@ def test_an_edit_or_an_undo_changes_only_what_it_is_about(teachable_run, address
 
     def open_category(id):
         page.locator("#categories").get_by_text(before[id]["name"], exact=True).click()
-        expect(page.locator("#total")).to_have_text(f"{before[id]['size']} texts")
+        expect(page.locator("#total")).to_contain_text(f"{before[id]['size']} text")
+        expect(page.locator("#texts li")).to_have_count(before[id]["size"])
 
     def rename(name):
         page.click("#heading >> text=Rename")
@@ -178,6 +180,25 @@ def test_an_edit_or_an_undo_changes_only_what_it_is_about(teachable_run, address
     page.click("#categories >> text=Spam")
     page.click("text=Bring back")
     expect(page.locator(heading)).to_have_text("Spam")
+
+
+def test_a_few_answers_leave_the_other_taught_categories_alone(teachable_run, address, tab):
+    def assigned():
+        return np.array(pq.read_table(teachable_run / "assignments")["name"])
+
+    rows = demo_rows()[::12]
+    answers = {"text": [row["text"] for row in rows], "answer": [row["fine"] for row in rows]}
+    star_dist.teach(teachable_run, answers, quiet=True)
+    page, before = tab(address), assigned()
+    page.click("text=Questions")
+    for number in (1, 2, 3):
+        expect(page.locator("#question-count")).to_contain_text(f"Question {number} ")
+        page.keyboard.press("2")
+    page.keyboard.press("Control+Enter")
+    wait_for_outcome(page)
+    new, after = list(answers_of(teachable_run).values())[len(rows) :], assigned()
+    assert set(before[before != after]) == {before[int(answer["row"])] for answer in new}
+    assert set(after[before != after]) == {answer["answer"] for answer in new}
 
 
 def test_two_tabs_and_a_spreadsheet_lose_nothing(teachable_run, address, tab):
