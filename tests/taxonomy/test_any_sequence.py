@@ -27,7 +27,8 @@ import star_dist
 from star_dist import operations
 from star_dist.operations import publishing
 from star_dist.progress import Progress
-from star_dist.review.session import CategoryEdit, Replies, Reply, Session, Undo
+from star_dist.review.changes import CategoryEdit, Replies, Reply, Undo
+from star_dist.review.session import Session
 from star_dist.storage import Location
 from tests.helpers import blobs, categories_of, edit_names
 
