@@ -43,7 +43,7 @@ def roles(lines: list[str]) -> Iterator[tuple[Role, str]]:
     headers = [line for line in bare if HEADER.match(line)]
     has_headers = len(headers) > 1 and bool(re.search(r"\w@\w|\d:\d\d", " ".join(headers)))
     has_message = is_quoted = is_signed = False
-    for line, own, below in zip(lines, bare, [*bare[1:], ""], strict=True):
+    for line, own, below in zip(lines, bare, [*bare, ""][1:], strict=True):
         if not own:
             continue
         # Gmail wraps a long attribution at the address.
