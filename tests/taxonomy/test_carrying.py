@@ -86,8 +86,8 @@ def test_what_no_longer_applies_is_listed_and_an_answer_brings_it_back(edited, t
     rows = np.flatnonzero(~np.isin(FINE, [0, 4, 7]))
     new = fit(rows, tmp_path / "new", 5, start_from=edited)
     assert names_of(new, 1) == {"Taught"}
-    (gone,) = changes_of(new)["vanished"]
-    assert (gone["name"], gone["edits"]) == ("Renamed", ["name"])
+    gone, target = sorted(changes_of(new)["vanished"], key=lambda entry: entry["name"])
+    assert (gone["name"], gone["edits"], target["id"]) == ("Renamed", ["name"], id_of(edited, 0))
     star_dist.teach(new, {"text": [f"text {rows[0]}"], "answer": ["renamed"]}, quiet=True)
     assert categories_of(new)[gone["id"]]["name"] == "Renamed"
 
