@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from star_dist.categories.catalog import Catalog
 from star_dist.model.rows import RunRows
 from star_dist.run.folder import read_part
 from star_dist.training.history import Metrics
@@ -26,18 +27,19 @@ def as_text(text: str) -> str:
     return html.escape(text, quote=False)
 
 
-def map_points(rows: RunRows, places: np.ndarray, found: int) -> dict[str, Any] | None:
+def map_points(rows: RunRows, places: np.ndarray, model: Catalog) -> dict[str, Any] | None:
     """Return the `rows`, `x` and `y` of a t-SNE of a random sample (STAR, section 5.7).
 
     `places` has each row's category. One that the sample misses gets points beside its nearest
     texts. The sample's places are kept with the embeddings, since t-SNE takes seconds.
     """
     wanted = min(
-        max(POINTS_PER_CATEGORY * found, FEWEST_POINTS), MOST_POINTS, rows.record.data.trained
+        max(POINTS_PER_CATEGORY * model.found, FEWEST_POINTS), MOST_POINTS, rows.record.data.trained
     )
     if wanted < 4 or not rows.run.embeddings.files():
         return None
-    vectors, kept = rows.embedded.first(wanted), rows.run.embeddings / f"map-{wanted}.json"
+    vectors = rows.embedded.first(wanted)[:, : model.centroids.shape[1]]
+    kept = rows.run.embeddings / f"map-{wanted}.json"
     if not kept.is_file():
         kept.write_json(map_places(vectors).astype(float).round(2).tolist())
     points, of_slots = np.array(read_part(kept)), places[rows.first_rows]

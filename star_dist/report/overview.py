@@ -76,7 +76,7 @@ class Overview:
 
     def points(self) -> dict[str, Any] | None:
         """Return the map's points, each with its row, its category and its text."""
-        if points := map_points(self.rows, self.places, self.results.model.found):
+        if points := map_points(self.rows, self.places, self.results.model):
             rows = np.array(points["rows"])
             points["ids"] = np.array(self.ids)[self.places[rows]].tolist()
             texts = self.rows.take(rows)["text"].fill_null("").to_pylist()

@@ -86,14 +86,13 @@ class Embedded:
         return Shard(range(slots), slots, np.asarray(vectors), lengths, codes)
 
     def first(self, count: int) -> np.ndarray:
-        """Return the trained embeddings of the first slots, which are a random sample."""
-        vectors: list[np.ndarray] = []
-        for batch in self._batches("vectors"):
-            values = batch["vector"].flatten().to_numpy().reshape(len(batch), -1)
-            vectors += list(values[: count - len(vectors)])
-            if len(vectors) == count:
-                return np.stack(vectors)
-        raise self._damaged()
+        """Return the features of up to `count` first slots, which are a random sample."""
+        batches = []
+        for features, _ in self.features():
+            batches.append(features)
+            if sum(map(len, batches)) >= count:
+                break
+        return np.concatenate(batches)[:count]
 
     def slots_of_rows(self, rows: int, texts: int) -> pa.Array:
         """Return the slot of each of the `rows`, or null if it is not one of the `texts`."""

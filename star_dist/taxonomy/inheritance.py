@@ -14,10 +14,14 @@ from scipy.optimize import linear_sum_assignment
 from star_dist.categories.catalog import Catalog, outlier_threshold
 from star_dist.discovery.classifier import fit_head
 from star_dist.discovery.clustering import centroids_of, fill_labels
+from star_dist.discovery.novelty import MOST_COMPARED, is_novel
+from star_dist.model.rows import untrained_part
+from star_dist.run.embedded import Embedded
 from star_dist.taxonomy.carrying import Predecessor
 from star_dist.taxonomy.edits import name_key
 
 MATCH_SHARE, SPLIT_SHARE = 1 / 3, 2 / 3  # Of a new category's rows, that fitted the old one
+NOVEL_SHARE, FEWEST_NOVEL = 0.2, 5  # So many of a cluster's rows make a new category.
 NO_GROUP = -1
 
 
@@ -63,9 +67,12 @@ class Overlap:
                 np.arange(len(is_held)), list(heirs.values())
             )
         if is_held[before[fitted]].any():
-            is_own |= self._is_new(clusters, before, fitted, count)
-            is_own[list(heirs)] = False
-            groups = _groups(clusters, before, fitted, is_held, is_own, heirs)
+            is_new = self._is_novel(before, fitted) & ~np.isin(clusters, list(heirs))
+            least = np.maximum(NOVEL_SHARE * np.bincount(clusters, minlength=count), FEWEST_NOVEL)
+            is_new &= (np.bincount(clusters, is_new, count) >= least)[clusters]
+            groups = _groups(
+                clusters, count, before, fitted, is_held, is_new | is_own[clusters], heirs
+            )
             found, places = self._regrouped(groups, coarse)
             sources = heirs | {count + place: place for place in range(len(model.ids))}
             heirs = {places[group]: own for group, own in sources.items() if group in places}
@@ -96,11 +103,17 @@ class Overlap:
         pairs = zip(*linear_sum_assignment(closeness, maximize=True), strict=True)
         return {int(new): int(own) for new, own in pairs if closeness[new, own]}
 
-    def _is_new(
-        self, clusters: np.ndarray, before: np.ndarray, fitted: np.ndarray, count: int
-    ) -> np.ndarray:
-        """Return which clusters are of a kind that the old corpus lacked."""
-        return _shares(clusters, fitted, count) < SPLIT_SHARE
+    def _is_novel(self, before: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+        """Return which rows are of a kind that the old corpus lacked."""
+        model, kept = self.old.model, Embedded(self.old.run.embeddings)
+        if not kept.folder.files():  # A model alone knows only how far its texts lay.
+            return ~fitted
+        old = kept.first(MOST_COMPARED)
+        width, dimension = old.shape[1], model.centroids.shape[1]
+        vectors, old_vectors = (
+            untrained_part(own[:, :width], dimension) for own in (self.old_features, old)
+        )
+        return is_novel(vectors, before, old_vectors, model.choose(old).positions)
 
     def _regrouped(
         self, groups: np.ndarray, coarse: Sequence[str]
@@ -150,6 +163,7 @@ class Overlap:
 
 def _groups(
     clusters: np.ndarray,
+    count: int,
     before: np.ndarray,
     fitted: np.ndarray,
     is_held: np.ndarray,
@@ -158,14 +172,14 @@ def _groups(
 ) -> np.ndarray:
     """Return each row's cluster, or its old category counted on from the last cluster.
 
-    A cluster that is mostly the held categories' dissolves, unless it is of a new kind.
+    A cluster that is mostly the held categories' dissolves, but for its rows that are new.
     """
-    count, olds = len(is_new), len(is_held)
-    stands = is_new | (_shares(clusters, is_held[before], count) <= 1 / 2)
+    olds = len(is_held)
+    stands = _shares(clusters, is_held[before], count) <= 1 / 2
     stands[list(heirs)] = True
     homes = count + np.arange(olds)
     homes[list(heirs.values())] = list(heirs)
-    stays = is_new[clusters] | (stands[clusters] & ~is_held[before])
+    stays = is_new | (stands[clusters] & ~is_held[before])
     groups = np.where(stays, clusters, homes[before])
     # What is left of an old category is no category, unless it is most of it or the user's.
     is_left = (groups >= count) & fitted

@@ -195,7 +195,7 @@ def test_a_search_shows_its_trials_and_importance(tmp_path, visit):
 
 
 def test_neighbours_on_the_map_are_neighbours_in_the_embeddings(demo_run):
-    vectors = Embedded(Location.parse(demo_run / "embeddings")).first(480)
+    vectors = Embedded(Location.parse(demo_run / "embeddings")).first(480)[:, :384]
     assert trustworthiness(vectors, map_places(vectors), n_neighbors=10) > 0.92
 
 

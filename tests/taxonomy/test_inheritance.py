@@ -14,7 +14,7 @@ from star_dist.taxonomy.carrying import Predecessor
 from star_dist.taxonomy.edits import Answer, Change, Entry
 from star_dist.taxonomy.inheritance import Overlap
 from star_dist.taxonomy.state import Taxonomy
-from tests.helpers import unit
+from tests.helpers import RELEASED, unit
 
 AXES = np.eye(8, dtype=np.float32)
 OLD = Catalog(AXES[:4], list("abcd"), [None] * 4, ids=[0, 2, 5, 7], threshold=0.8, next_id=20)
@@ -24,7 +24,9 @@ NEW = unit(np.stack([AXES[1] + 0.4 * AXES[5], AXES[1], AXES[3], AXES[0] + 2 * AX
 
 def inherited(*edits):
     entries = [Entry(by="test", edits=list(edits))]
-    old = Predecessor(None, OLD, entries, Taxonomy.replay(OLD, entries), {})
+    old = Predecessor(
+        RunFolder(Location.parse(RELEASED)), OLD, entries, Taxonomy.replay(OLD, entries), {}
+    )
     rows = NEW[np.repeat(np.arange(5), [90, 30, 30, 90, 30])]
     found = Catalog(NEW, list("vwxyz"), [None] * 5)
     return old, Overlap(old, rows, rows, np.full(len(rows), -1), 8).inherited(found, {}, [])
