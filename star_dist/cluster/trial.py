@@ -127,6 +127,6 @@ class TrialRunner(tune.Trainable):
         from star_dist.stages.rank import load_rows
 
         require_usable(task.placement.gpu)
-        if (encoding := task.prepared.folder.path) not in self._rows:
+        if (encoding := task.prepared.root.path) not in self._rows:
             self._rows[encoding] = load_rows(task)
         train_here(task, reports.post, self._rows[encoding])

@@ -133,7 +133,7 @@ class Pipeline:
         placement: Placement,
     ) -> None:
         """Write what the workers read: the answers, and then the rows."""
-        prepared.folder.delete()
+        prepared.root.delete()
         self.given.encode(prepared, backbone, shuffled.cleaner, settings)
         encode(shuffled, prepared, backbone, settings, placement, self.progress)
 

@@ -22,63 +22,55 @@ SET_ASIDE_NAMES = re.compile(r"names-([0-9a-f]{16}|earlier)(-\d+)?\.csv")
 
 
 @dataclass(frozen=True)
+class Part:
+    """An attribute that gives the file or folder of this name, directly in its owner's `root`."""
+
+    name: str
+
+    def __get__(self, owner: Any, _: type) -> Location:
+        return owner.root / self.name
+
+
+@dataclass(frozen=True)
 class RunFolder:
-    """Each property is a file or a folder that belongs to the run."""
+    """Each part and each property is a file or a folder that belongs to the run."""
 
     root: Location
     upgrade: Location | None = None
     """A run that is only read gets the parts that its format lacks in this temporary folder."""
 
-    @property
-    def model(self) -> Location:
-        return self.root / "model"
-
-    @property
-    def previous_model(self) -> Location:
-        """Return a copy of the model, for as long as a new one is being written over it."""
-        return self.root / "model-previous"
-
-    @property
-    def superseded(self) -> Location:
-        """Return a copy of the edited run, for as long as a search is replacing its model."""
-        return self.root / "superseded"
-
-    @property
-    def record_file(self) -> Location:
-        return self.root / "run.json"
-
-    @property
-    def config(self) -> Location:
-        return self.root / "config.yaml"
-
-    @property
-    def search(self) -> Location:
-        return self.root / "search.json"
-
-    @property
-    def trials(self) -> Location:
-        """Return a folder of checkpoints for each trial that still needs one."""
-        return self.root / "trials"
-
-    @property
-    def trials_table(self) -> Location:
-        return self.root / "trials.csv"
-
-    @property
-    def study(self) -> Location:
-        return self.root / "study.db"
-
-    @property
-    def assignments(self) -> Location:
-        return self.root / "assignments"
-
-    @property
-    def categories(self) -> Location:
-        return self.root / "categories.json"
-
-    @property
-    def names(self) -> Location:
-        return self.root / "names.csv"
+    model = Part("model")
+    previous_model = Part("model-previous")
+    """A copy of the model, for as long as a new one is being written over it."""
+    superseded = Part("superseded")
+    """A copy of the edited run, for as long as a search is replacing its model."""
+    record_file = Part("run.json")
+    config = Part("config.yaml")
+    search = Part("search.json")
+    trials = Part("trials")
+    """A folder of checkpoints for each trial that still needs one."""
+    trials_table = Part("trials.csv")
+    study = Part("study.db")
+    assignments = Part("assignments")
+    categories = Part("categories.json")
+    names = Part("names.csv")
+    report = Part("report.html")
+    privacy = Part("privacy.json")
+    """The choice of `report --texts`, if the user has made one."""
+    changes = Part("changes.json")
+    """This says how the categories differ from those of the run that this one started from."""
+    metrics = Part("metrics.jsonl")
+    pretraining = Part("pretraining.jsonl")
+    estimates = Part("estimates.json")
+    """The numbers of categories that `auto` considered."""
+    sizes = Part("sizes.json")
+    """This says what was assumed of the categories' sizes."""
+    trends = Part("trends.csv")
+    answers = Part("answers.csv")
+    embeddings = Part("embeddings")
+    checkpoints = Part("checkpoints")
+    prepared = Part("prepared")
+    """Working files. They can be made again, and go when the run finishes."""
 
     @property
     def found(self) -> "RunFolder":
@@ -100,62 +92,9 @@ class RunFolder:
         return (self.upgrade or self.root) / "asked.json"
 
     @property
-    def report(self) -> Location:
-        return self.root / "report.html"
-
-    @property
-    def privacy(self) -> Location:
-        """Return the choice of `report --texts`, if the user has made one."""
-        return self.root / "privacy.json"
-
-    @property
-    def changes(self) -> Location:
-        """Return how the categories differ from those of the run that this one started from."""
-        return self.root / "changes.json"
-
-    @property
-    def metrics(self) -> Location:
-        return self.root / "metrics.jsonl"
-
-    @property
-    def pretraining(self) -> Location:
-        return self.root / "pretraining.jsonl"
-
-    @property
-    def estimates(self) -> Location:
-        """Return the numbers of categories that `auto` considered."""
-        return self.root / "estimates.json"
-
-    @property
-    def sizes(self) -> Location:
-        """Return what was assumed of the categories' sizes."""
-        return self.root / "sizes.json"
-
-    @property
-    def trends(self) -> Location:
-        return self.root / "trends.csv"
-
-    @property
-    def answers(self) -> Location:
-        return self.root / "answers.csv"
-
-    @property
-    def embeddings(self) -> Location:
-        return self.root / "embeddings"
-
-    @property
     def texts(self) -> Location:
         is_added = self.upgrade and (self.upgrade / "texts").is_dir()
         return (self.upgrade if self.upgrade and is_added else self.root) / "texts"
-
-    @property
-    def checkpoints(self) -> Location:
-        return self.root / "checkpoints"
-
-    @property
-    def prepared(self) -> Location:
-        """Working files. They can be made again, and go when the run finishes."""
-        return self.root / "prepared"
 
     @property
     def assigned(self) -> Location:
@@ -165,7 +104,7 @@ class RunFolder:
     def own_parts(self) -> list[Location]:
         """Return the files and folders that a run may write, whether or not they exist."""
         members = vars(RunFolder).items()
-        parts = [getattr(self, name) for name, member in members if isinstance(member, property)]
+        parts = [getattr(self, name) for name, own in members if isinstance(own, Part | property)]
         parts += [self.root / name for name in TRACKER_FOLDERS]
         return [part.root if isinstance(part, RunFolder) else part for part in parts]
 

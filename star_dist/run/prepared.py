@@ -14,53 +14,34 @@ from pyarrow import parquet as pq
 from star_dist.corpus.shard import NO_LABEL
 from star_dist.corpus.writer import write_parquet
 from star_dist.encoders.shape import EncoderShape
+from star_dist.run.folder import Part
 from star_dist.storage import Location
 
 
 @dataclass(frozen=True)
 class Prepared:
-    folder: Location
+    root: Location
     is_sample: bool = False
 
-    @property
-    def marker(self) -> Location:
-        """Written first, for the nodes to check that they see this folder. It holds `shape`."""
-        return self.folder / "started.json"
+    marker = Part("started.json")
+    """Written first, for the nodes to check that they see this folder. It holds `shape`."""
+    backbone = Part("backbone")
+    """The untrained model, which keeps workers from the hub and its other revisions."""
+    cleaning = Part("cleaning.json")
+    """This says what the texts were cleaned by. There is no such file if they were not."""
+    masked_model = Part("masked-model")
+    """The same with its head for masked language modelling, if pre-training needs it."""
+    skipped = Part("skipped")
+    """The assignments of the rows that have no text."""
+    labelled = Part("labelled.npz")
+    """The encoded rows of a search's labelled file."""
+    known = Part("known.npz")
+    """The answers that the run was given, encoded."""
 
     def shape(self) -> EncoderShape | None:
         """Return the shape of the encoder that made the rows, if any."""
         fields = json.loads(self.marker.read_bytes()) if self.marker.is_file() else []
         return EncoderShape(*fields) if fields else None
-
-    @property
-    def backbone(self) -> Location:
-        """Return the untrained model, which keeps workers from the hub and its other revisions."""
-        return self.folder / "backbone"
-
-    @property
-    def cleaning(self) -> Location:
-        """Return what the texts were cleaned by. There is no such file if they were not."""
-        return self.folder / "cleaning.json"
-
-    @property
-    def masked_model(self) -> Location:
-        """Return the same with its head for masked language modelling, if pre-training needs it."""
-        return self.folder / "masked-model"
-
-    @property
-    def skipped(self) -> Location:
-        """Return the assignments of the rows that have no text."""
-        return self.folder / "skipped"
-
-    @property
-    def labelled(self) -> Location:
-        """Return the encoded rows of a search's labelled file."""
-        return self.folder / "labelled.npz"
-
-    @property
-    def known(self) -> Location:
-        """Return the answers that the run was given, encoded."""
-        return self.folder / "known.npz"
 
     @property
     def sample(self) -> Self:
@@ -81,12 +62,12 @@ class Prepared:
     def write_copies(self, table: pa.Table) -> None:
         """Keep the `slot`, `row` and `id` of rows that repeat another, in slot order."""
         first, last = table["slot"][0].as_py(), table["slot"][-1].as_py()
-        write_parquet(self.folder / "copies" / f"{first}-{last}.parquet", [table])
+        write_parquet(self.root / "copies" / f"{first}-{last}.parquet", [table])
 
     def copies(self, slots: range) -> Iterator[pa.RecordBatch]:
         """Yield the rows that repeat those of `slots`."""
         is_own = (pc.field("slot") >= slots.start) & (pc.field("slot") < slots.stop)
-        for file in (self.folder / "copies").files():
+        for file in (self.root / "copies").files():
             ends = re.fullmatch(r"(\d+)-(\d+)\.parquet", file.name)
             if ends and int(ends[1]) < slots.stop and int(ends[2]) >= slots.start:
                 with file.filesystem.open_input_file(file.path) as source:
@@ -102,7 +83,7 @@ class Prepared:
         for first, _ in json.loads(self.manifest.read_bytes()):
             if not wanted.any():
                 break
-            with self.folder.filesystem.open_input_file(self.part(first).path) as source:
+            with self.root.filesystem.open_input_file(self.part(first).path) as source:
                 part = pq.ParquetFile(source)
                 groups = part.read(["label"])["label"].to_numpy() - NO_LABEL
                 chosen = np.zeros(len(groups), dtype=bool)
@@ -122,7 +103,7 @@ class Prepared:
 
     @property
     def _rows(self) -> Location:
-        return self.folder / "sample" if self.is_sample else self.folder
+        return self.root / "sample" if self.is_sample else self.root
 
 
 def row_groups(file: Location, columns: list[str] | None = None) -> Iterator[pa.Table]:

@@ -39,7 +39,7 @@ class Parts:
     def of(cls, corpus: Corpus, summary: Summary, shards: Shards, part_rows: int) -> "Parts":
         starts = [0, *itertools.accumulate(summary.rows[n] for n in range(len(corpus.files)))]
         files = [range(*ends, part_rows) for ends in itertools.pairwise(starts)]
-        written = {file.name for file in shards.folder.children()}
+        written = {file.name for file in shards.root.children()}
         return cls(files, [{a for a in own if shards.part(a).name not in written} for own in files])
 
     def reads(self, corpus: Corpus, kept: pa.Schema) -> list[Read]:
