@@ -9,7 +9,7 @@ import shutil
 import stat
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -101,6 +101,15 @@ class Location:
         if self.is_local:
             return Path(self.path).is_dir()
         return self.filesystem.get_file_info(self._arrow_path).type == fs.FileType.Directory
+
+    def identity(self) -> Hashable:
+        """Return a value that is equal for all the names and links of one file."""
+        if not self.is_local:
+            return str(self)
+        with suppress(OSError):  # It is yet to be, or lies inside an archive.
+            if (status := Path(self.path).stat()).st_ino:  # Some network drives number all files 0.
+                return status.st_dev, status.st_ino
+        return os.path.realpath(self.path)
 
     def files(self) -> list[Self]:
         """Return every file below this folder, sorted by path. A missing folder has none."""

@@ -2,7 +2,6 @@
 
 import codecs
 import json
-import os
 import posixpath
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
@@ -91,7 +90,7 @@ def find_files(source: Source) -> Listing:
         data, others = _find_at(path)
         ignored += others
         for file in data:
-            if (own := (_identity(file.location), file.member)) in seen:
+            if (own := (file.location.identity(), file.member)) in seen:
                 repeated.append(file)
             else:
                 seen.add(own)
@@ -108,7 +107,7 @@ def find_files(source: Source) -> Listing:
     encoding = codecs.lookup(source.encoding).name
     return Listing(
         [replace(file, encoding=encoding, quotes=source.quotes) for file in files],
-        [file for file in ignored if not (file.is_local and (_identity(file), None) in seen)],
+        [file for file in ignored if not (file.is_local and (file.identity(), None) in seen)],
         notes,
     )
 
@@ -153,7 +152,7 @@ def _find_at(path: str) -> tuple[list[DataFile], list[Location]]:
 
 def _walk(folder: Location, above: tuple[object, ...] = ()) -> Iterator[Location]:
     """Yield the files below a local folder. Links are followed, but not round in a circle."""
-    own = _identity(folder)
+    own = folder.identity()
     if own in above:
         return
     for entry in Path(folder.path).iterdir():
@@ -161,16 +160,6 @@ def _walk(folder: Location, above: tuple[object, ...] = ()) -> Iterator[Location
             yield folder / entry.name
         elif entry.is_dir():
             yield from _walk(folder / entry.name, (*above, own))
-
-
-def _identity(file: Location) -> object:
-    """Return a value that is equal for all the names and links of one file."""
-    if file.is_local:
-        with suppress(OSError):  # A path inside an archive has no status.
-            status = Path(file.path).stat()
-            # Some network drives number every file 0.
-            return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(file.path)
-    return str(file)
 
 
 def _find_in_archive(

@@ -68,10 +68,10 @@ def lies_within(target: Location, places: Iterable[Location]) -> bool:
     pending = list(places)
     while pending:
         place = pending.pop()
-        if (identity := _identity(place)) not in reached:
+        if (identity := place.identity()) not in reached:
             reached.add(identity)
             pending += _links_below(place)
-    return any(_identity(part) in reached for part in _enclosing(target))
+    return any(part.identity() in reached for part in _enclosing(target))
 
 
 def _enclosing(target: Location) -> Iterator[Location]:
@@ -87,16 +87,6 @@ def _enclosing(target: Location) -> Iterator[Location]:
 
 def _resolved(place: Location) -> Location:
     return Location(place.filesystem, os.path.realpath(place.path))
-
-
-def _identity(place: Location) -> Hashable:
-    """Return a value that is equal for all the names of one file, or of one that is yet to be."""
-    if not place.is_local:
-        return str(place)
-    with suppress(OSError):
-        status = Path(place.path).stat()
-        return status.st_dev, status.st_ino
-    return _resolved(place).path
 
 
 def _links_below(place: Location) -> Iterator[Location]:
