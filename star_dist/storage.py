@@ -60,7 +60,7 @@ class Location:
         return type(self)(self.filesystem, posixpath.join(self.path, name))
 
     def __str__(self) -> str:
-        path = _escaped(self.path)
+        path = printable(self.path)
         return path if self.is_local else f"{self.filesystem.type_name}://{path}"
 
     @property
@@ -248,9 +248,9 @@ def _settle(file: Path, earlier: os.stat_result | None) -> None:
             file.chmod(stat.S_IMODE(earlier.st_mode))
 
 
-def _escaped(path: str) -> str:
+def printable(path: object) -> str:
     """Return `path` with an escape for each byte that is not UTF-8, so that it can be printed."""
-    return re.sub("[\udc80-\udcff]", lambda byte: f"\\x{ord(byte[0]) & 0xFF:x}", path)
+    return re.sub("[\udc80-\udcff]", lambda byte: f"\\x{ord(byte[0]) & 0xFF:x}", str(path))
 
 
 def _require_utf8(path: str) -> str:
@@ -263,7 +263,7 @@ def _require_utf8(path: str) -> str:
 
 
 def _misnamed(path: str) -> InputError:
-    shown = without_secrets(_escaped(path))
+    shown = without_secrets(printable(path))
     return InputError(f"The name {shown} is not valid UTF-8. Rename that file or folder.")
 
 

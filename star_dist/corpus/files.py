@@ -21,11 +21,10 @@ from star_dist.corpus.streams import (
     Format,
     explaining_damage,
     open_location,
-    printable,
     suffix_of,
 )
 from star_dist.errors import InputError
-from star_dist.storage import Location
+from star_dist.storage import Location, printable
 
 FORMATS: dict[str, Format] = {
     ".parquet": "parquet",
@@ -166,9 +165,8 @@ def _find_in_archive(
     archive: Location, folders: list[str]
 ) -> tuple[list[DataFile], list[Location]]:
     """Choose among a zip's files as among a folder's. Those that are packed again are left out."""
-    shown = printable(archive)
     with (
-        explaining_damage(shown, "zip"),
+        explaining_damage(archive, "zip"),
         open_location(archive) as stream,
         zipfile.ZipFile(stream) as content,
     ):
@@ -180,8 +178,8 @@ def _find_in_archive(
         names = sorted(sizes.keys() - set(inner))
         data, others = _choose(names, lambda name: _format(name, partial(content.open, name)))
     if not data:
-        raise InputError(f"The archive {shown} holds no data files: {READABLE}.")
-    limits.check_expansion(shown, packed, sum(sizes[name] for name in data))
+        raise InputError(f"The archive {archive} holds no data files: {READABLE}.")
+    limits.check_expansion(archive, packed, sum(sizes[name] for name in data))
     members = [
         DataFile(
             archive,

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
-from star_dist.corpus.streams import SHOWN_CAUSE, DataFile, printable
+from star_dist.corpus.streams import SHOWN_CAUSE, DataFile
 from star_dist.errors import InputError
 from star_dist.storage import Location, temporary_folder
 
@@ -27,10 +27,10 @@ def table_folders(names: Iterable[str]) -> dict[str, str]:
     return {match[1]: kind for match, kind in found if match}
 
 
-def unreadable(kind: str, place: object) -> InputError:
+def unreadable(kind: str, place: Location) -> InputError:
     fix = "Name the table's own folder, unpacked"
     return InputError(
-        f"{printable(place)} belongs to a table in {kind} format, whose files also hold deleted "
+        f"{place} belongs to a table in {kind} format, whose files also hold deleted "
         f"and superseded rows. {fix if kind == 'Delta' else 'Export its rows as Parquet'}."
     )
 

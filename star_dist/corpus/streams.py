@@ -20,7 +20,7 @@ import pyarrow as pa
 from star_dist.corpus import limits
 from star_dist.corpus.source import DEFAULT_ENCODING
 from star_dist.errors import InputError
-from star_dist.storage import Location, needing_room
+from star_dist.storage import Location, needing_room, printable
 
 Format = Literal["parquet", "arrow", "csv", "tsv", "jsonl", "xlsx", "txt"]
 
@@ -80,11 +80,6 @@ class DataFile:
 def suffix_of(name: str) -> str:
     """Return the extension that tells a file's format, in lower case and without .gz."""
     return posixpath.splitext(name.lower().removesuffix(".gz"))[1]
-
-
-def printable(path: object) -> str:
-    """Return a path with escapes, such as `\\xe9`, for the bytes that are not UTF-8."""
-    return str(path).encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 @contextmanager

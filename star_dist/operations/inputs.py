@@ -6,7 +6,6 @@ from star_dist.categories.catalog import MOST_TOP, prediction_schema
 from star_dist.config import Settings
 from star_dist.corpus.reader import SHOWN_NOTES, Column, Corpus
 from star_dist.corpus.source import Source
-from star_dist.corpus.streams import printable
 from star_dist.errors import InputError
 from star_dist.model.description import read_description
 from star_dist.progress import Progress
@@ -33,7 +32,7 @@ def open_corpus(
         progress.notice(f"More such notes: {len(corpus.notes) - SHOWN_NOTES:,}.")
     if corpus.ignored:
         progress.notice(
-            f"Files not read: {len(corpus.ignored):,}, such as {printable(corpus.ignored[0])}. "
+            f"Files not read: {len(corpus.ignored):,}, such as {corpus.ignored[0]}. "
             "Beside other data, a workbook or a .json, .zip or .txt file is read only if you "
             "name it."
         )

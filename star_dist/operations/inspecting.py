@@ -11,7 +11,6 @@ from star_dist.cleaning.cleaner import SAMPLE_TEXTS, Cleaner, sampled
 from star_dist.cleaning.non_answers import set_apart
 from star_dist.corpus.labels import merged_counts, merged_labels, note_padded
 from star_dist.corpus.reader import Corpus
-from star_dist.corpus.streams import printable
 from star_dist.sections import TextSettings
 from star_dist.trends.dates import count_days, read_dates
 
@@ -60,7 +59,7 @@ def inspect_corpus(corpus: Corpus, notice: Callable[[str], None]) -> dict[str, A
         "coarse": merged_counts(labels, merged_labels(labels, corpus.label_names, notice)),
         "characters": characters,
         "files": files,
-        "ignored": list(map(printable, corpus.ignored)),
+        "ignored": list(map(str, corpus.ignored)),
         "cleaning": cleaner.described(),
         "dates": dates,
         "by": {
