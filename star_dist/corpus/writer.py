@@ -13,23 +13,13 @@ from pyarrow import compute as pc
 from pyarrow import parquet as pq
 
 from star_dist.corpus.excel import as_cell, workbook
+from star_dist.corpus.files import FORMATS
 from star_dist.errors import InputError
 from star_dist.storage import Location
 
 FORMULA_START = r"^([=+\-@\t\r])"
 SIGNED_DIGITS = r"^[+-][\d., ]*$"  # A dash, an amount or a phone number has nothing to run.
-OUTPUT_FORMATS = {
-    ".parquet": "parquet",
-    ".pq": "parquet",
-    ".csv": "csv",
-    ".tsv": "tsv",
-    ".xlsx": "xlsx",
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".arrow": "arrow",
-    ".feather": "arrow",
-    ".ipc": "arrow",
-}
+OUTPUT_FORMATS = {end: kind for end, kind in FORMATS.items() if end not in (".json", ".txt")}
 
 
 def output_format(target: Location) -> str:
