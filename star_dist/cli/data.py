@@ -6,6 +6,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from star_dist.cli import flags
+from star_dist.corpus.source import Source
+from star_dist.progress import Progress
 
 
 def inspect(
@@ -23,11 +25,9 @@ def inspect(
 ) -> None:
     """Show what fit would read from DATA: rows, labels, lengths, and what cleaning removes."""
     from star_dist.config import Settings
-    from star_dist.corpus.source import Source
     from star_dist.operations import summaries
     from star_dist.operations.inputs import open_corpus
     from star_dist.operations.inspecting import inspect_corpus
-    from star_dist.progress import Progress
 
     changes = flags.column_changes(text, embedding, coarse, no_coarse, id, date=date, by=by)
     columns = Settings().updated(changes).columns

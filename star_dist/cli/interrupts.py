@@ -5,12 +5,10 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING
 
 import typer
 
-if TYPE_CHECKING:
-    from star_dist.progress import Progress
+from star_dist.progress import Progress
 
 SIGNAL_STATUS = 128  # A shell adds the signal's number to this.
 
@@ -47,10 +45,8 @@ def interruptible() -> Iterator[None]:
 
 
 @contextmanager
-def resumable(kept: str) -> Iterator["Progress"]:
+def resumable(kept: str) -> Iterator[Progress]:
     """Show the progress of a command, and say what is `kept` if it is interrupted."""
-    from star_dist.progress import Progress
-
     try:
         with Progress() as progress:
             yield progress

@@ -1,19 +1,15 @@
 """The commands that put a run's categories on rows."""
 
 import json
-from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Option
 
 from star_dist.cli import flags
 from star_dist.cli.interrupts import resumable
-
-
-class Inference(StrEnum):
-    centroid = "centroid"
-    clustering = "clustering"
+from star_dist.corpus.source import Source
+from star_dist.progress import Progress
 
 
 def predict(
@@ -64,8 +60,6 @@ def predict(
 ) -> None:
     """Give each row of DATA one of the run's categories."""
     from star_dist import operations
-    from star_dist.corpus.source import Source
-    from star_dist.progress import Progress
     from star_dist.storage import without_secrets
 
     kept = None if keep_all else keep or ()
@@ -101,8 +95,6 @@ def groups(
 ) -> None:
     """List the texts of DATA by category, from the most typical to the least."""
     from star_dist import operations
-    from star_dist.corpus.source import Source
-    from star_dist.progress import Progress
     from star_dist.storage import without_secrets
 
     source = Source(data, text or (), None, id, embedding, encoding, not no_quotes)
@@ -116,8 +108,9 @@ def evaluate(
     data: flags.Data,
     fine: flags.Fine = "fine",
     inference: Annotated[
-        Inference, Option(help="Use the run's centroids, or cluster DATA anew with k-means.")
-    ] = Inference.centroid,
+        Literal["centroid", "clustering"],
+        Option(help="Use the run's centroids, or cluster DATA anew with k-means."),
+    ] = "centroid",
     as_json: flags.Json = False,
     text: flags.RunText = None,
     embedding: flags.RunEmbedding = None,
@@ -126,11 +119,9 @@ def evaluate(
 ) -> None:
     """Score the run's categories against true fine labels: ACC, ARI, NMI and found."""
     from star_dist import operations
-    from star_dist.corpus.source import Source
     from star_dist.operations import summaries
-    from star_dist.progress import Progress
 
     source = Source(data, text or (), None, None, embedding, encoding, not no_quotes)
     with Progress() as progress:
-        scores = operations.evaluate(run, source, fine, inference.value, progress)
+        scores = operations.evaluate(run, source, fine, inference, progress)
     print(json.dumps(scores) if as_json else summaries.score_line(scores))

@@ -7,6 +7,7 @@ from typer import Option
 
 from star_dist.cli import flags
 from star_dist.cli.interrupts import resumable
+from star_dist.progress import Progress
 
 
 def name(
@@ -47,7 +48,6 @@ def report(
 ) -> None:
     """Apply your edits of RUN/names.csv to the run's results, and write report.html again."""
     from star_dist import operations
-    from star_dist.progress import Progress
 
     with Progress() as progress:
         page = operations.report(run, progress, texts)
@@ -64,7 +64,6 @@ def serve(
 ) -> None:
     """Label texts over HTTP, until Ctrl-C."""
     from star_dist import operations
-    from star_dist.progress import Progress
 
     def ready() -> None:
         address = f"http://{f'[{host}]' if ':' in host else host}:{port}"

@@ -7,6 +7,8 @@ from typer import Argument, Option
 
 from star_dist.cli import flags
 from star_dist.cli.interrupts import resumable
+from star_dist.corpus.source import Source
+from star_dist.progress import Progress
 
 
 def ask(
@@ -20,7 +22,6 @@ def ask(
     import shlex
 
     from star_dist import operations
-    from star_dist.progress import Progress
     from star_dist.storage import without_secrets
 
     with Progress() as progress:
@@ -45,7 +46,6 @@ def teach(
 ) -> None:
     """Add the answers in each FILE to RUN/answers.csv, and apply them all."""
     from star_dist import operations
-    from star_dist.corpus.source import Source
     from star_dist.operations import summaries
 
     source = Source(files, encoding=encoding) if files else None
@@ -62,7 +62,6 @@ def split(
     """Divide one category, and leave the others as they are."""
     from star_dist import operations
     from star_dist.operations import summaries
-    from star_dist.progress import Progress
 
     with Progress() as progress:
         outcome = operations.split(run, id, into, progress)

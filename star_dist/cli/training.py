@@ -7,6 +7,8 @@ from typer import Option
 
 from star_dist.cli import flags
 from star_dist.cli.interrupts import resumable
+from star_dist.corpus.source import Source
+from star_dist.progress import Progress
 
 DEMO_SETTINGS = {"categories.count": 12}
 
@@ -14,9 +16,7 @@ DEMO_SETTINGS = {"categories.count": 12}
 def demo(out: flags.RunOut, verbose: flags.Verbose = False) -> None:
     """Train on 480 built-in support messages, and show what was found."""
     from star_dist import operations
-    from star_dist.corpus.source import Source
     from star_dist.operations import summaries
-    from star_dist.progress import Progress
     from star_dist.recipes import load_recipe
 
     settings = load_recipe("fast").updated(DEMO_SETTINGS)
@@ -62,7 +62,6 @@ def fit(
 ) -> None:
     """Find categories in DATA. Repeat the command to resume it."""
     from star_dist import operations
-    from star_dist.corpus.source import Source
     from star_dist.operations import summaries
 
     columns = flags.column_changes(
@@ -131,7 +130,6 @@ def tune(
 ) -> None:
     """Search for the best settings, and leave their run. Repeat the command to continue it."""
     from star_dist import operations
-    from star_dist.corpus.source import Source
     from star_dist.operations import summaries
     from star_dist.tuning.options import SearchOptions, parse_duration
 
@@ -160,7 +158,6 @@ def recut(
     """Cut a finished run into another number of categories, without training."""
     from star_dist import operations
     from star_dist.operations import summaries
-    from star_dist.progress import Progress
 
     with Progress() as progress:
         result = operations.recut(run, out, flags.category_count(categories), progress)

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-from star_dist.sections import Columns
+if TYPE_CHECKING:  # Or --help would wait for pydantic.
+    from star_dist.sections import Columns
 
 DEFAULT_ENCODING = "utf-8"
 
@@ -28,6 +29,6 @@ class Source:
     keep: Sequence[str] | None = ()
     """These columns are written back beside the predictions. None keeps them all."""
 
-    def with_columns(self, columns: Columns) -> Self:
+    def with_columns(self, columns: "Columns") -> Self:
         """Return a copy that reads the columns which a run's settings name."""
         return replace(self, **columns.model_dump(exclude={"date_order"}))
