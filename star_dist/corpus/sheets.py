@@ -193,10 +193,10 @@ def text_tables(file: DataFile, wanted: ColumnRequest) -> Iterator[Table]:
         yield from delimited_tables(file, wanted)
         return
     with open_text(file) as text:
-        yield itertools.chain([[wanted.text]], _line_rows(file, text.lines()))
+        yield itertools.chain([[wanted.text]], _line_rows(text.lines()))
 
 
-def _line_rows(file: DataFile, lines: Iterator[str]) -> Table:
+def _line_rows(lines: Iterator[str]) -> Table:
     blanks = 0
     for line in lines:
         if line.isspace():

@@ -1,5 +1,6 @@
 """One file for each verb. Each imports its heavy libraries only once its input is sound."""
 
+# ruff: noqa: F401
 from star_dist.operations.evaluating import evaluate
 from star_dist.operations.exporting import export
 from star_dist.operations.fitting import FitResult, fit
@@ -12,21 +13,3 @@ from star_dist.operations.serving import serve
 from star_dist.operations.sharding import predict_sharded
 from star_dist.operations.teaching import ask, split, teach
 from star_dist.operations.tuning import tune
-
-__all__ = [
-    "FitResult",
-    "ask",
-    "evaluate",
-    "export",
-    "fit",
-    "groups",
-    "name",
-    "predict",
-    "predict_sharded",
-    "recut",
-    "report",
-    "serve",
-    "split",
-    "teach",
-    "tune",
-]

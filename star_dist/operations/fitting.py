@@ -39,7 +39,6 @@ class FitResult:
     history: list[dict[str, Any]]
     estimates: dict[str, Any]
     changes: dict[str, Any] = field(default_factory=dict)
-    cleaning: dict[str, Any] = field(default_factory=dict)
     sizes: dict[str, Any] = field(default_factory=dict)
     is_taught: bool = False
 
@@ -148,7 +147,6 @@ def read_result(record: RunRecord, run: RunFolder) -> FitResult:
         run.read_metrics(),
         run.read_estimates(),
         run.read_changes(),
-        record.data.cleaning,
         run.read_sizes(),
         (run.finished_model() / TAUGHT_FILE).is_file(),
     )

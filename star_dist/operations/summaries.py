@@ -44,7 +44,7 @@ def summary_lines(result: FitResult, out: str, with_score: bool = True) -> Itera
         yield _sizes_line(result.sizes["assumed"])
     if not data.coarse and result.sizes.get("assumed") != "uneven":
         yield from _collapse_lines(sizes, data.copies > 0)
-    yield from cleaning_lines(result.cleaning, SUMMARY_PASSAGES)
+    yield from cleaning_lines(data.cleaning, SUMMARY_PASSAGES)
     if data.copies:
         yield f"Rows that repeat another, assigned but not trained on: {data.copies:,}."
     if data.non_answers:

@@ -1,7 +1,6 @@
 """Assign: merge the ranks' assignments and the rows with no text back into input order."""
 
 import functools
-from collections.abc import Iterator
 
 import pyarrow as pa
 
@@ -26,16 +25,12 @@ def write_assignments(
     run.found.assignments.delete()
     files = [*run.assigned.files(), *prepared.skipped.files()]
     files = [file for file in files if file.name.endswith(".parquet")]
-    blocks = engine.read([functools.partial(_read, file) for file in files])
+    blocks = engine.read([functools.partial(row_groups, file, COLUMNS) for file in files])
     ordered = blocks.sorted("row", list(range(0, rows, ROWS_PER_FILE)))
     catalog = read_catalog(run.model)
     ordered.map(
         functools.partial(_write, target=run.found.assignments, id=id, catalog=catalog)
     ).stored()
-
-
-def _read(file: Location) -> Iterator[pa.Table]:
-    return row_groups(file, COLUMNS)
 
 
 def _write(table: pa.Table, target: Location, id: str | None, catalog: Catalog) -> pa.Table:

@@ -1,13 +1,11 @@
 """A search's trials in Optuna's terms."""
 
-import tempfile
-from pathlib import Path
 from typing import Any
 
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from star_dist.storage import Location, needing_room
+from star_dist.storage import Location, temporary_folder
 from star_dist.tuning.record import SearchRecord, Trial
 from star_dist.tuning.space import Space
 
@@ -35,8 +33,8 @@ def frozen(trial: Trial, space: Space) -> FrozenTrial:
 def export_study(record: SearchRecord, file: Location) -> None:
     """Write the study anew. SQLite cannot work in place on an object store or a network disk."""
     space = record.space.including(record.defaults)
-    with tempfile.TemporaryDirectory() as folder, needing_room(folder):
-        local = Path(folder) / file.name
+    with temporary_folder() as folder:
+        local = folder / file.name
         storage = optuna.storages.RDBStorage(f"sqlite:///{local}")
         study = optuna.create_study(storage=storage, study_name=STUDY_NAME, direction="maximize")
         study.add_trials(frozen(trial, space) for trial in record.trials)
