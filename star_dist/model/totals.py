@@ -32,11 +32,9 @@ class Totals:
 
     def add(self, predictions: pa.Table) -> None:
         categories = predictions["category"]
-        self.rows.update(_counts(categories))
-        if "confidence" in predictions.column_names:
-            self.unsure.update(
-                _counts(categories.filter(pc.less(predictions["confidence"], UNSURE)))
-            )
+        self.rows.update(categories.to_pylist())
+        is_unsure = pc.less(predictions["confidence"], UNSURE)
+        self.unsure.update(categories.filter(is_unsure).to_pylist())
 
     def table(self) -> pa.Table:
         """Return a row for each category that has any, from the largest."""
@@ -46,7 +44,3 @@ class Totals:
             cells = id, name, coarse, count, count / self.rows.total(), self.unsure[id]
             rows.append(dict(zip(SCHEMA.names, cells, strict=True)))
         return pa.Table.from_pylist(rows, SCHEMA)
-
-
-def _counts(categories: pa.ChunkedArray) -> dict[int | None, int]:
-    return {entry["values"]: entry["counts"] for entry in categories.value_counts().to_pylist()}
