@@ -26,5 +26,5 @@ def language_notice(texts: Sequence[str]) -> str | None:
     return (
         f"{others.total() / len(texts):.0%} of the texts are not in English (most are in "
         f"{others.most_common(1)[0][0]!r}), so the encoder is the multilingual {MULTILINGUAL}. "
-        "--set encoder.name=... chooses another."
+        "To choose another, use --set encoder.name=NAME."
     )
