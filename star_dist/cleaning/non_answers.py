@@ -12,7 +12,7 @@ _REMARK = (
     r"(?:comments?|answers?|responses?|feedback|suggestions?|remarks?|opinions?|ideas?|thoughts)"
 )
 _PHRASE = (
-    r"n ?a|n ?c|nan|null|nil+|nope|nah|blank|empty|undefined|unknown|skip(?:ped)?|idk|dunno|tbd"
+    r"n ?a|n ?c|nan|null|nil+|nope|nah|blank|empty|undefined|unknown|skipped|idk|dunno|tbd"
     rf"|x{{2,5}}|asdf\w*|(?:i have |i ve )?(?:no(?: {_REMARK})?|none|nothing?)"
     r"|(?:(?:i )?(?:do not|don ?t) know)|(?:i m |i am )?(?:not sure|unsure)"
     r"|not (?:applicable|available|provided|specified|answered|given|stated|really|at this time)"

@@ -27,7 +27,7 @@ def test_a_non_answer_is_known(text):
 
 
 @pytest.mark.parametrize(
-    "text", ["Price", "No parking", "Nothing works", "no sound", "ok", "404", "👎", ":(", "太贵"]
+    "text", ["Price", "No parking", "Nothing works", "no sound", "skip", "404", "👎", ":(", "太贵"]
 )
 def test_a_short_answer_is_an_answer(text):
     assert not is_non_answer(text)

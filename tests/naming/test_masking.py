@@ -82,6 +82,8 @@ def test_no_word_of_a_secret_is_left(form, secret):
         "The balance is 125000.00, I paid 250000 and not 1 250 000,00",
         "Plans 10/20/50/100 GB for 2023-2024, under 15 USC 1681 and 15 U.S.C. 1692",
         "My password is not working, and the new password is wrong.",
+        "",
+        " \n",
         "The password reset link expired after 30 minutes on iOS17.",
         "Hello, Outlook crashes with a NullPointerException or ERR_CERT_EXPIRED.",
         "Hi team, thanks for the help. I am very unhappy, this is urgent",
