@@ -68,7 +68,7 @@ class Predecessor:
         """Return the categories that have been named, described, merged or annotated."""
         fields = self.taxonomy.fields
         own = {*(id for values in fields.values() for id in values), *fields["merge_into"].values()}
-        return own & set(self.model.ids)
+        return (own | self.taxonomy.created) & set(self.model.ids)
 
     def edits_of(self, id: int) -> list[str]:
         """Return what the user has set for a category."""

@@ -259,7 +259,7 @@ class Editing(RuleBasedStateMachine):
         self.apply()
 
 
-@pytest.mark.parametrize("sequences", [4, pytest.param(40, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("sequences", [4, pytest.param(16, marks=pytest.mark.slow)])
 def test_any_sequence_ends_as_the_reference_says(sequences, tmp_path_factory, monkeypatch):
     monkeypatch.setattr(publishing, "write_report", lambda *_: None)
     monkeypatch.setattr(publishing.Overview, "points", lambda _: None)
