@@ -66,10 +66,14 @@ class EditRecord:
         self.entries = read_log(run.edits)
         self._saved, self._contents = len(self.entries), dict[str, bytes | None]()
         self._stamps_file = run.derived / "stamps.json"
-        has_stamps = self._stamps_file.is_file() and run.edits.is_file()
         self.stamps = Stamps()
-        if has_stamps:
+        if self._stamps_file.is_file() and run.edits.is_file():
             self.stamps = read_part(self._stamps_file, Stamps.model_validate_json)
+        elif self._stamps_file.is_file() and rows:
+            raise InputError(
+                f"{run.edits} is missing, and holds your edits. Restore it. Or delete "
+                f"{run.derived} to go on from names.csv and answers.csv alone, without splits."
+            )
         self.taxonomy = self.after(len(self.entries))
         if self._is_changed(run.names):
             self._read_names()
@@ -138,8 +142,8 @@ class EditRecord:
         present = _content(file)
         if present != self._contents[file.name]:
             return  # The user has just saved it, and the next command reads that.
-        entries, _ = self.stamps.files.get(file.name, (0, ""))
-        if present != content(Mark.of(self.model, entries)):
+        entries, written = self.stamps.files.get(file.name, (0, ""))
+        if _hash(present) != written or present != content(Mark.of(self.model, entries)):
             entries = len(self.entries)
             file.write_bytes(present := content(Mark.of(self.model, entries)))
         self._contents[file.name] = present

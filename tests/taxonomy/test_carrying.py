@@ -12,7 +12,7 @@ import star_dist
 from star_dist import operations
 from star_dist.run.folder import RunFolder
 from star_dist.storage import Location
-from star_dist.taxonomy.replacing import keep_superseded
+from star_dist.taxonomy.replacing import clear_edits, keep_superseded
 from tests.helpers import Recorded, blobs, categories_of, edit_names
 
 VECTORS, COARSE, FINE = blobs(640, categories=8)
@@ -113,8 +113,7 @@ def test_an_answered_vector_is_found_again_without_a_text(tmp_path):
 def test_a_better_model_in_the_same_folder_inherits_even_after_a_kill(edited, tmp_path):
     run = shutil.copytree(edited, tmp_path / "run")
     keep_superseded(RunFolder(Location.parse(run)), print)
-    for lost in ("edits.jsonl", "names.csv"):
-        (run / lost).unlink()
+    clear_edits(RunFolder(Location.parse(run)))
     record = json.loads((run / "run.json").read_bytes())
     (run / "run.json").write_text(json.dumps({**record, "finished": False}))
     fit(OLD_ROWS, run, 7)

@@ -127,6 +127,21 @@ def test_a_stale_save_adds_its_own_changes_once_and_takes_back_no_others(own_run
     assert categories[4]["merged"] == [3]
 
 
+def test_an_edit_that_is_saved_byte_for_byte_as_we_would_write_it_can_be_taken_back(own_run):
+    file, first = own_run / "names.csv", categories_of(own_run)[3]["name"]
+    for old, new in [(f'3,"{first}",', "3,Mine,"), ("3,Mine,", "3,,")]:
+        assert old.encode() in file.read_bytes()
+        file.write_bytes(file.read_bytes().replace(old.encode(), new.encode()))
+        report(own_run)
+    assert categories_of(own_run)[3]["name"] == first
+
+
+def test_a_missing_log_is_named(own_run):
+    (own_run / "edits.jsonl").unlink()
+    with pytest.raises(InputError, match=r"edits\.jsonl is missing"):
+        report(own_run)
+
+
 def test_a_filtered_file_and_a_merge_turned_round_lose_nothing(own_run):
     edit_names(own_run, {0: {"name": "Mine"}, 3: {"merge_into": 4}})
     report(own_run)
