@@ -18,7 +18,7 @@ PATTERN = re.compile(r"run-([0-9a-f]{12})(?:-(\d{1,12}))?")
 
 class Mark(NamedTuple):
     run: str  # A hash of the found centroids
-    entries: int | None  # How many entries the log had
+    entries: int  # How many entries the log had
 
     @classmethod
     def of(cls, model: Catalog, entries: int) -> Self:
@@ -29,8 +29,8 @@ class Mark(NamedTuple):
     def among(cls, cells: Iterable[str]) -> list[Self]:
         """Return the marks that some cells hold, with the earliest state first."""
         matches = filter(None, (PATTERN.fullmatch(cell.strip().lower()) for cell in set(cells)))
-        marks = [cls(match[1], int(match[2]) if match[2] else None) for match in matches]
-        return sorted(marks, key=lambda mark: mark.entries or 0)
+        marks = [cls(match[1], int(match[2] or 0)) for match in matches]
+        return sorted(marks, key=lambda mark: mark.entries)
 
     def __str__(self) -> str:
         return f"run-{self.run}-{self.entries}"

@@ -30,6 +30,7 @@ from star_dist.taxonomy.edits import (
     Edit,
     Entry,
     TakeBack,
+    TextKey,
     Withdraw,
     name_key,
     read_log,
@@ -156,7 +157,7 @@ class EditRecord:
     def _base(self, file: Location, mark: Mark | None) -> int:
         """Return how many entries a file has seen. One with no mark is the last written."""
         last = self.stamps.files.get(file.name, (0, ""))[0]
-        if mark is None or mark.entries is None:
+        if mark is None:
             return last
         if mark.run != Mark.of(self.model, 0).run or mark.entries > self._saved:
             return 0
@@ -166,6 +167,16 @@ class EditRecord:
                 "take one of those back, open the file again."
             )
         return mark.entries
+
+    def _closest_state(self, texts: set[TextKey]) -> int:
+        """Return after which entry the answers were last most like a file that has lost its mark."""
+        listed, differences = set[TextKey](), [len(texts)]
+        for entry in self.entries[: self._saved]:
+            for edit in (edit for edit in entry.edits if isinstance(edit, Answer | Withdraw)):
+                key = text_key(edit.row, edit.text)
+                listed.add(key) if isinstance(edit, Answer) else listed.discard(key)
+            differences.append(len(listed ^ texts))
+        return len(differences) - 1 - differences[::-1].index(min(differences))
 
     def _unread(self, file: Location, base: int, edits: Iterable[Edit]) -> list[Edit]:
         """Leave out what an earlier save of the same open file has brought already."""
@@ -198,8 +209,11 @@ class EditRecord:
     def _read_answers(self, rows: RunRows) -> None:
         file = self.run.answers
         saved, mark = answer_files.read_stored(file)
+        given = matched(saved, rows, self._notice)
+        if given and not mark:
+            mark = Mark.of(self.model, self._closest_state({answer.key for answer in given}))
         earlier = self.after(base := self._base(file, mark))
-        names, given = answer_names(earlier), matched(saved, rows, self._notice)
+        names = answer_names(earlier)
         edits: list[Edit] = []
         changed = []
         for key, answer in (latest := {answer.key: answer for answer in given}).items():
@@ -218,7 +232,11 @@ class EditRecord:
             if key not in latest and self.taxonomy.answers.get(key) == seen
         ]
         answer_files.require_names(changed, self.taxonomy.ids_by_name())
-        edits = self._unread(file, base, [*self.resolved(changed), *edits])
+        present = earlier.present()
+        shown = {
+            name_key(names[id]): earlier.target(id, present) for id in earlier.answered.values()
+        }
+        edits = self._unread(file, base, [*self.resolved(changed, shown), *edits])
         if count := sum(isinstance(edit, Withdraw) for edit in edits):
             self._notice(
                 f"Answers that were deleted from {file}, and are taken back: {count:,}. "
@@ -226,10 +244,14 @@ class EditRecord:
             )
         self.add(file.name, edits, base)
 
-    def resolved(self, answers: Sequence[NamedAnswer]) -> list[Edit]:
-        """Return the edits for some answers, of which the last about each text counts."""
+    def resolved(self, answers: Sequence[NamedAnswer], shown: Mapping[str, int] = {}) -> list[Edit]:
+        """Return the edits for some answers, of which the last about each text counts.
+
+        A name that their file has `shown` means what it meant there, whatever has been renamed.
+        """
         taxonomy = self.taxonomy
         ids, present, names = taxonomy.ids_by_name(), taxonomy.present(), answer_names(taxonomy)
+        ids |= shown
         created: dict[int, str] = {}
         edits: list[Edit] = []
         replaced, next_id = [], taxonomy.next_id
@@ -240,8 +262,7 @@ class EditRecord:
             if id is not None and id not in present and id not in taxonomy.fields["name"]:
                 created.setdefault(id, answer.name)
             if earlier and earlier.id is not None:
-                shown = taxonomy.target(earlier.id, present)
-                if id in (earlier.id, shown) or name == name_key(names[earlier.id]):
+                if id in (earlier.id, taxonomy.target(earlier.id, present)):
                     id = earlier.id
                 elif name:
                     was = f"{answer.text[:40]!r} was {names[earlier.id]!r}"

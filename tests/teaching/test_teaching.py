@@ -416,3 +416,17 @@ def test_evaluate_gives_the_share_of_right_names_first(run, tmp_path):
     right = 100 * np.mean((column(run) == "Crashes") & (FINE == "crashes"))
     assert summaries.score_line(scores(FINE)).startswith(f"Right names {right:.2f}  ACC")
     assert scores([label[::-1] for label in FINE])["right_names"] == 0
+
+
+@pytest.mark.parametrize("keeps_mark", [True, False])
+def test_a_stale_file_takes_back_no_later_answer_and_its_names_mean_what_it_showed(run, keeps_mark):
+    teach(run, {0: "One", 1: "Two"})
+    one, two = column(run, "category")[:2].tolist()
+    with (file := run / "answers.csv").open(encoding="utf-8-sig", newline="") as stream:
+        lines = [*csv.reader(stream), ["2", "", "One", ""]]
+    teach(run, {3: "Later", 4: "Later"})
+    edit_names(run, {one: {"name": "Two"}, two: {"name": "One"}})
+    with file.open("w", newline="") as stream:
+        csv.writer(stream).writerows(line[: 3 + keeps_mark] for line in lines)
+    assert teach(run)[0].answers == 5
+    assert list(column(run)[:5]) == ["Two", "One", "Two", "Later", "Later"]
