@@ -1,6 +1,6 @@
 """`ask`, `teach` and `split`: the loop in which a user's answers correct the categories."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -23,10 +23,11 @@ from star_dist.progress import Progress
 from star_dist.run.folder import RunFolder, read_part
 from star_dist.storage import Location
 from star_dist.taxonomy.answer_files import read_answers, require_names
-from star_dist.taxonomy.edits import Answer, Split, Unsplit, name_key, text_key
+from star_dist.taxonomy.edits import Answer, Change, Edit, Unsplit, name_key, text_key
 from star_dist.taxonomy.matching import matched
 from star_dist.taxonomy.record import EditRecord
 from star_dist.taxonomy.results import Results
+from star_dist.taxonomy.state import Taxonomy
 
 SHOWN_CHARACTERS = 32_000  # A cell of Excel holds no more, and the row says which text it is.
 MOST_PARTS = 100
@@ -97,7 +98,7 @@ def split(run: str, id: int, count: int, progress: Progress) -> Outcome:
         rows.require_kept("split")
         if not _was_interrupted(edits, id, count):
             edits = learn(rows, edits, progress)
-            edits.add("split", [_division(rows, edits, id, count, progress)])
+            edits.add("split", _division(rows, edits, id, count, progress))
         return publish_changes(rows, edits, progress)
 
 
@@ -114,12 +115,12 @@ def _was_interrupted(edits: EditRecord, id: int, count: int) -> bool:
 
 def _division(
     rows: RunRows, edits: EditRecord, id: int, count: int, progress: Progress
-) -> Split | Unsplit:
+) -> list[Edit]:
     from star_dist.teaching.splitting import find_split
 
     taxonomy, results = edits.taxonomy, Results(rows, edits.model, edits.taxonomy)
-    if count == 1 and any(split.ids[0] == id for split, _ in taxonomy.divisions):
-        return Unsplit(id=id)
+    if count == 1 and (undoing := list(_undoing(taxonomy, id))):
+        return undoing
     if id not in results.catalog.ids:
         target = taxonomy.target(id, edits.model.ids)
         merged = f" It is merged into {target}." * (target != id)
@@ -129,7 +130,17 @@ def _division(
     if not len(slots := np.flatnonzero(results.ids[rows.first_rows] == id)):
         raise InputError(f"Category {id} is empty: the answers have moved all its texts.")
     progress.stage("Splitting")
-    return find_split(rows, slots, id, count, edits.model, taxonomy)
+    return [find_split(rows, slots, id, count, edits.model, taxonomy)]
+
+
+def _undoing(taxonomy: Taxonomy, id: int) -> Iterator[Edit]:
+    """Take back a category's splits. A part that the run has inherited is merged into it."""
+    if any(split.ids[0] == id for split, _ in taxonomy.divisions):
+        yield Unsplit(id=id)
+    for part in (part for part, whole in taxonomy.fields["split_from"].items() if whole == id):
+        yield from _undoing(taxonomy, part)
+        yield Change(id=part, field="split_from", value=None)
+        yield Change(id=part, field="merge_into", value=id)
 
 
 def _require_no_work(target: Location, rows: RunRows, edits: EditRecord) -> None:

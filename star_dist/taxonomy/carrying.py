@@ -1,7 +1,7 @@
 """Carrying a run's edits to a run that is made from it, by `fit --from` or by `recut`."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -61,6 +61,7 @@ class Predecessor:
         taxonomy, ids = self.taxonomy, self.model.ids
         own = {*taxonomy.answered.values(), *ids[self.model.found :]}
         own.update(id for split, _ in taxonomy.standing_divisions() for id in split.ids)
+        own.update(*taxonomy.fields["split_from"].items())
         own.update(id for id in ids if taxonomy.target(id, ids) in taxonomy.fields["ignored"])
         return own & set(ids)
 
@@ -69,6 +70,11 @@ class Predecessor:
         fields = self.taxonomy.fields
         own = {*(id for values in fields.values() for id in values), *fields["merge_into"].values()}
         return (own | self.taxonomy.created) & set(self.model.ids)
+
+    def edited_by_a_person(self) -> set[int]:
+        """Return the `edited` categories, less those that only a language model has named."""
+        own = [Entry(by="", edits=[]) if entry.by == "model" else entry for entry in self.entries]
+        return replace(self, taxonomy=Taxonomy.replay(self.model, own)).edited()
 
     def edits_of(self, id: int) -> list[str]:
         """Return what the user has set for a category."""
@@ -109,7 +115,13 @@ class Predecessor:
             *found.ids,
             *(a.id for a in answers if a.id is not None and rows.can_read(a.row)),
         }
-        return [*entries, Entry(by="carry", edits=[*gone, *self._new_heads(present)])]
+        parts = (
+            Change(id=id, field="split_from", value=split.ids[0])
+            for split, _ in self.taxonomy.standing_divisions()
+            for id in split.ids[1:]
+            if id in found.ids
+        )
+        return [*entries, Entry(by="carry", edits=[*gone, *parts, *self._new_heads(present)])]
 
     def _new_heads(self, present: set[int]) -> Iterator[Change]:
         """If the target of a merge has vanished, another of its parts takes its place."""

@@ -39,11 +39,14 @@ class Create(BaseModel):
 
 
 class Change(BaseModel):
-    """A category's new name, description, merge, ignoring or notes. None takes it back."""
+    """A category's new name, description, merge, ignoring or notes. None takes it back.
+
+    A category that a run has inherited as the part of a split has `split_from`.
+    """
 
     kind: Literal["change"] = "change"
     id: int
-    field: Literal["name", "description", "merge_into", "ignored", "notes"]
+    field: Literal["name", "description", "merge_into", "ignored", "notes", "split_from"]
     value: bool | int | str | dict[str, str] | None
 
 

@@ -62,10 +62,8 @@ class Overlap:
         is_open = fitted & ~is_held[before] & ~is_own[clusters]
         is_open &= (_shares(clusters, is_held[before], count) <= 1 / 2)[clusters]
         heirs = self._heirs(clusters, before, is_open, count)
-        if count >= model.found:  # A user who asks for fewer categories expects some to go.
-            is_held |= np.isin(model.ids, list(old.edited())) & ~np.isin(
-                np.arange(len(is_held)), list(heirs.values())
-            )
+        has_heir = np.isin(np.arange(len(is_held)), list(heirs.values()))
+        is_held |= np.isin(model.ids, list(old.edited_by_a_person())) & ~has_heir
         if is_held[before[fitted]].any():
             is_new = self._is_novel(before, fitted) & ~np.isin(clusters, list(heirs))
             least = np.maximum(NOVEL_SHARE * np.bincount(clusters, minlength=count), FEWEST_NOVEL)
@@ -99,7 +97,11 @@ class Overlap:
         means = np.zeros((count, centroids.shape[1]))
         np.add.at(means, clusters, self.old_features[:, : centroids.shape[1]])
         closeness = (1 + means / sizes[:, None] @ centroids.T) * (overlap > 0)
-        closeness *= overlap >= MATCH_SHARE * sizes[:, None]
+        # A name or a merge must not pass to a cluster that is largely about something else.
+        shares = np.where(
+            np.isin(self.old.model.ids, list(self.old.edited())), SPLIT_SHARE, MATCH_SHARE
+        )
+        closeness *= overlap >= shares * sizes[:, None]
         pairs = zip(*linear_sum_assignment(closeness, maximize=True), strict=True)
         return {int(new): int(own) for new, own in pairs if closeness[new, own]}
 

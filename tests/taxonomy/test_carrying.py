@@ -82,6 +82,22 @@ def test_every_kind_of_edit_holds(edited, way, tmp_path):
     assert before == {file: file.read_bytes() for file in before}
 
 
+def test_edits_hold_along_a_chain_of_fewer_and_more_categories(edited, tmp_path):
+    operations.recut(str(edited), str(few := tmp_path / "few"), 4, Recorded())
+    again = fit(OLD_ROWS, tmp_path / "again", start_from=few)
+    operations.recut(str(again), str(many := tmp_path / "many"), 7, Recorded())
+    for run in (few, again, many):
+        assert [names_of(run, fine) for fine in range(4)] == [names_of(edited, n) for n in range(4)]
+        assert "Renamed" in names_of(run, 4) - names_of(run, 5)
+    whole = next(
+        id
+        for id in categories_of(many)
+        if categories_of(many)[id]["name"] in names_of(many, 2) - {"Part"}
+    )
+    operations.split(str(many), whole, 1, Recorded())
+    assert len(names_of(many, 2)) == 1
+
+
 def test_what_no_longer_applies_is_listed_and_an_answer_brings_it_back(edited, tmp_path):
     rows = np.flatnonzero(~np.isin(FINE, [0, 4, 7]))
     new = fit(rows, tmp_path / "new", 5, start_from=edited)
