@@ -169,7 +169,7 @@ class EditRecord:
         return mark.entries
 
     def _closest_state(self, texts: set[TextKey]) -> int:
-        """Return after which entry the answers were last most like a file that has lost its mark."""
+        """Return after which entry the answers were last most like those of an unmarked file."""
         listed, differences = set[TextKey](), [len(texts)]
         for entry in self.entries[: self._saved]:
             for edit in (edit for edit in entry.edits if isinstance(edit, Answer | Withdraw)):
