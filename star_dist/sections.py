@@ -66,24 +66,28 @@ class EncoderSettings(Section):
     """Put before every text, as E5 needs "query: ". None takes the model's own default prompt."""
     momentum: Share = 0.99
     """m in θ_k ← m·θ_k + (1−m)·θ."""
-    adapter_width: Count = 1024
-    adapter_dropout: Share = 0.2
+    adapter_dimension: Count | None = 128
+    """The adapter starts from this many principal components. None starts from the whole vector."""
+    adapter_width: Count = 256
+    adapter_dropout: Share = 0.3
+    words: bool = True
+    """Let the adapter learn a vector for each word and pair of words that texts share."""
     token_replacement: Share = 0.2
     """The share of a query's tokens swapped for random ones, when the backbone trains."""
     train_word_embeddings: bool = False
 
 
 class LossSettings(Section):
-    temperature: Positive = 0.07
+    temperature: Positive = 0.1
     """τ in Eq. 4."""
     gamma: NonNegative = 0.05
     """γ, the weight of the divergence term."""
     base: Annotated[float, Field(ge=1)] = 10.0
     """B, or its starting value if it trains."""
     train_base: bool = True
-    coarse_weight: NonNegative = 1.0
+    coarse_weight: NonNegative = 0.0
     """The weight of the coarse cross-entropy."""
-    gaussian_dimension: Count = 128
+    gaussian_dimension: Count = 16
     plugin: Annotated[str, Field(pattern=r"^[\w.]+:\w+$")] | None = None
     """A class, as module:name, that takes the place of STAR's loss."""
     options: dict[str, bool | int | float | str | None] = {}
@@ -93,10 +97,10 @@ class LossSettings(Section):
 class NeighborSettings(Section):
     method: Literal["down", "dna", "ppnet"] = "down"
     """Where the keys and the positives come from."""
-    same_coarse: bool = False
+    same_coarse: bool = True
     """Leave out DOWN's neighbours that have another coarse label."""
     k: Count | None = None
-    """None takes rows ÷ categories, at most 250."""
+    """None takes rows ÷ categories, at most 250, or under an adapter half of it, at most 30."""
     alphas: Annotated[tuple[Positive, ...], Field(min_length=1)] = (150.0, 10.0, 5.0, 2.0)
     """The values of α, each used for an equal part of the epochs."""
 
@@ -130,7 +134,7 @@ class PretrainingSettings(Section):
 
 
 class TrainingSettings(Section):
-    epochs: Annotated[int, Field(ge=0)] = 10
+    epochs: Annotated[int, Field(ge=0)] = 8
     schedule_epochs: Count | None = None
     """The rates rise and fall as they would in a run of this many epochs, if that is more."""
     batch_size: Count | None = None
@@ -140,8 +144,10 @@ class TrainingSettings(Section):
 
     None takes 256 for an automatic batch, and leaves the rates of a given batch as they are.
     """
-    learning_rate: Positive = 2e-3
+    learning_rate: Positive = 1e-3
     """The peak rate of the encoder and the coarse classifier."""
+    word_learning_rate: Positive = 0.6
+    """The peak rate of an adapter's words, which move by Adagrad."""
     divergence_learning_rate: Positive = 1e-4
     """The peak rate of the Gaussian heads and B."""
     warmup: Share = 0.05
@@ -179,9 +185,9 @@ class ScaleSettings(Section):
     """The settings below apply to corpora with more texts than this, or with None never."""
     round_rows: Annotated[int, Field(ge=2)] | None = None
     """Rows that share a queue. None takes K × k, with k counted as at least 250."""
-    keys: Count | None = 1024
+    keys: Count | None = 512
     """Random keys in a step's denominators. None takes the exact loss over the round."""
-    positives: Count = 16
+    positives: Count = 8
     """Positives drawn for each query, when keys are."""
     recall: Annotated[float, Field(gt=0, le=1)] = 0.95
     """The share of true neighbours that the index should find. 1 takes an exact index."""

@@ -8,6 +8,7 @@ from typing import Any
 from star_dist.config import ResolvedSettings, Settings
 
 MAX_AUTO_NEIGHBORS = 250
+MAX_ADAPTER_NEIGHBORS = 30  # An adapter cannot mend wrong neighbours, so it takes only near ones.
 MIN_STEPS_PER_ROUND = 8
 MIN_AUTO_BATCH, MAX_AUTO_BATCH = 8, 256  # The limits of the automatic batch on one worker
 MAX_SHARED_BATCH = 4096  # Its limit on many workers, which is the largest with a measured accuracy
@@ -56,7 +57,7 @@ class Sizes:
         """Return k. A row has at most rows − 1 neighbours."""
         settings, rows = self.settings, self.rows
         queued = min(rows, settings.scale.round_rows or rows) if self.is_large else rows
-        k = settings.neighbors.k or min(round(queued / settings.category_count), MAX_AUTO_NEIGHBORS)
+        k = settings.neighbors.k or round(_automatic_neighbors(settings, queued))
         return max(1, min(k, rows - 1))
 
     @property
@@ -95,6 +96,13 @@ def rescale(settings: Settings, rows: int, new_rows: int) -> ResolvedSettings:
     """Resolve for a corpus of another size, where k keeps its ratio to the automatic one."""
     if settings.neighbors.k is None:
         return resolve(settings, new_rows)
-    old, new = (min(n / settings.category_count, MAX_AUTO_NEIGHBORS) for n in (rows, new_rows))
+    old, new = (_automatic_neighbors(settings, n) for n in (rows, new_rows))
     k = max(1, round(settings.neighbors.k * new / old))
     return resolve(settings, new_rows, {"neighbors.k": k})
+
+
+def _automatic_neighbors(settings: Settings, rows: int) -> float:
+    mean_size = rows / settings.category_count
+    if settings.encoder.train == "adapter":
+        return min(mean_size / 2, MAX_ADAPTER_NEIGHBORS)
+    return min(mean_size, MAX_AUTO_NEIGHBORS)

@@ -13,6 +13,7 @@ from star_dist.api.messages import PythonProgress, rewording_errors
 from star_dist.categories.catalog import Catalog, unassigned
 from star_dist.corpus.reader import as_read
 from star_dist.corpus.source import DEFAULT_ENCODING, Source
+from star_dist.corpus.vectors import row_values
 from star_dist.errors import InputError
 from star_dist.model.description import read_description
 from star_dist.model.layout import require_top
@@ -186,7 +187,7 @@ class Model:
             (model / MODEL_FILE).write_json(stored.model_dump())
             corpus = open_for_model(model, replace(source, paths=paths, coarse=coarse), progress)
             for table in labelled_batches(corpus, self._model.catalog, progress):
-                yield table[self._model.column].to_pylist(), table["label"].to_pylist()
+                yield row_values(table), table["label"].to_pylist()
 
 
 def _source(

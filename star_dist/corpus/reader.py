@@ -81,8 +81,9 @@ class Corpus:
         The rows' label is the source's coarse column, unless `label` names another. Vectors must
         have `dimension` numbers, which by default is the length of the first.
         """
-        # Beside vectors, texts serve only as examples, so the default column may be missing.
-        needs_text = source.embedding is None or list(source.text) != ["text"]
+        is_default = list(source.text) == ["text"]
+        # Beside vectors, texts are not needed, so a column that nobody has named may be missing.
+        needs_text = source.embedding is None or not (source.text_is_optional or is_default)
         listing = find_files(source)
         corpus = cls(
             listing.files,

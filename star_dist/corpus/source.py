@@ -28,6 +28,8 @@ class Source:
     by: Sequence[str] = ()
     keep: Sequence[str] | None = ()
     """These columns are written back beside the predictions. None keeps them all."""
+    text_is_optional: bool = False
+    """Whether files of vectors may lack the columns in `text`."""
 
     def with_columns(self, columns: "Columns") -> Self:
         """Return a copy that reads the columns which a run's settings name."""

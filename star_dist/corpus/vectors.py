@@ -1,6 +1,7 @@
 """A column of the user's own embeddings. In a table, each is the bytes of a unit fp32 vector."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,24 @@ VECTOR = pa.large_binary()
 NUMBER_BYTES = 4
 MAX_DIMENSION = 8192
 FORMS = "--embedding takes a column of lists of numbers, or of texts such as [0.1, -0.2]."
+
+
+class Vector(bytes):
+    """A row's vector, with the text that stands beside it."""
+
+    text = ""
+
+
+def row_values(table: pa.Table) -> list[Any]:
+    """Return what a model takes of the reader's rows: each one's text or `Vector`, or None."""
+    texts = table["text"].to_pylist()
+    if "vector" not in table.column_names:
+        return texts
+    vectors = [own and Vector(own) for own in table["vector"].to_pylist()]
+    for vector, text in zip(vectors, texts, strict=True):
+        if vector:
+            vector.text = text
+    return vectors
 
 
 def unit_vectors(
@@ -53,7 +72,7 @@ def unit_vectors(
 
 
 def vector_inputs(vectors: Sequence[bytes]) -> tuple[np.ndarray, np.ndarray]:
-    """Return what an adapter reads: the vectors as [rows, D], and their lengths."""
+    """Return the vectors as [rows, D], and their lengths."""
     dimension = len(vectors[0]) // NUMBER_BYTES if vectors else 0
     inputs = np.frombuffer(bytearray().join(vectors), np.float32).reshape(len(vectors), dimension)
     return inputs, np.full(len(vectors), dimension, np.int32)

@@ -41,14 +41,22 @@ class Encoder(nn.Module):
             self.eval()
         embeddings = torch.empty(len(rows), self.dimension, device=device, dtype=dtype)
         order = np.argsort(lengths[rows], kind="stable")
-        size = max(1, min(EMBED_BATCH_ROWS[device.type], EMBED_BATCH_TOKENS // self.max_tokens))
-        for part in similar_lengths(lengths[rows][order], size, TOKENS_WORTH_A_CALL[device.type]):
+        for part in self._batches(lengths[rows][order], device):
             places = order[part]
             output = self(*take_inputs(inputs, lengths, rows[places], device))
             embeddings[to_device(places, device)] = F.normalize(output.float(), dim=1).to(dtype)
         if was_training:
             self.train()
         return embeddings
+
+    def features(self, inputs: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """Return what the rows are assigned by, which starts with their embeddings."""
+        return self.embed(inputs, lengths).cpu().numpy()
+
+    def _batches(self, rising: np.ndarray, device: torch.device) -> Iterator[slice]:
+        """Cut rows of `rising` lengths into the batches in which they are embedded."""
+        size = max(1, min(EMBED_BATCH_ROWS[device.type], EMBED_BATCH_TOKENS // self.max_tokens))
+        return similar_lengths(rising, size, TOKENS_WORTH_A_CALL[device.type])
 
 
 def similar_lengths(rising: np.ndarray, size: int, worth: int) -> Iterator[slice]:

@@ -10,12 +10,17 @@ from star_dist.encoders.base import Encoder
 
 
 class MomentumEncoder:
-    """A moving average of an encoder's trainable weights. Frozen ones are shared, not copied."""
+    """A moving average of an encoder's trainable weights. The others are shared, not copied.
+
+    So keys read an adapter's words as they are now: averaging them would take a pass over the whole
+    table in each step.
+    """
 
     def __init__(self, online: Encoder, momentum: float) -> None:
         self.momentum = momentum
-        frozen = {id(p): p for p in online.parameters() if not p.requires_grad}
-        self._encoder = copy.deepcopy(online, frozen).eval()
+        tensors = (*online.parameters(), *online.buffers())
+        self._encoder = copy.deepcopy(online, {id(t): t for t in tensors if not t.requires_grad})
+        self._encoder.eval()
         self._online = [p for p in online.parameters() if p.requires_grad]
         self.weights = {n: p for n, p in self._encoder.named_parameters() if p.requires_grad}
         self._encoder.requires_grad_(False)

@@ -38,6 +38,7 @@ class Description(BaseModel):
     dimension: int | None = None
     threshold: float | None
     next_id: int
+    knows_words: bool  # Whether its adapter reads the words too
     cleans: bool  # Whether it has a cleaning.json
 
     @model_validator(mode="before")

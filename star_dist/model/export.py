@@ -29,6 +29,11 @@ def export_encoder(model: Predictor, folder: Location) -> list[str]:
         model.backbone.export(local, layers)
         _deliver(Location.parse(local), folder)
     notes = []
+    if model.adapter and model.adapter.words:
+        notes.append(
+            "The export leaves out the words that the run has learned, so its vectors differ from "
+            "those of embed. A run with --set encoder.words=false exports whole."
+        )
     if not model.cleaner.is_idle:
         notes.append(
             "The export leaves out the cleaning. It gives the same vectors as embed for texts that "
@@ -78,13 +83,17 @@ def _occupied(folder: Location) -> InputError:
 @torch.no_grad()
 def _as_dense_layers(adapter: Adapter) -> list[Dense]:
     """Return the adapter as two layers. The residual passes through as GELU(x) − GELU(−x) = x."""
-    size, hidden, output = adapter.dimension, adapter.hidden, adapter.output
-    both = torch.cat([torch.eye(size), -torch.eye(size)]).to(hidden.weight)
-    weights = torch.cat([hidden.weight, both]) * size**0.5
-    biases = torch.cat([hidden.bias, both.new_zeros(2 * size)])
+    hidden, output, projection = adapter.hidden, adapter.output, adapter.projection
+    axes = projection.axes if projection else torch.eye(adapter.dimension).to(hidden.weight)
+    scale = projection.scale if projection else adapter.vector_size**0.5
+    weights = torch.cat([hidden.weight, axes.T, -axes.T]) * scale
+    biases = torch.cat([hidden.bias, axes.new_zeros(2 * adapter.dimension)])
+    if projection:
+        biases -= weights @ projection.mean
+    identity = torch.eye(adapter.dimension).to(weights)
     return [
         Dense.from_weights(weights, biases, "activation.GELU"),
         Dense.from_weights(
-            torch.cat([output.weight, both.T], dim=1), output.bias, "linear.Identity"
+            torch.cat([output.weight, identity, -identity], dim=1), output.bias, "linear.Identity"
         ),
     ]

@@ -14,7 +14,7 @@ from star_dist import devices
 from star_dist.categories.catalog import Catalog
 from star_dist.cleaning.cleaner import Cleaner
 from star_dist.config import Settings
-from star_dist.corpus.vectors import vector_inputs
+from star_dist.corpus.vectors import row_values
 from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.base import Encoder
 from star_dist.model.description import (
@@ -27,6 +27,7 @@ from star_dist.model.description import (
     read_description,
     read_head,
 )
+from star_dist.model.inputs import new_inputs
 from star_dist.run.folder import MODEL_FILE
 from star_dist.run.prepared import Prepared
 from star_dist.sections import EncoderSettings
@@ -43,7 +44,7 @@ def save_model(
     if cleans := prepared.cleaning.is_file():
         prepared.cleaning.copy_file_to(folder / CLEANING_FILE)
     tensors = {name: torch.from_numpy(array) for name, array in _arrays(catalog).items()}
-    if isinstance(encoder, Adapter):
+    if adapter := encoder if isinstance(encoder, Adapter) else None:
         prepared.backbone.copy_to(folder / "backbone")  # The user's own vectors have none.
         tensors.update({f"adapter.{n}": t.cpu() for n, t in encoder.state_dict().items()})
     else:
@@ -53,9 +54,10 @@ def save_model(
     description = Description(
         text_columns=list(settings.columns.text),
         max_tokens=settings.encoder.max_tokens or 0,  # Vectors have none.
-        adapter_width=encoder.width if isinstance(encoder, Adapter) else None,
+        adapter_width=adapter.width if adapter else None,
         embedding_column=settings.columns.embedding,
-        dimension=encoder.dimension if settings.columns.embedding else None,
+        dimension=adapter.vector_size if adapter and settings.columns.embedding else None,
+        knows_words=bool(adapter and adapter.words),
         cleans=cleans,
         **_fields(catalog),
     )
@@ -88,10 +90,11 @@ def _fields(catalog: Catalog) -> dict[str, Any]:
     return {"categories": records, "threshold": catalog.threshold, "next_id": catalog.next_id}
 
 
-def adapter_weights(folder: Location) -> dict[str, torch.Tensor]:
-    """Return the adapter's weights by name, or nothing if the model has no adapter."""
+def load_adapter(folder: Location, device: torch.device) -> Adapter | None:
+    """Return the model's adapter, if it has one."""
     arrays = _adapter_arrays(folder)
-    return {name.removeprefix("adapter."): torch.tensor(array) for name, array in arrays.items()}
+    weights = {name.removeprefix("adapter."): torch.tensor(own) for name, own in arrays.items()}
+    return Adapter.restored(weights).to(device) if weights else None
 
 
 @dataclass(frozen=True)
@@ -115,11 +118,7 @@ class Predictor:
 
             settings = EncoderSettings(max_tokens=description.max_tokens)
             backbone = Backbone.load_saved(folder / "backbone", settings).to(device)
-        adapter = None
-        if description.adapter_width:
-            adapter = Adapter(catalog.centroids.shape[1], description.adapter_width)
-            adapter.to(device).eval().load_state_dict(adapter_weights(folder))
-        return cls(backbone, adapter, catalog, read_cleaner(folder))
+        return cls(backbone, load_adapter(folder, device), catalog, read_cleaner(folder))
 
     @property
     def column(self) -> str:
@@ -132,14 +131,11 @@ class Predictor:
 
     def features(self, texts: Sequence[Any]) -> np.ndarray:
         """Return the trained embeddings, and after them the untrained ones under an adapter."""
-        if self.backbone:
-            embeddings = self.backbone.embed_texts([*map(self.cleaner.clean, texts)]).cpu().numpy()
-        else:
-            embeddings = vector_inputs(texts)[0]
-        if self.adapter is None:
-            return embeddings
-        lengths = np.full(len(texts), embeddings.shape[1])
-        return np.hstack([self.adapter.embed(embeddings, lengths).cpu().numpy(), embeddings])
+        encoder = self.adapter or cast("Backbone", self.backbone)
+        if not len(texts):  # No vector shows how many numbers it would have.
+            width = encoder.dimension + (self.adapter.vector_size if self.adapter else 0)
+            return np.empty((0, width), np.float32)
+        return encoder.features(*new_inputs(self.backbone, bool(self.adapter), self.cleaner, texts))
 
     def predict(
         self, texts: Sequence[Any], within: Sequence[str | None] | None = None, top: int = 1
@@ -159,4 +155,4 @@ class Predictor:
     def predict_table(self, table: pa.Table, top: int = 1) -> pa.Table:
         """Assign the reader's rows, each within its label if labels were read."""
         within = table["label"].to_pylist() if table["label"].null_count < len(table) else None
-        return self.predict(table[self.column].to_pylist(), within, top)
+        return self.predict(row_values(table), within, top)

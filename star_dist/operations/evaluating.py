@@ -7,6 +7,7 @@ from pyarrow import compute as pc
 
 from star_dist.corpus.labels import merged_values
 from star_dist.corpus.source import Source
+from star_dist.corpus.vectors import row_values
 from star_dist.errors import InputError
 from star_dist.operations.inputs import open_for_model
 from star_dist.progress import Progress
@@ -45,7 +46,7 @@ def evaluate(
         usable = table.filter(pc.field("text").is_valid() & pc.field("label").is_valid())
         left_out += len(table) - len(usable)
         labels += usable["label"].to_pylist()
-        texts = usable[model.column].to_pylist()
+        texts = row_values(usable)
         if inference == "centroid":  # The non-answers are scored as one more category.
             outputs.append(model.predict(texts)["category"].fill_null(-1))
         else:

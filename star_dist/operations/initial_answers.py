@@ -12,6 +12,7 @@ from star_dist.config import Settings
 from star_dist.corpus.reader import Column, Corpus
 from star_dist.corpus.source import Source
 from star_dist.errors import InputError
+from star_dist.model.inputs import encoder_inputs
 from star_dist.progress import Progress
 from star_dist.run.folder import RunFolder
 from star_dist.run.prepared import Prepared
@@ -119,8 +120,8 @@ class InitialAnswers:
         texts = ["" if a.row is not None else cleaner.clean(a.text) for a in self.answers]
         inputs, lengths = np.empty((0, 0)), np.empty(0)
         if backbone and any(texts):
-            inputs, lengths = backbone.inputs(
-                [*filter(None, texts)], settings.encoder.train == "adapter"
+            inputs, lengths = encoder_inputs(
+                backbone, settings.encoder.train == "adapter", [*filter(None, texts)]
             )
         Known(
             [names[key] for key in codes],

@@ -1,6 +1,10 @@
 """Opening what a command was given to read."""
 
 from dataclasses import replace
+from itertools import islice
+
+import pyarrow as pa
+from pyarrow import compute as pc
 
 from star_dist.categories.catalog import MOST_TOP, prediction_schema
 from star_dist.config import Settings
@@ -61,7 +65,7 @@ def open_for_model(
     """Open the columns that the model was trained on, unless `source` names others.
 
     The rows' label is the column `fine`, if that is given. A model of vectors reads the texts
-    beside them only `with_texts`.
+    beside them only if it knows words, or `with_texts`.
     """
     stored, label = read_description(model), None
     if fine is not None:
@@ -70,15 +74,26 @@ def open_for_model(
         label = Column(source.coarse, KNOWN_COARSE_FIX)
     if stored.embedding_column is None and source.embedding is not None:
         raise InputError("This run was trained on texts, so it cannot take --embedding.")
-    reads_texts = stored.embedding_column is None or with_texts
+    reads_texts = stored.embedding_column is None or stored.knows_words or with_texts
     if source.text and not reads_texts:
         raise InputError(
             "This run was trained on vectors, so it cannot take --text. Embed the texts as those "
             "were, and name their column with --embedding."
         )
     text = (source.text or stored.text_columns) if reads_texts else ()
-    source = replace(source, text=text, embedding=source.embedding or stored.embedding_column)
-    return open_corpus(source, progress, label, stored.dimension)
+    embedding = source.embedding or stored.embedding_column
+    source = replace(source, text=text, embedding=embedding, text_is_optional=not source.text)
+    corpus = open_corpus(source, progress, label, stored.dimension)
+    if embedding and stored.knows_words and not any(map(_has_text, islice(corpus.batches(), 1))):
+        progress.notice(
+            "This run also learned the words beside its vectors. These rows have no texts, so "
+            "their vectors alone decide, which is less accurate."
+        )
+    return corpus
+
+
+def _has_text(table: pa.Table) -> bool:
+    return bool(pc.max(pc.binary_length(table["text"])).as_py())
 
 
 def _require_texts(corpus: Corpus, categories: int) -> None:

@@ -10,7 +10,7 @@ from star_dist.sections import RuntimeSettings
 from star_dist.storage import Location
 
 # The saved model was built with these, so they stay even where the defaults have changed.
-OF_THE_MODEL = ("encoder.name", "encoder.train", "encoder.max_tokens", "encoder.adapter_width")
+OF_THE_MODEL = ("encoder.name", "encoder.train", "encoder.max_tokens")
 
 
 def base_settings(recipe: str | None, old: str | None) -> Settings:
@@ -68,11 +68,10 @@ def require_suitable(
             f"--from trains on with the old run's encoder, {record.settings.encoder.name}, so "
             f"encoder.name cannot be {encoder.name}. To change it, fit without --from."
         )
-    width = encoder.adapter_width if encoder.train == "adapter" else None
-    if stored.adapter_width not in (None, width):
+    if stored.adapter_width and encoder.train != "adapter":
         raise InputError(
-            f"{run.root} has an adapter, so --from needs encoder.train=adapter and "
-            f"encoder.adapter_width={stored.adapter_width}. Leave out --recipe to get those."
+            f"{run.root} has an adapter, so --from needs encoder.train=adapter. Leave out --recipe "
+            "to get that."
         )
     if settings.masks_tokens:
         raise InputError("A saved model cannot be pre-trained. Use --set pretraining.epochs=0.")

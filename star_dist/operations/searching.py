@@ -11,10 +11,10 @@ import numpy as np
 from star_dist.config import BATCH_SIZE, Settings
 from star_dist.corpus.labels import merged_values
 from star_dist.corpus.reader import Corpus
-from star_dist.corpus.vectors import vector_inputs
 from star_dist.encoders.shape import EncoderShape
 from star_dist.environment import package_versions
 from star_dist.errors import InputError, StarDistError
+from star_dist.model.inputs import new_inputs
 from star_dist.model.rows import RunRows
 from star_dist.operations.engines import open_engine
 from star_dist.operations.pipeline import (
@@ -205,8 +205,7 @@ class Search:
                     self.pipeline.encode(shuffled, prepared, backbone, settings, pool)
                 if self.labelled:
                     rows, frozen = self.labelled.texts, settings.encoder.train == "adapter"
-                    rows = list(map(shuffled.cleaner.clean, rows)) if backbone else rows
-                    inputs = backbone.inputs(rows, frozen) if backbone else vector_inputs(rows)
+                    inputs = new_inputs(backbone, frozen, shuffled.cleaner, rows)
                     fine = merged_values(self.labelled.fine, progress.notice)
                     Labelled(*inputs, np.array(fine)).save(prepared.labelled)
             if record.rows < record.data.trained and not prepared.sample.manifest.is_file():

@@ -69,8 +69,7 @@ def _read_labelled(
     if not options.labelled:
         return None
     columns = settings.columns
-    text = () if columns.embedding else columns.text
-    judged = replace(source, paths=options.labelled, text=text, embedding=columns.embedding)
+    judged = replace(source, paths=options.labelled, text=columns.text, embedding=columns.embedding)
     fine = Column(options.fine, FINE_FIX)
     return LabelledTexts.read(
         open_corpus(judged, progress, fine, corpus.dimension), progress.notice

@@ -2,5 +2,3 @@
 encoder:
   name: sentence-transformers/all-mpnet-base-v2
   by_language: true
-neighbors:
-  same_coarse: true

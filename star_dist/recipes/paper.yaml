@@ -8,6 +8,12 @@ encoder:
 texts:
   clean: false
   templates: false
+loss:
+  temperature: 0.07
+  coarse_weight: 1
+  gaussian_dimension: 128
+neighbors:
+  same_coarse: false
 pretraining:
   epochs: 100
 training:

@@ -20,6 +20,7 @@ from star_dist.discovery.forming import form_categories
 from star_dist.discovery.heads import centroids_for
 from star_dist.discovery.seeding import without_strays
 from star_dist.model.describing import KEYWORD_TEXTS, Findings, describe
+from star_dist.model.rows import untrained_part
 from star_dist.naming.words import word_matrix
 from star_dist.run.embedded import Embedded
 from star_dist.run.folder import RunFolder
@@ -71,7 +72,7 @@ def _refined(
 ) -> Found:
     features = sample.features
     trained = np.ascontiguousarray(features[:, :dimension])
-    untrained = np.ascontiguousarray(features[:, -trained.shape[1] :])
+    untrained = np.ascontiguousarray(untrained_part(features, trained.shape[1]))
     known = without_strays(untrained, sample.known, sample.distinct)
     labels = fill_labels(trained, sample.labels)
     is_flat = settings.categories.clustering == "flat"

@@ -13,8 +13,8 @@ from star_dist import devices
 from star_dist.categories.catalog import unassigned, with_sources
 from star_dist.config import Settings
 from star_dist.corpus.copies import NO_KEY, grouped
-from star_dist.corpus.vectors import vector_inputs
 from star_dist.corpus.writer import write_parquet
+from star_dist.model.inputs import encoder_inputs
 from star_dist.progress import Progress
 from star_dist.run.prepared import Prepared
 from star_dist.run.sharing import require_visible
@@ -116,12 +116,12 @@ class PartWriter:
         require_visible(self._prepared.marker)
         firsts, sizes = [], []
         for run in slot_runs(table):
+            texts, is_frozen = run["cleaned"].to_pylist(), self._settings.train == "adapter"
             if "vector" in run.column_names:
-                inputs, lengths = vector_inputs(run["vector"].to_pylist())
+                inputs, lengths = encoder_inputs(None, is_frozen, texts, run["vector"].to_pylist())
                 run = run.drop("vector")
             else:
-                is_frozen = self._settings.train == "adapter"
-                inputs, lengths = self._loaded().inputs(run["cleaned"].to_pylist(), is_frozen)
+                inputs, lengths = encoder_inputs(self._loaded(), is_frozen, texts)
             vectors = pa.FixedSizeListArray.from_arrays(pa.array(inputs.ravel()), inputs.shape[1])
             run = run.append_column("inputs", vectors).append_column("length", pa.array(lengths))
             firsts.append(run["slot"][0].as_py())

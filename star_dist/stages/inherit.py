@@ -1,6 +1,7 @@
 """The workers' part in a run that is made from an old one. Every rank must call each function."""
 
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 import numpy as np
 
@@ -8,8 +9,9 @@ from star_dist import collectives
 from star_dist.categories.catalog import Catalog
 from star_dist.config import Settings
 from star_dist.corpus.shard import Shard
+from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.base import Encoder
-from star_dist.model.predictor import adapter_weights
+from star_dist.model.predictor import load_adapter
 from star_dist.run.embedded import Embedded
 from star_dist.run.folder import RunFolder
 from star_dist.taxonomy.carrying import Predecessor
@@ -25,10 +27,10 @@ def start_from(
 
     A backbone was loaded with its old weights.
     """
-    if weights := adapter_weights(run.finished_model()):
-        encoder.load_state_dict(weights)
-    embeddings = OnDemand(encoder, shard)
-    features = SideBySide(embeddings, shard) if weights else embeddings
+    features: Embeddings = OnDemand(encoder, shard)
+    if old := load_adapter(run.finished_model(), next(encoder.parameters()).device):
+        cast(Adapter, encoder).take_over(old)
+        features = SideBySide(OnDemand(old, shard), shard)
     sample = gather_sample(features, shard, settings.categories.sample_rows)
     return sample.embeddings if sample else None
 

@@ -66,14 +66,13 @@ class Known:
                 met.add(key)
         return codes, met
 
-    def examples(self, encoder: "Encoder", met: set[int], is_adapter: bool) -> Examples | None:
+    def examples(self, encoder: "Encoder", met: set[int]) -> Examples | None:
         """Return the answered texts whose keys are not among those `met` in the corpus."""
         filed = np.flatnonzero(self.rows == NO_ROW)[: len(self.inputs)]
         new = np.flatnonzero([key_of(self.texts[answer]) not in met for answer in filed])
         if not len(new):
             return None
-        features = encoder.embed(self.inputs, self.lengths, new).cpu().numpy()
-        features = np.hstack([features, self.inputs[new]]) if is_adapter else features
+        features = encoder.features(self.inputs[new], self.lengths[new])
         return Examples(features, [self.texts[n] for n in filed[new]], self.codes[filed[new]])
 
 

@@ -31,7 +31,7 @@ from star_dist.stages.known import Known
 from star_dist.stages.sample import Rows
 from star_dist.storage import Location
 from star_dist.taxonomy.inheritance import Inheritance
-from star_dist.training.embeddings import Embeddings, OnDemand, SideBySide
+from star_dist.training.embeddings import Embeddings, OnDemand, SideBySide, frozen_vectors
 from star_dist.training.rank import Reporter, StartShard, start_search, train, untrained_encoder
 from star_dist.training.task import Event, Post, TrainingTask
 from star_dist.training.threads import using_threads
@@ -91,7 +91,8 @@ def _run_stages(
     if task.settings.estimates_count:
         reporter.send(Event("stage", "Estimating the number of categories"))
         # An adapter of `--from` has been trained, and the vectors below it have not.
-        untrained = torch.from_numpy(shard.inputs) if is_adapter else OnDemand(encoder, shard)
+        untrained: Embeddings = OnDemand(encoder, shard)
+        untrained = torch.from_numpy(frozen_vectors(shard)) if is_adapter else untrained
         settings = with_estimate(settings, untrained, shard, run, "untrained")
     training, embeddings = train(task, settings, encoder, shard, device, connect, post)
 
@@ -99,7 +100,7 @@ def _run_stages(
     if task.settings.estimates_count:
         settings = with_estimate(settings, embeddings, shard, run, "trained", is_adapter)
     if known and is_rank_0:
-        rows = rows._replace(examples=known.examples(encoder, met, is_adapter))
+        rows = rows._replace(examples=known.examples(encoder, met))
     features = SideBySide(embeddings, shard) if is_adapter else embeddings
     learned = training.own_centroids()
     found = find_catalog(features, shard, task.labels, settings, learned, encoder.dimension, rows)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from star_dist.corpus.shard import Shard
 from star_dist.encoders.base import Encoder
+from star_dist.encoders.shape import WORD_PLACES
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,13 @@ class SideBySide:
     shard: Shard
 
     def __getitem__(self, rows: np.ndarray) -> Tensor:
-        untrained = torch.from_numpy(self.shard.inputs[rows])
+        untrained = torch.from_numpy(frozen_vectors(self.shard)[rows])
         return torch.cat([self.trained[rows].cpu(), untrained], dim=1)
+
+
+def frozen_vectors(shard: Shard) -> np.ndarray:
+    """Return the vectors in the inputs of an adapter's shard, without the words."""
+    return shard.inputs[:, :-WORD_PLACES]
 
 
 Embeddings = Tensor | OnDemand | SideBySide

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from star_dist.config import MOST_ROWS_PER_TREE, Settings
-from star_dist.encoders.shape import EncoderShape
+from star_dist.encoders.shape import MOST_WORDS, WORD_PLACES, EncoderShape
 from star_dist.errors import InputError
 from star_dist.sizes import Sizes
 from star_dist.training.methods import method_of
@@ -41,8 +41,11 @@ class Footprint:
         settings, shape, chosen = self.settings, self.shape, self.settings.encoder
         batch = min(self._sizes.batch, self.rows)
         if chosen.train == "adapter":
-            frozen, trained = 0, 2 * shape.dimension * chosen.adapter_width
-            activations = 3 * (shape.dimension + chosen.adapter_width)
+            shape = EncoderShape(min(chosen.adapter_dimension or shape.dimension, shape.dimension))
+            # The words have no gradient, moments or momentum copy.
+            frozen = chosen.words * min(MOST_WORDS, self.rows * WORD_PLACES) * shape.dimension
+            trained = (self.shape.dimension + shape.dimension) * chosen.adapter_width
+            activations = 3 * (self.shape.dimension + chosen.adapter_width)
         else:
             frozen = 0 if chosen.train_word_embeddings else shape.word_weights
             trained = shape.weights - frozen

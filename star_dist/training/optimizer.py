@@ -6,8 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from star_dist import collectives
+from star_dist.encoders.adapter import Adapter
+from star_dist.encoders.words import WordTable
 from star_dist.sections import TrainingSettings
 from star_dist.training.partition import FlatPartition, Partition
+from star_dist.training.word_optimizer import WordOptimizer
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
 
@@ -57,6 +60,8 @@ class Optimizer:
             Partition(self.weights) if is_alone else FlatPartition(self.weights, self.bf16)
         )
         self.adamw = _adamw(self.weights, self.partition, settings, learning_rates or {})
+        tables = (own for own in module.modules() if isinstance(own, WordTable))
+        self.words = next((WordOptimizer(t, settings.word_learning_rate) for t in tables), None)
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
@@ -89,6 +94,8 @@ class Optimizer:
         self.adamw.step()
         self._drop_gradients()
         self.partition.share_weights()
+        if self.words:
+            self.words.step(rate)
 
     def state(self) -> dict[str, Tensor]:
         """Return all that training changes, by name, in the same form for any number of ranks."""
@@ -99,11 +106,14 @@ class Optimizer:
         for moment in MOMENTS:
             wholes = self.partition.join({name: kept[moment] for name, kept in own.items()})
             state |= {f"{moment}/{name}": wholes[name] for name in own}
+        state |= self._others()
         return {name: tensor.detach().cpu().contiguous() for name, tensor in state.items()}
 
     @torch.no_grad()
     def restore(self, state: Mapping[str, Tensor]) -> None:
         """Take the weights and the optimiser's moments from a checkpoint's `state`."""
+        for name, tensor in self._others().items():
+            tensor.copy_(state[name])
         for name, weight in self.weights.items():
             weight.copy_(state[f"weights/{name}"])
             kept = {key: self.partition.piece(name, state[f"{key}/{name}"]) for key in MOMENTS}
@@ -111,6 +121,16 @@ class Optimizer:
             self.adamw.state[self.partition.own[name]] = {
                 key: tensor.to(self.device, copy=True) for key, tensor in kept.items()
             }
+
+    def _others(self) -> dict[str, Tensor]:
+        """Return what an adapter has drawn from the corpus, which AdamW does not move."""
+        others = {
+            f"buffers/{name}": buffer
+            for own in self.module.modules()
+            if isinstance(own, Adapter)
+            for name, buffer in own.named_buffers()
+        }
+        return others | ({"squares/words": self.words.squares} if self.words else {})
 
     def _drop_gradients(self) -> None:
         for piece in self.partition.own.values():

@@ -10,8 +10,10 @@ import torch
 from star_dist import collectives
 from star_dist.config import Settings
 from star_dist.corpus.shard import Shard
-from star_dist.encoders.adapter import Adapter
+from star_dist.encoders.adapter import Adapter, Projection
 from star_dist.encoders.base import Encoder
+from star_dist.encoders.shape import WORD_PLACES
+from star_dist.encoders.words import WordTable
 from star_dist.neighbors.exact import ExactSearch
 from star_dist.neighbors.faiss_index import FaissShard
 from star_dist.neighbors.list_shard import ListShard
@@ -20,13 +22,15 @@ from star_dist.neighbors.routing import Call
 from star_dist.queue.approximate import ApproximateSearch
 from star_dist.queue.torch_search import TorchSearch
 from star_dist.run.prepared import Prepared
+from star_dist.sections import EncoderSettings
 from star_dist.sizes import Sizes
 from star_dist.training.checkpoints import Checkpoints
-from star_dist.training.embeddings import Embeddings
+from star_dist.training.embeddings import Embeddings, frozen_vectors
 from star_dist.training.history import Metrics
 from star_dist.training.loop import Callbacks, Training, seed_torch
 from star_dist.training.methods import method_of
 from star_dist.training.pretraining import Pretraining
+from star_dist.training.sample import gather_sample
 from star_dist.training.scoring import Labelled
 from star_dist.training.task import Event, Post, TrainingTask
 
@@ -34,6 +38,7 @@ if TYPE_CHECKING:
     from star_dist.encoders.backbone import Backbone
 
 SECONDS_BETWEEN_UPDATES = 0.2
+PROJECTION_ROWS, VOCABULARY_ROWS = 20_000, 200_000
 
 StartShard = Callable[[type], Callable[[], Call]]
 """Starts this rank's FAISS shard, of the given class. Every rank then calls the result."""
@@ -140,10 +145,25 @@ def untrained_encoder(settings: Settings, prepared: Prepared, shard: Shard) -> E
     chosen = settings.encoder
     seed_torch(settings.seed, 0)
     if chosen.train == "adapter":
-        return Adapter(shard.inputs.shape[1], chosen.adapter_width, chosen.adapter_dropout)
+        return untrained_adapter(chosen, shard)
 
     from star_dist.encoders.backbone import Backbone
 
     backbone = Backbone.load_saved(prepared.backbone, chosen)
     backbone.freeze_for_training(chosen.train_word_embeddings)
     return backbone
+
+
+def untrained_adapter(settings: EncoderSettings, shard: Shard) -> Adapter:
+    """Return an adapter with the corpus's principal axes and words. Every rank must call this."""
+    vectors, hashes = frozen_vectors(shard), shard.inputs[:, -WORD_PLACES:]
+    projection = words = None
+    dimension = min(settings.adapter_dimension or vectors.shape[1], vectors.shape[1])
+    if settings.adapter_dimension:
+        sample = gather_sample(torch.from_numpy(vectors), shard, PROJECTION_ROWS)
+        projection = Projection.of(sample.embeddings, dimension) if sample else None
+    if settings.words:
+        sample = gather_sample(torch.from_numpy(hashes), shard, VOCABULARY_ROWS)
+        words = WordTable.of(sample.embeddings, dimension) if sample else None
+    parts = collectives.broadcast((projection, words))
+    return Adapter(vectors.shape[1], settings.adapter_width, settings.adapter_dropout, *parts)

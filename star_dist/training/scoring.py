@@ -98,10 +98,7 @@ class Scorer:
                 scores["silhouette"] = silhouette(trained.embeddings, categories)
             if self._labelled:
                 inputs, lengths, fine = self._labelled
-                features = self._encoder.embed(inputs, lengths).cpu().numpy()
-                if sample.embeddings.shape[1] > features.shape[1]:  # They are an adapter's.
-                    features = np.hstack([features, inputs])
-                found = catalog.choose(features).positions
+                found = catalog.choose(self._encoder.features(inputs, lengths)).positions
                 scores["acc"] = supervised_scores(fine.tolist(), found)["acc"]
         return collectives.broadcast(scores)
 

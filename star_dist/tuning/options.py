@@ -10,6 +10,7 @@ from pyarrow import compute as pc
 
 from star_dist.config import Settings
 from star_dist.corpus.reader import Corpus
+from star_dist.corpus.vectors import row_values
 from star_dist.errors import InputError
 
 MAX_LABELLED_ROWS = 50_000  # Every trial embeds them after every epoch.
@@ -53,7 +54,7 @@ class LabelledTexts(NamedTuple):
         rows = cls([], [])
         for table in corpus.batches(notice):
             usable = table.filter(pc.field("text").is_valid() & pc.field("label").is_valid())
-            rows.texts.extend(usable["vector" if corpus.vector else "text"].to_pylist())
+            rows.texts.extend(row_values(usable))
             rows.fine.extend(usable["label"].to_pylist())
             if len(rows.texts) > MAX_LABELLED_ROWS:
                 raise InputError(

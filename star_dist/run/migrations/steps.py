@@ -99,8 +99,23 @@ class To5(Step):
 class To6(Step):
     """Rows are read, cleaned and trained on in other ways, so older work cannot be added to."""
 
-    SETTINGS: ClassVar = {"texts.non_answers": False, "encoder.by_language": False}
-    MODEL: ClassVar = {}
+    SETTINGS: ClassVar = {
+        "texts.non_answers": False,
+        "encoder.by_language": False,
+        "encoder.adapter_dimension": None,
+        "encoder.adapter_width": 1024,
+        "encoder.adapter_dropout": 0.2,
+        "encoder.words": False,
+        "loss.temperature": 0.07,
+        "loss.coarse_weight": 1.0,
+        "loss.gaussian_dimension": 128,
+        "neighbors.same_coarse": False,
+        "training.epochs": 10,
+        "training.learning_rate": 2e-3,
+        "scale.keys": 1024,
+        "scale.positives": 16,
+    }
+    MODEL: ClassVar = {"knows_words": False}
 
     def record(self, content: Content) -> Content:
         # These values, too, a run only had for being older than their settings.

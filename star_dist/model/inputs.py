@@ -1,0 +1,62 @@
+"""What an encoder reads of some rows, in training and in prediction alike."""
+
+import itertools
+import zlib
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from star_dist.cleaning.cleaner import Cleaner
+from star_dist.corpus.vectors import vector_inputs
+from star_dist.encoders.shape import NO_WORD, WORD_PLACES
+from star_dist.naming.words import words_of
+
+if TYPE_CHECKING:
+    from star_dist.encoders.backbone import Backbone
+
+READ_CHARACTERS = 2000
+HASH_LIMIT = 2**24  # Smaller whole numbers are exact in fp32.
+
+
+def encoder_inputs(
+    backbone: "Backbone | None",
+    has_adapter: bool,
+    texts: Sequence[str | None],
+    vectors: Sequence[bytes] = (),
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows' inputs, [rows, width], and how much of each is not padding.
+
+    A backbone that trains reads tokens. An adapter reads a frozen vector and then the words.
+
+    Args:
+        backbone: None where the user gives `vectors`, as the reader has them.
+        texts: cleaned. Beside vectors, a row may have none.
+    """
+    present = [text or "" for text in texts]
+    inputs, lengths = backbone.inputs(present, has_adapter) if backbone else vector_inputs(vectors)
+    if not has_adapter:
+        return inputs, lengths
+    return np.hstack([inputs, word_hashes(present)]), lengths + WORD_PLACES
+
+
+def new_inputs(
+    backbone: "Backbone | None", has_adapter: bool, cleaner: Cleaner, values: Sequence[Any]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the same of texts that have yet to be cleaned, or with no `backbone` of vectors."""
+    texts = values if backbone else [getattr(vector, "text", "") for vector in values]
+    return encoder_inputs(backbone, has_adapter, [*map(cleaner.clean, texts)], values)
+
+
+def word_hashes(texts: Sequence[str]) -> np.ndarray:
+    """Return the hashes of each text's first words and then pairs of words: [texts, WORD_PLACES].
+
+    Stored models know their words by these numbers, so they must never change.
+    """
+    hashes = np.full((len(texts), WORD_PLACES), NO_WORD, np.float32)
+    for row, text in enumerate(texts):
+        words = words_of(text[:READ_CHARACTERS])
+        terms = [*dict.fromkeys([*words, *map(" ".join, itertools.pairwise(words))])][:WORD_PLACES]
+        sums = (zlib.crc32(term.encode(errors="replace")) for term in terms)
+        hashes[row, : len(terms)] = [1 + own % (HASH_LIMIT - 1) for own in sums]
+    return hashes
