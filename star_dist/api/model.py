@@ -87,7 +87,8 @@ class Model:
             data: A path or URI, a list of `Path` objects, a table, or a column of texts or vectors.
             text: The text column, or several to join. The default is the run's.
             coarse: Keeps each row's category within its label. It is a column's name, or beside a
-                single column a label or None for each row.
+                single column a label or None for each row. The default is the run's coarse column
+                if `data` has it, and "" reads none.
             embedding: The vectors' column, if the run was trained on vectors.
             encoding: The encoding of text files.
             quotes: Whether a quotation mark in a CSV or TSV file opens a quoted cell.
@@ -135,7 +136,7 @@ class Model:
             >>> cosine = first @ second
         """
         parts = [np.zeros((0, self._model.catalog.centroids.shape[1]), np.float32)]
-        for values, _ in self._rows(data, None, _source(text, embedding, encoding, quotes)):
+        for values, _ in self._rows(data, "", _source(text, embedding, encoding, quotes)):
             present = [row for row, value in enumerate(values) if value is not None]
             parts.append(np.zeros((len(values), parts[0].shape[1]), np.float32))
             parts[-1][present] = self._model.embed([values[row] for row in present])
@@ -168,6 +169,8 @@ class Model:
     ) -> Iterator[tuple[list[Any], list[str | None] | None]]:
         """Yield texts or vectors in batches, each with its labels. `source` has no paths yet."""
         stored, data = self._stored, converted(data)
+        if is_column(data) and isinstance(coarse, str) and not coarse:
+            coarse = None
         if is_column(data) and stored.embedding_column is None:
             yield from _listed_texts(data, coarse, self._model.catalog)
             return
@@ -180,7 +183,8 @@ class Model:
         if isinstance(data, str) and not _exists(data):
             raise InputError(f"There is no file or folder {data[:200]!r}. A text goes in a list.")
         texts, vectors = source.text or stored.text_columns, source.embedding
-        read, progress = [*texts, coarse, vectors or stored.embedding_column], PythonProgress()
+        labelled = stored.coarse_column if coarse is None else coarse or None
+        read, progress = [*texts, labelled, vectors or stored.embedding_column], PythonProgress()
         with temporary_folder() as local, as_files(data, read, Location.parse(local)) as paths:
             # The run folder may be gone by now, as it is for an estimator that was unpickled.
             model = Location.parse(local)

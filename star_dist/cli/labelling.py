@@ -29,8 +29,14 @@ def predict(
     id: flags.Id = None,
     coarse: Annotated[
         str | None,
-        Option(metavar="COLUMN", help="Give each row a category of its coarse label there."),
+        Option(
+            metavar="COLUMN",
+            help="Give each row a category of its coarse label there. [default: the run's column]",
+        ),
     ] = None,
+    no_coarse: Annotated[
+        bool, Option("--no-coarse", help="Let a row take a category of any coarse label.")
+    ] = False,
     sharded: Annotated[
         bool, Option("--sharded", help="Run on Ray, into Parquet files. Repeat it to resume.")
     ] = False,
@@ -62,6 +68,9 @@ def predict(
     from star_dist import operations
     from star_dist.storage import without_secrets
 
+    if no_coarse and coarse is not None:
+        raise typer.BadParameter("give either --coarse or --no-coarse.")
+    coarse = "" if no_coarse else coarse
     kept = None if keep_all else keep or ()
     source = Source(data, text or (), coarse, id, embedding, encoding, not no_quotes, keep=kept)
     if sharded:

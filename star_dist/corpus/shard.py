@@ -11,6 +11,11 @@ from pyarrow import compute as pc
 NO_LABEL = -1
 
 
+def label_names(codes: np.ndarray, labels: Iterable[str]) -> list[str | None]:
+    """Return the label at each of the `codes`, or None for `NO_LABEL`."""
+    return np.array([*labels, None], object)[codes].tolist()
+
+
 def slot_range(rows: int, rank: int, world_size: int) -> range:
     """A rank's slots. The first `rows % world_size` ranks have one more than the others."""
     size, extra = divmod(rows, world_size)

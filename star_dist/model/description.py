@@ -30,6 +30,7 @@ class CategoryRecord(BaseModel):
 class Description(BaseModel):
     format_version: int = FORMAT_VERSION
     text_columns: list[str]
+    coarse_column: str | None  # A row that has a label there gets a category of that label.
     max_tokens: int
     adapter_width: int | None
     categories: list[CategoryRecord]

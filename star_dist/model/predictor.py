@@ -53,6 +53,7 @@ def save_model(
     (folder / HEAD_FILE).write_bytes(safetensors.torch.save(tensors))
     description = Description(
         text_columns=list(settings.columns.text),
+        coarse_column=settings.columns.coarse,
         max_tokens=settings.encoder.max_tokens or 0,  # Vectors have none.
         adapter_width=adapter.width if adapter else None,
         embedding_column=settings.columns.embedding,
@@ -64,14 +65,17 @@ def save_model(
     (folder / MODEL_FILE).write_json(description.model_dump())  # Last: it marks the model as whole.
 
 
-def save_with_catalog(source: Location, folder: Location, catalog: Catalog) -> None:
+def save_with_catalog(
+    source: Location, coarse_column: str | None, folder: Location, catalog: Catalog
+) -> None:
     """Copy the model in `source`, with other categories."""
     (source / "backbone").copy_to(folder / "backbone")
     if read_description(source).cleans:
         (source / CLEANING_FILE).copy_file_to(folder / CLEANING_FILE)
     arrays = {**_adapter_arrays(source), **_arrays(catalog)}
     (folder / HEAD_FILE).write_bytes(safetensors.numpy.save(arrays))
-    description = read_description(source).model_copy(update=_fields(catalog))
+    changes = {**_fields(catalog), "coarse_column": coarse_column}
+    description = read_description(source).model_copy(update=changes)
     (folder / MODEL_FILE).write_json(description.model_dump())
 
 

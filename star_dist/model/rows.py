@@ -11,8 +11,10 @@ from pyarrow import compute as pc
 
 from star_dist.categories.catalog import PREDICTION_SCHEMA, Catalog
 from star_dist.categories.taught import NOT_PINNED
+from star_dist.corpus.shard import label_names
 from star_dist.corpus.writer import write_parquet
 from star_dist.errors import InputError
+from star_dist.model.description import read_description
 from star_dist.model.layout import beside
 from star_dist.run.embedded import Embedded
 from star_dist.run.folder import RunFolder
@@ -91,15 +93,23 @@ class RunRows:
             texts.update(zip(own["slot"].to_pylist(), own["cleaned"].to_pylist(), strict=True))
         return [texts[slot] or "" for slot in slots.tolist()]
 
+    def within(self, codes: np.ndarray) -> list[str | None] | None:
+        """Return the coarse labels with these indices, if the run's model keeps rows in them."""
+        return label_names(codes, self.record.data.coarse) if self._holds_labels else None
+
+    @functools.cached_property
+    def _holds_labels(self) -> bool:
+        return read_description(self.run.finished_model()).coarse_column is not None
+
     def assigned(self, catalog: Catalog) -> Assigned:
-        """Return the category of each row, from its features and its answer."""
+        """Return the category of each row, from its features, its label and its answer."""
         taught, parts = catalog.taught, []
-        for features, _ in self.embedded.features():
+        for features, codes in self.embedded.features():
             pinned = None
             if taught and taught.pins and self.has_vectors:
                 vectors = features[:, catalog.centroids.shape[1] :]
                 pinned = taught.pinned([vector.tobytes() for vector in vectors])
-            parts.append(catalog.choose(features, pinned=pinned)[:3])
+            parts.append(catalog.choose(features, self.within(codes), pinned)[:3])
         of_slots = Assigned(*map(np.concatenate, zip(*parts, strict=True)))
         of_rows = Assigned(*(column[self.slots] for column in of_slots))
         if taught and taught.pins and not self.has_vectors:

@@ -64,14 +64,17 @@ def open_for_model(
 ) -> Corpus:
     """Open the columns that the model was trained on, unless `source` names others.
 
-    The rows' label is the column `fine`, if that is given. A model of vectors reads the texts
+    The rows' label is the column `fine`, if that is given, or else the coarse label where a file
+    has it. A coarse column named "" stands for none. A model of vectors reads the texts
     beside them only if it knows words, or `with_texts`.
     """
     stored, label = read_description(model), None
     if fine is not None:
         label = Column(fine, FINE_FIX)
-    elif source.coarse is not None:
+    elif source.coarse:
         label = Column(source.coarse, KNOWN_COARSE_FIX)
+    elif source.coarse is None and stored.coarse_column:
+        label = Column(stored.coarse_column, KNOWN_COARSE_FIX, is_required=False)
     if stored.embedding_column is None and source.embedding is not None:
         raise InputError("This run was trained on texts, so it cannot take --embedding.")
     reads_texts = stored.embedding_column is None or stored.knows_words or with_texts
@@ -83,7 +86,7 @@ def open_for_model(
     text = (source.text or stored.text_columns) if reads_texts else ()
     embedding = source.embedding or stored.embedding_column
     source = replace(source, text=text, embedding=embedding, text_is_optional=not source.text)
-    corpus = open_corpus(source, progress, label, stored.dimension)
+    corpus = open_corpus(replace(source, coarse=None), progress, label, stored.dimension)
     if embedding and stored.knows_words and not any(map(_has_text, islice(corpus.batches(), 1))):
         progress.notice(
             "This run also learned the words beside its vectors. These rows have no texts, so "

@@ -8,7 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from star_dist.corpus.writer import write_tables
 from star_dist.errors import InputError
+from star_dist.model.description import read_found
+from star_dist.model.misrouted import misrouted_rows
 from star_dist.model.rows import NO_CATEGORY, RunRows
 from star_dist.model.taught_file import TAUGHT_FILE, write_taught
 from star_dist.progress import Progress
@@ -134,6 +137,14 @@ def publish_first(
         run.changes.write_json(old.settled(run.read_changes(), categories))
     if count := len(publish(rows, edits, progress).taxonomy.answered):
         progress.notice(f"Answers applied, which answers.csv holds: {count:,}.")
+    if len(rows.record.data.coarse) > 1 and run.embeddings.files():
+        table, count = misrouted_rows(rows, read_found(run.finished_model()))
+        write_tables(run.misrouted, table.schema, [table])
+        if count:
+            progress.notice(
+                f"Rows that stay in their coarse label, but look as if they belong under another: "
+                f"{count:,}. {run.misrouted.name} lists the surest first."
+            )
 
 
 def publish_changes(rows: RunRows, edits: EditRecord, progress: Progress) -> Outcome:

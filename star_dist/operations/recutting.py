@@ -107,11 +107,11 @@ def _write_recut(
         inherited = inherit(
             old, None, found.catalog, {}, features, shard, list(data.coarse), settings
         )
-        predictions = predict_shard(inherited.catalog, features, shard)
+        predictions = predict_shard(inherited.catalog, features, shard, list(data.coarse))
 
     progress.stage("Writing the run")
     categories = describe_categories(inherited, rows, predictions, 0)
-    save = functools.partial(save_with_catalog, source.finished_model())
+    save = functools.partial(save_with_catalog, source.finished_model(), settings.columns.coarse)
     catalog = write_found(run, inherited, categories, save)
     columns = (predictions[name].to_numpy() for name in ("category", "similarity", "confidence"))
     assigned = Assigned(*(column[slots] for column in columns))

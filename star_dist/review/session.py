@@ -103,7 +103,8 @@ class Session:
         results = self._overview().results
         rows = questions(results, QUESTIONS, Progress(quiet=True))["row"].to_numpy()
         catalog, items = results.catalog, self._items(rows)
-        choice = catalog.choose(self._rows.features(self._rows.slots[rows])[0], top=OPTIONS)
+        features, codes = self._rows.features(self._rows.slots[rows])
+        choice = catalog.choose(features, self._rows.within(codes), top=OPTIONS)
         for item, first, others, chances in zip(items, choice.positions, *choice[3:], strict=True):
             item["options"] = [catalog.names[own] for own in (first, *others[chances > 0])]
         return items

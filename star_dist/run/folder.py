@@ -65,6 +65,8 @@ class RunFolder:
     """The numbers of categories that `auto` considered."""
     sizes = Part("sizes.json")
     """This says what was assumed of the categories' sizes."""
+    misrouted = Part("misrouted.csv")
+    """The rows that look as if they belong under another coarse label."""
     trends = Part("trends.csv")
     answers = Part("answers.csv")
     embeddings = Part("embeddings")

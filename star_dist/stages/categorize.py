@@ -12,7 +12,7 @@ import pyarrow as pa
 from star_dist import collectives
 from star_dist.categories.catalog import Catalog, outlier_threshold, with_sources
 from star_dist.config import SAMPLE_ROWS_PER_CATEGORY, Settings
-from star_dist.corpus.shard import NO_LABEL, Shard, Spool
+from star_dist.corpus.shard import NO_LABEL, Shard, Spool, label_names
 from star_dist.discovery.classifier import fit_head
 from star_dist.discovery.clustering import centroids_of, fill_labels
 from star_dist.discovery.evidence import UNKNOWN, Evidence
@@ -94,13 +94,20 @@ def _with_threshold(catalog: Catalog, features: np.ndarray) -> Catalog:
 
 
 def predict_shard(
-    catalog: Catalog, features: Embeddings, shard: Shard, keep: Embedded | None = None
+    catalog: Catalog,
+    features: Embeddings,
+    shard: Shard,
+    labels: Sequence[str],
+    keep: Embedded | None = None,
 ) -> pa.Table:
-    """Return a prediction for each of this rank's slots. Their features go to `keep`."""
+    """Return a prediction for each of this rank's slots, within its own label.
+
+    Their features go to `keep`.
+    """
     rows, tables = np.arange(len(shard.slots)), []
     for block in np.split(rows, rows[ROWS_PER_BLOCK::ROWS_PER_BLOCK]):
         vectors = features[block].cpu().numpy()
-        tables.append(catalog.assign(vectors))
+        tables.append(catalog.assign(vectors, label_names(shard.labels[block], labels)))
         if keep:
             dimension = catalog.centroids.shape[1]
             keep.write_vectors(shard.slots[block[0]], vectors, shard.labels[block], dimension)

@@ -124,7 +124,7 @@ def _write_results(
 ) -> None:
     run, prepared, slots = task.run, task.prepared, spool.shard.slots
     kept = Embedded(run.embeddings) if task.settings.runtime.keep_embeddings else None
-    predictions = predict_shard(inherited.catalog, features, spool.shard, kept)
+    predictions = predict_shard(inherited.catalog, features, spool.shard, task.labels, kept)
     if kept:
         kept.write_rows(slots.start, spool.sources(), prepared.copies(slots))
     assignments = assignment_tables(spool, prepared.copies(slots), predictions)

@@ -115,7 +115,7 @@ class To6(Step):
         "scale.keys": 1024,
         "scale.positives": 16,
     }
-    MODEL: ClassVar = {"knows_words": False}
+    MODEL: ClassVar = {"knows_words": False, "coarse_column": None}
 
     def record(self, content: Content) -> Content:
         # These values, too, a run only had for being older than their settings.
