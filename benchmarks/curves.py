@@ -12,14 +12,17 @@ import sys
 import numpy as np
 from pyarrow import parquet as pq
 
+from benchmarks.frozen import adapter_in
+from star_dist.corpus.shard import Shard
 from star_dist.discovery.clustering import find_centroids
 from star_dist.discovery.scores import supervised_scores
-from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.backbone import Backbone
 from star_dist.encoders.base import Encoder
+from star_dist.model.inputs import encoder_inputs
 from star_dist.run.folder import RunFolder
 from star_dist.storage import Location
 from star_dist.training.checkpoints import Checkpoints
+from star_dist.training.rank import untrained_adapter
 
 PREFIX = "weights/encoder."
 
@@ -33,15 +36,17 @@ def main(run_path: str, train_path: str) -> None:
 
     backbone = Backbone.load(settings.encoder.name, settings.encoder)
     encoder: Encoder = backbone
-    inputs, lengths = backbone.tokenize(rows["text"])
-    if settings.encoder.train == "adapter":
-        encoder = Adapter(backbone.dimension, settings.encoder.adapter_width)
-        inputs = backbone.embed(inputs, lengths).numpy()
-        lengths = np.full_like(lengths, backbone.dimension)
+    has_adapter = settings.encoder.train == "adapter"
+    inputs, lengths = encoder_inputs(backbone, has_adapter, rows["text"])
+    if has_adapter:
+        shard = Shard(range(len(inputs)), len(inputs), inputs, lengths, labels)
+        encoder = untrained_adapter(settings.encoder, shard)
 
     scores = [metrics["score"] for metrics in run.read_metrics()]
     for epoch, score in enumerate([None, *scores]):
-        if epoch:
+        if epoch and has_adapter:
+            encoder = adapter_in(Checkpoints(run.checkpoints).load(epoch))
+        elif epoch:
             state = Checkpoints(run.checkpoints).load(epoch)
             weights = {n.removeprefix(PREFIX): t for n, t in state.items() if n.startswith(PREFIX)}
             assert not encoder.load_state_dict(weights, strict=False).unexpected_keys

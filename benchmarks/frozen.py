@@ -1,4 +1,7 @@
-"""The product's adapter training on one thread, without Ray, from embeddings that are made once."""
+"""The product's adapter training on one thread, without Ray, from embeddings that are made once.
+
+The rows have no texts here, so the adapter learns no words.
+"""
 
 import functools
 import json
@@ -18,6 +21,7 @@ from star_dist.config import Settings
 from star_dist.corpus.shard import NO_LABEL, Shard
 from star_dist.discovery.scores import supervised_scores
 from star_dist.encoders.adapter import Adapter
+from star_dist.encoders.shape import NO_WORD, WORD_PLACES
 from star_dist.neighbors.list_shard import ListShard
 from star_dist.neighbors.protocol import NeighborSearch
 from star_dist.neighbors.routing import Call
@@ -33,6 +37,7 @@ from star_dist.training.checkpoints import Checkpoints
 from star_dist.training.loop import Callbacks, Training, seed_torch
 from star_dist.training.methods import method_of
 from star_dist.training.pretraining import Pretraining
+from star_dist.training.rank import untrained_adapter
 
 CPU = torch.device("cpu")
 
@@ -43,8 +48,9 @@ class Split(NamedTuple):
     fine: np.ndarray
 
     def shard(self) -> Shard:
-        rows, width = self.vectors.shape
-        return Shard(range(rows), rows, self.vectors, np.full(rows, width), self.coarse)
+        inputs = np.pad(self.vectors, [(0, 0), (0, WORD_PLACES)], constant_values=NO_WORD)
+        rows, width = inputs.shape
+        return Shard(range(rows), rows, inputs, np.full(rows, width), self.coarse)
 
     def take(self, rows: np.ndarray) -> "Split":
         return Split(*(column[rows] for column in self))
@@ -97,6 +103,13 @@ def jittered_split(real: Split, rows: int, file: Path) -> Split:
     return Split(np.load(file, mmap_mode="r"), real.coarse[sources], real.fine[sources])
 
 
+def adapter_in(checkpoint: dict[str, torch.Tensor]) -> Adapter:
+    prefixes = ("weights/encoder.", "buffers/")
+    return Adapter.restored(
+        {n.removeprefix(p): t for n, t in checkpoint.items() for p in prefixes if n.startswith(p)}
+    )
+
+
 def accuracy(training: Training, folder: Path, split: Split) -> float:
     """Return the ACC on `split` of a training that `train` has left in `folder`."""
     embeddings = training.encoder.embed(split.vectors, split.shard().lengths).numpy()
@@ -114,7 +127,7 @@ def train(
     run = RunFolder(Location.parse(folder))
     checkpoints = Checkpoints(Location.parse(folder), keep=max(1, settings.training.epochs))
     seed_torch(settings.seed, 0)
-    encoder = Adapter(split.vectors.shape[1], chosen.adapter_width, chosen.adapter_dropout)
+    encoder = untrained_adapter(chosen, shard)
     if estimates:
         settings = with_estimate(settings, torch.from_numpy(split.vectors), shard, run, "untrained")
     if settings.pretraining.epochs:

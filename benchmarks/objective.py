@@ -16,17 +16,15 @@ import torch
 from scipy.stats import spearmanr
 from sklearn.metrics import silhouette_score
 
-from benchmarks.frozen import Split, load_split
+from benchmarks.frozen import Split, adapter_in, load_split
 from star_dist.cluster.pruning import Pruning
 from star_dist.config import Settings
 from star_dist.discovery.scores import supervised_scores
-from star_dist.encoders.adapter import Adapter
 from star_dist.storage import Location
 from star_dist.training.checkpoints import Checkpoints
 from star_dist.training.scoring import Scorer
 from star_dist.tuning.record import Trial
 
-PREFIX = "weights/encoder."
 SILHOUETTE_ROWS = 8192
 ORDERS = 200
 
@@ -41,9 +39,7 @@ class Result(NamedTuple):
 def measure(folder: Path, train: Split, scored: Split) -> Result:
     settings = Settings().updated(json.loads((folder / "settings.json").read_text()))
     state = Checkpoints(Location.parse(folder)).load(settings.training.epochs)
-    adapter = Adapter(train.vectors.shape[1], settings.encoder.adapter_width)
-    weights = {n.removeprefix(PREFIX): t for n, t in state.items() if n.startswith(PREFIX)}
-    adapter.load_state_dict(weights)
+    adapter = adapter_in(state)
     own, other = (adapter.embed(s.vectors, s.shard().lengths) for s in (train, scored))
     centroids = np.load(folder / "centroids.npy")
     scorer = Scorer(settings, adapter, train.shard(), None)

@@ -40,7 +40,10 @@ def main() -> None:
             rows.features(slots := np.arange(len(rows.first_rows))),
             settings.category_count,
         )
-        spaces, words = np.hsplit(features, 2), word_matrix(rows.cleaned(slots))
+        spaces, words = (
+            np.hsplit(features, [base.encoder.adapter_dimension]),
+            word_matrix(rows.cleaned(slots)),
+        )
         evidence = Evidence(*spaces, labels, words, np.full(len(slots), UNKNOWN))
         refiner, partitions = Refiner(evidence, reduced(evidence.untrained, DIMENSIONS), count), []
         for space in (reduced(own, DIMENSIONS) for own in spaces):

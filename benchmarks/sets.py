@@ -1,4 +1,4 @@
-"""The nine data sets as corpora of vectors, so that each text is embedded once for all runs."""
+"""The eleven data sets as corpora of vectors, so that each text is embedded once for all runs."""
 
 import hashlib
 from pathlib import Path
@@ -12,9 +12,13 @@ from star_dist import operations
 from star_dist.cleaning.cleaner import SAMPLE_TEXTS, Cleaner, sampled
 from star_dist.config import Settings
 from star_dist.corpus.source import Source
+from star_dist.corpus.vectors import row_values
 from star_dist.progress import Progress
 
-SETS = ("hwu64", "clinc", "mtop", "massive", "cfpb", "newsgroups", "wos", "stackoverflow", "agnews")
+SETS = (
+    *("hwu64", "clinc", "mtop", "massive", "multidogo", "reddit4"),
+    *("cfpb", "newsgroups", "wos", "stackoverflow", "agnews"),
+)
 
 
 class Splits(NamedTuple):
@@ -74,6 +78,14 @@ def vectors_of(texts: list[str], settings: Settings, out: Path) -> dict[str, np.
         partial.rename(partial.with_suffix(".parquet"))
         vectors.update(zip(missing, new, strict=True))
     return vectors
+
+
+def model_values(table: pa.Table) -> list:
+    """Return what a model takes of a split: its texts, or its vectors with their texts."""
+    if "vector" not in table.column_names:
+        return table["text"].to_pylist()
+    vectors = [vector.tobytes() for vector in table["vector"].to_numpy()]
+    return row_values(pa.table({"text": table["text"], "vector": vectors}))
 
 
 def with_columns(settings: Settings, splits: Splits, seed: int) -> Settings:

@@ -44,7 +44,6 @@ from benchmarks.frozen import CPU, jittered_split, load_split, use_one_thread
 from star_dist import collectives
 from star_dist.config import Settings
 from star_dist.corpus.shard import Shard, slot_range
-from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.base import Encoder
 from star_dist.neighbors.list_shard import ListShard
 from star_dist.neighbors.protocol import NeighborSearch
@@ -55,6 +54,7 @@ from star_dist.sizes import Sizes, resolve
 from star_dist.storage import Location
 from star_dist.training.checkpoints import Checkpoints
 from star_dist.training.loop import Callbacks, seed_torch
+from star_dist.training.rank import untrained_adapter
 from star_dist.training.star import StarTraining
 
 FINETUNED_ROWS, LARGE_ROWS = 640, 200_000
@@ -126,7 +126,7 @@ def corpus(case: str, data: Path, out: Path) -> tuple[Settings, Encoder, list[np
         settings = settings.updated({"training.epochs": 1})
         split = jittered_split(split, LARGE_ROWS, out / f"{LARGE_ROWS}-test.npy")
     chosen, whole = settings.encoder, split.shard()
-    adapter = Adapter(whole.inputs.shape[1], chosen.adapter_width, chosen.adapter_dropout)
+    adapter = untrained_adapter(chosen, whole)
     return settings, adapter, [whole.inputs, whole.lengths, whole.labels]
 
 
