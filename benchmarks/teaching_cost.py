@@ -56,7 +56,9 @@ def repeated(run: Path, folder: Path, times: int) -> None:
     for number in range(times):
         rows = pa.array(number * count + np.arange(count))
         texts = pa.array([f"{text} {number}" for text in table["text"].to_pylist()])
-        kept.write_vectors(number * count, features, labels, features.shape[1] // 2)
+        kept.write_vectors(
+            number * count, features, labels, source.record.settings.encoder.adapter_dimension
+        )
         sources = {"slot": rows, "row": rows, "text": texts, "cleaned": texts}
         kept.write_rows(number * count, [pa.record_batch(sources)], [])
         Texts(target.texts).write(pa.table({"row": rows, "text": texts, "coarse": table["coarse"]}))

@@ -71,14 +71,14 @@ class EncoderSettings(Section):
     adapter_width: Count = 256
     adapter_dropout: Share = 0.3
     words: bool = True
-    """Let the adapter learn a vector for each word and pair of words that texts share."""
+    """Let the adapter learn a vector for each word that texts share."""
     token_replacement: Share = 0.2
     """The share of a query's tokens swapped for random ones, when the backbone trains."""
     train_word_embeddings: bool = False
 
 
 class LossSettings(Section):
-    temperature: Positive = 0.1
+    temperature: Positive = 0.12
     """τ in Eq. 4."""
     gamma: NonNegative = 0.05
     """γ, the weight of the divergence term."""

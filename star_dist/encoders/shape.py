@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-WORD_PLACES = 96  # An adapter's input ends in this many hashes of words.
+WORD_PLACES = 64  # An adapter's input ends in this many hashes of words.
 NO_WORD = 0  # It fills the places that are left.
 MOST_WORDS = 2**16  # In an adapter's table
 

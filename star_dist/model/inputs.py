@@ -1,6 +1,5 @@
 """What an encoder reads of some rows, in training and in prediction alike."""
 
-import itertools
 import zlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -49,14 +48,13 @@ def new_inputs(
 
 
 def word_hashes(texts: Sequence[str]) -> np.ndarray:
-    """Return the hashes of each text's first words and then pairs of words: [texts, WORD_PLACES].
+    """Return the hashes of each text's first distinct words: [texts, WORD_PLACES].
 
     Stored models know their words by these numbers, so they must never change.
     """
     hashes = np.full((len(texts), WORD_PLACES), NO_WORD, np.float32)
     for row, text in enumerate(texts):
-        words = words_of(text[:READ_CHARACTERS])
-        terms = [*dict.fromkeys([*words, *map(" ".join, itertools.pairwise(words))])][:WORD_PLACES]
-        sums = (zlib.crc32(term.encode(errors="replace")) for term in terms)
-        hashes[row, : len(terms)] = [1 + own % (HASH_LIMIT - 1) for own in sums]
+        words = [*dict.fromkeys(words_of(text[:READ_CHARACTERS]))][:WORD_PLACES]
+        sums = (zlib.crc32(word.encode(errors="replace")) for word in words)
+        hashes[row, : len(words)] = [1 + own % (HASH_LIMIT - 1) for own in sums]
     return hashes

@@ -1,5 +1,7 @@
 """The rows whose texts look as if they belong under another coarse label than their own."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 
@@ -19,9 +21,10 @@ def misrouted_rows(rows: RunRows, found: Catalog) -> tuple[pa.Table, int]:
     """
     labels = np.array(list(rows.record.data.coarse), object)
     is_under = (np.array(found.coarse, object)[:, None] == labels).astype(np.float32)
-    parts = []
+    # The head has learned from these very rows, and so leans towards the labels that they have.
+    by_centroids, parts = replace(found, head=None), []
     for features, own in rows.embedded.features():
-        of_labels = softmax(SHARPNESS * found.scores(features)) @ is_under
+        of_labels = softmax(SHARPNESS * by_centroids.scores(features)) @ is_under
         best = of_labels.argmax(axis=1)
         # A label that has no category could never win.
         is_other = (own != NO_LABEL) & (best != own) & is_under.any(axis=0)[own]

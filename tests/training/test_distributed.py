@@ -8,22 +8,25 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from star_dist.encoders.adapter import Adapter
+from star_dist.model.inputs import word_hashes
 from star_dist.queue import positives as positives_module
 from star_dist.queue.exact import QueueShard
 from star_dist.queue.positives import find_positives, rank_weights
 from star_dist.queue.sampled import SampledQueueShard
 from star_dist.queue.torch_search import TorchSearch
+from star_dist.sections import EncoderSettings
 from star_dist.storage import Location
 from star_dist.training.batches import Batch, epoch_batches
 from star_dist.training.checkpoints import Checkpoints
+from star_dist.training.embeddings import frozen_vectors
 from star_dist.training.learner import Learner
 from star_dist.training.loading import load_step
 from star_dist.training.loop import Callbacks
 from star_dist.training.objective import Objective
+from star_dist.training.rank import untrained_adapter
 from star_dist.training.sample import gather_sample
 from star_dist.training.star import StarTraining
-from tests.helpers import CPU, Steps, blobs, configured, naive_star_loss, shard_of
+from tests.helpers import CPU, WORDS, Steps, blobs, configured, naive_star_loss, shard_of
 from tests.training.ranks import on_ranks, whole_gradients
 
 ROWS, BATCH, K = 23, 7, 9
@@ -31,6 +34,7 @@ SETTINGS = configured(
     categories__count=6,
     encoder__momentum=0.5,
     loss__gaussian_dimension=5,
+    loss__coarse_weight=1,
     training__batch_size=BATCH,
     training__epochs=2,
     training__precision="fp32",
@@ -39,17 +43,22 @@ SETTINGS = configured(
 )
 
 
+def with_words(vectors):
+    texts = [" ".join(WORDS[row % 5 : row % 5 + row % 4]) for row in range(ROWS)]
+    return np.hstack([vectors, word_hashes(texts)])
+
+
 def build(rank=0, world_size=1):
     vectors, labels, _ = blobs(ROWS)
     labels[::5] = -1
-    shard = shard_of(vectors.astype(np.float64), labels, rank=rank, world_size=world_size)
+    shard = shard_of(with_words(vectors).astype(np.float64), labels, None, rank, world_size)
     torch.manual_seed(0)
-    objective = Objective(Adapter(16, 8), 3, SETTINGS.loss).double()
+    adapter = untrained_adapter(EncoderSettings(adapter_width=8, adapter_dropout=0), shard)
+    objective = Objective(adapter, 3, SETTINGS.loss).double()
     for weight in (objective.encoder.output.weight, objective.star.heads.linear.weight):
         torch.nn.init.normal_(weight, std=0.3)
-    queue = QueueShard(
-        torch.tensor(shard.inputs), shard.slots.start, SETTINGS.runtime.loss_memory_mb
-    )
+    keys = torch.tensor(frozen_vectors(shard))
+    queue = QueueShard(keys, shard.slots.start, SETTINGS.runtime.loss_memory_mb)
     return shard, Learner(objective, SETTINGS, CPU), queue
 
 
@@ -69,12 +78,14 @@ def run_steps(shard, learner, queue, batches):
 
 
 def fresh_training(rank=0, world_size=1, checkpoint_minutes=5, precision="fp32"):
-    shard = shard_of(*blobs(ROWS)[:2], rank=rank, world_size=world_size)
+    vectors, labels, _ = blobs(ROWS)
+    shard = shard_of(with_words(vectors), labels, None, rank, world_size)
     settings = SETTINGS.updated(
         {"runtime.checkpoint_minutes": checkpoint_minutes, "training.precision": precision}
     )
     torch.manual_seed(0)
-    return StarTraining(settings, Adapter(16, 8), shard, 3, TorchSearch(CPU), CPU)
+    adapter = untrained_adapter(EncoderSettings(adapter_width=8), shard)
+    return StarTraining(settings, adapter, shard, 3, TorchSearch(CPU), CPU)
 
 
 class Snapshot(Callbacks):
@@ -241,6 +252,7 @@ def test_queue_writes_match_one_process_and_touch_only_the_batch(steps, single):
 
 
 def test_weights_momentum_and_optimiser_match_one_process(ranks, single):
+    assert single["state"]["buffers/words.vectors"].all()
     for rank in ranks:
         close(rank["state"], single["state"])
 

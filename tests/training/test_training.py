@@ -4,9 +4,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from star_dist.discovery.scores import supervised_scores
-from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.backbone import Backbone
 from star_dist.errors import DivergedError, InputError
+from star_dist.model.inputs import word_hashes
 from star_dist.queue.exact import QueueShard
 from star_dist.queue.positives import rank_weights
 from star_dist.queue.sampled import SampledQueueShard
@@ -20,6 +20,7 @@ from star_dist.training.checkpoints import Checkpoints
 from star_dist.training.loading import load_step
 from star_dist.training.loop import Callbacks, seed_torch
 from star_dist.training.optimizer import rate_factor
+from star_dist.training.rank import untrained_adapter
 from star_dist.training.star import StarTraining
 from tests.helpers import (
     CPU,
@@ -53,8 +54,8 @@ def test_the_defaults_do_not_leave_a_small_corpus_worse_than_untrained(checkpoin
     vectors = backbone.embed_texts([row["text"] for row in rows])
     labels = np.unique([row["coarse"] for row in rows], return_inverse=True)[1]
     seed_torch(0)
-    chosen, shard = settings.encoder, shard_of(vectors.numpy(), labels)
-    encoder = Adapter(backbone.dimension, chosen.adapter_width, chosen.adapter_dropout)
+    shard = shard_of(np.hstack([vectors, word_hashes([row["text"] for row in rows])]), labels)
+    encoder = untrained_adapter(settings.encoder, shard)
     training = StarTraining(settings, encoder, shard, labels.max() + 1, TorchSearch(CPU), CPU)
     trained, fine = training.run(checkpoints, Callbacks()), [row["fine"] for row in rows]
     assert accuracy(training, trained, fine) > accuracy(training, vectors, fine) - 5
