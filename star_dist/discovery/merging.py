@@ -1,7 +1,7 @@
 """Joining small pieces into categories of any size, as a long tail needs.
 
 k-means and Ward's cost both slice a large category, since that removes the most inertia. Here the
-sizes count only with their fourth root, so slices that look alike join before a rare topic does.
+sizes count only with a small power, so slices that look alike join before a rare topic does.
 """
 
 from typing import NamedTuple
@@ -13,7 +13,8 @@ from sklearn.preprocessing import normalize
 from star_dist.discovery.evidence import Evidence
 from star_dist.discovery.ward import cluster_sums
 
-SIZE_POWER = 0.25
+SIZE_POWER = 0.15
+WORD_WEIGHT = 2.0
 # Short requests of one kind share their wording. Long texts of any kind share most of theirs.
 SHORT_TEXT_WORDS = 15
 
@@ -29,9 +30,9 @@ def merges_of(
 ) -> list[Merge]:
     """Return the merges that join the `pieces` of each label into one, from the cheapest."""
     words, sizes = evidence.words, np.bincount(pieces).astype(np.float64)
-    views = [(1.0, cluster_sums(evidence.untrained, pieces))]
+    views = [(0.5, cluster_sums(own, pieces)) for own in (evidence.trained, evidence.untrained)]
     if words.nnz:
-        weight = min(1, SHORT_TEXT_WORDS * len(pieces) / words.nnz)
+        weight = WORD_WEIGHT * min(1, SHORT_TEXT_WORDS * len(pieces) / words.nnz)
         views.append((weight, cluster_sums(normalize(words), pieces)))
     merges = []
     for label in np.unique(evidence.labels):
@@ -48,13 +49,6 @@ def merged(pieces: np.ndarray, merges: list[Merge], count: int) -> np.ndarray:
     for merge in merges[: max(0, len(clusters) - count)]:
         clusters[clusters == merge.joined] = merge.kept
     return np.unique(clusters, return_inverse=True)[1][pieces]
-
-
-def gini(clusters: np.ndarray) -> float:
-    """Return how unequal the clusters' sizes are, from 0 if equal to 1 if one has every row."""
-    sizes = np.sort(np.bincount(clusters))
-    ranks = 2 * np.arange(len(sizes)) + 1 - len(sizes)
-    return float(ranks @ sizes / (max(1, len(sizes) - 1) * sizes.sum()))
 
 
 def _products(sums: np.ndarray | sparse.csr_array) -> np.ndarray:

@@ -8,7 +8,7 @@ from sklearn.preprocessing import normalize
 from star_dist.categories.linear import SHARPNESS
 from star_dist.discovery.evidence import UNKNOWN, Evidence, WordModel, centroid_cosines, whitening
 
-PASSES, PASSES_PER_WHITENING = 12, 3
+PASSES, PASSES_PER_WHITENING = 6, 3
 SIZE_WEIGHT = 0.5
 EVEN_WORD_WEIGHT = 0.5
 SINKHORN_STEPS = 30
