@@ -125,7 +125,7 @@ def train(
     labels = [str(label) for label in range(split.coarse.max() + 1)]
     folder.mkdir(parents=True, exist_ok=True)
     run = RunFolder(Location.parse(folder))
-    checkpoints = Checkpoints(Location.parse(folder), keep=max(1, settings.training.epochs))
+    checkpoints = Checkpoints(Location.parse(folder), keep=max(1, settings.training.epoch_count))
     seed_torch(settings.seed, 0)
     encoder = untrained_adapter(chosen, shard)
     if estimates:

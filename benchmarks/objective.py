@@ -38,7 +38,7 @@ class Result(NamedTuple):
 
 def measure(folder: Path, train: Split, scored: Split) -> Result:
     settings = Settings().updated(json.loads((folder / "settings.json").read_text()))
-    state = Checkpoints(Location.parse(folder)).load(settings.training.epochs)
+    state = Checkpoints(Location.parse(folder)).load(settings.training.epoch_count)
     adapter = adapter_in(state)
     own, other = (adapter.embed(s.vectors, s.shard().lengths) for s in (train, scored))
     centroids = np.load(folder / "centroids.npy")

@@ -11,6 +11,8 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 PoolingMode = Literal["mean", "cls", "max", "last"]
 Tracker = Literal["mlflow", "wandb", "tensorboard"]
 
+MAX_AUTO_EPOCHS = 8
+
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
@@ -134,7 +136,8 @@ class PretrainingSettings(Section):
 
 
 class TrainingSettings(Section):
-    epochs: Annotated[int, Field(ge=0)] = 8
+    epochs: Annotated[int, Field(ge=0)] | None = None
+    """None takes 8, and fewer for a large corpus."""
     schedule_epochs: Count | None = None
     """The rates rise and fall as they would in a run of this many epochs, if that is more."""
     batch_size: Count | None = None
@@ -159,6 +162,11 @@ class TrainingSettings(Section):
     stop_on: Literal["score", "silhouette"] = "score"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """It applies to training alone: categories are always assigned in fp32."""
+
+    @property
+    def epoch_count(self) -> int:
+        """Return the epochs, which are the most automatic ones until they are resolved."""
+        return MAX_AUTO_EPOCHS if self.epochs is None else self.epochs
 
 
 class CategorySettings(Section):

@@ -9,6 +9,7 @@ from star_dist.config import ResolvedSettings, Settings
 
 MAX_AUTO_NEIGHBORS = 250
 MAX_ADAPTER_NEIGHBORS = 30  # An adapter cannot mend wrong neighbours, so it takes only near ones.
+MIN_AUTO_EPOCHS, ROW_BUDGET = 2, 2_000_000  # The rows that all epochs train on together
 MIN_STEPS_PER_ROUND = 8
 MIN_AUTO_BATCH, MAX_AUTO_BATCH = 8, 256  # The limits of the automatic batch on one worker
 MAX_SHARED_BATCH = 4096  # Its limit on many workers, which is the largest with a measured accuracy
@@ -53,6 +54,14 @@ class Sizes:
         return math.sqrt(max(1, self.batch / self.base_batch)) if self.base_batch else 1.0
 
     @property
+    def epochs(self) -> int:
+        """Return the number of epochs. The automatic ones keep to a budget of rows."""
+        training = self.settings.training
+        if training.epochs is not None:
+            return training.epochs
+        return min(training.epoch_count, max(MIN_AUTO_EPOCHS, ROW_BUDGET // self.rows))
+
+    @property
     def neighbors(self) -> int:
         """Return k. A row has at most rows − 1 neighbours."""
         settings, rows = self.settings, self.rows
@@ -79,7 +88,7 @@ class Sizes:
 def resolve(
     requested: Settings, rows: int, found: Mapping[str, Any] | None = None
 ) -> ResolvedSettings:
-    """Return the settings of a run on `rows` texts, with its batch size and k as numbers.
+    """Return the settings of a run on `rows` texts, with its epochs, batch size and k as numbers.
 
     `found` has the other values that the corpus or the machine decided, by their dotted names.
     """
@@ -87,6 +96,7 @@ def resolve(
     sizes = Sizes(settings, rows)
     values = settings.model_dump()
     values["training"] |= {"batch_size": sizes.batch, "base_batch_size": sizes.base_batch}
+    values["training"]["epochs"] = sizes.epochs
     if settings.neighbors.k or not settings.estimates_count:  # Or else only the workers can tell.
         values["neighbors"]["k"] = sizes.neighbors
     return ResolvedSettings.model_validate(values)

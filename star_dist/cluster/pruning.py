@@ -34,7 +34,7 @@ class Pruning(ASHAScheduler):
         pruning = cls()
         for trial in record.trials:
             take_in = pruning.resume if trial.is_open else pruning.replay
-            take_in(trial, record.settings_of(trial).training.epochs)
+            take_in(trial, record.settings_of(trial).training.epoch_count)
         return pruning
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: Result) -> str:

@@ -67,7 +67,7 @@ def _asking_for_missing(
         # Asked for any sooner, this room could be the one that the workers are about to take.
         if missing.workers and room is None and event.kind == "step":
             room = demand.request(missing, owner)
-        goes_on = event.kind == "epoch" and len(event.value) < task.settings.training.epochs
+        goes_on = event.kind == "epoch" and len(event.value) < task.settings.training.epoch_count
         is_saved = goes_on or event.kind == "pretraining"
         if room and is_saved and ray.util.placement_group_table(room)["state"] == "CREATED":
             raise _RoomForAll

@@ -112,7 +112,7 @@ class TrialRunner(tune.Trainable):
     def _start(self, config: Result) -> None:
         trial = Trial(**config["trial"])
         task, metric = self._context.task(trial), self._context.record.plan.metric
-        reports = self._reports = _Reports(trial.number, task.settings.training.epochs, metric)
+        reports = self._reports = _Reports(trial.number, task.settings.training.epoch_count, metric)
         self._awaits_verdict = False
         self._running: Future[None] = self._thread.submit(self._train, trial, task, reports)
         self._running.add_done_callback(lambda _: reports.results.put({"done": True}))

@@ -173,7 +173,7 @@ class _Follower(NotSaved, tune.Callback):
             return self._end(trial, None, failure)
         self._dismiss(own)
         if self._pruning:
-            self._pruning.resume(own, self._context.record.settings_of(own).training.epochs)
+            self._pruning.resume(own, self._context.record.settings_of(own).training.epoch_count)
         self._searcher.retry(trial.trial_id)
         self._supervisor.suspend(own, cause.rstrip("."))
 

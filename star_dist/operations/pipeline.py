@@ -142,7 +142,9 @@ class Pipeline:
         tracker.start(TRACKED_NAME, task.settings, record.provenance())
         old = self.given.predecessor or keep_superseded(self.run, self.progress.notice)
         task = replace(task, predecessor=old)
-        self.engine.train(task, _Display(task.settings.training.epochs, tracker, self.progress))
+        self.engine.train(
+            task, _Display(task.settings.training.epoch_count, tracker, self.progress)
+        )
         self.progress.stage("Writing the assignments")
         id = task.settings.columns.id
         write_assignments(self.engine, task.prepared, self.run, record.data.rows, id)

@@ -16,7 +16,7 @@ class Stopping(NamedTuple):
 
     @classmethod
     def of(cls, settings: TrainingSettings) -> Self:
-        return cls(settings.epochs, settings.patience, settings.stop_on)
+        return cls(settings.epoch_count, settings.patience, settings.stop_on)
 
     def kept_epoch(self, history: list[Metrics]) -> int:
         """Return the epoch that the model comes from: the last, or with patience the first best."""

@@ -75,7 +75,10 @@ class StarTraining(Training):
 
     def _alpha(self, number: int) -> float:
         """Return α for the round with this number in the current epoch."""
-        done, total = len(self.history) * self.rounds, self.settings.training.epochs * self.rounds
+        done, total = (
+            len(self.history) * self.rounds,
+            self.settings.training.epoch_count * self.rounds,
+        )
         return alpha_at(self.settings.neighbors.alphas, done + number, total)
 
     def _round_steps(

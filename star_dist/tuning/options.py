@@ -79,7 +79,7 @@ def require_searchable(settings: Settings) -> None:
         )
     if settings.start_from:
         raise InputError("A search cannot start from another run. Use --set start_from=null.")
-    if not settings.training.epochs:
+    if not settings.training.epoch_count:
         raise InputError("A search needs training.epochs of 1 or more.")
 
 

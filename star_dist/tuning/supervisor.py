@@ -54,7 +54,7 @@ class Supervisor:
         """Record an epoch. A resumed trial reports its earlier ones again."""
         trial.curve[metrics["epoch"] - 1 :] = [metrics[self._record.plan.metric]]
         self._tracker.log(trial.name, metrics["epoch"], metrics)
-        epochs = self._record.settings_of(trial).training.epochs
+        epochs = self._record.settings_of(trial).training.epoch_count
         self._advance(trial, 100 * metrics["epoch"] // epochs)
 
     def suspend(self, trial: Trial, cause: str) -> None:

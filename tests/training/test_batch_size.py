@@ -70,3 +70,11 @@ def test_a_batch_four_times_its_base_trains_at_twice_the_rates(tmp_path):
     doubled = {"training__learning_rate": 4e-3, "training__divergence_learning_rate": 2e-4}
     scaled = trained("scaled", training__base_batch_size=4)
     torch.testing.assert_close(scaled, trained("doubled", **doubled), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("rows", "given", "epochs"),
+    [(600, None, 8), (500_000, None, 4), (100 * MILLION, None, 2), (MILLION, 9, 9), (600, 0, 0)],
+)
+def test_the_automatic_epochs_keep_to_a_budget_and_given_ones_do_not(rows, given, epochs):
+    assert resolve(command(1, training__epochs=given), rows).training.epochs == epochs
