@@ -43,7 +43,8 @@ class Sides:
     ) -> None:
         table = pq.read_table(data / "train.parquet").to_pydict()
         names, labels = np.unique(table["coarse"], return_inverse=True)
-        self.settings = settings.updated({"categories.count": len(set(table["fine"]))})
+        count = len(set(table["fine"]))
+        self.settings = settings.updated({"categories.count": count, "loss.coarse_weight": 1})
         rows, self.device = len(labels), device
         backbone.freeze_for_training(settings.encoder.train_word_embeddings)
         self.shard = Shard(range(rows), rows, *backbone.tokenize(table["text"]), labels)

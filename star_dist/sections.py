@@ -102,7 +102,7 @@ class NeighborSettings(Section):
     same_coarse: bool = True
     """Leave out DOWN's neighbours that have another coarse label."""
     k: Count | None = None
-    """None takes rows ÷ categories, at most 250, or under an adapter half of it, at most 30."""
+    """None takes rows ÷ categories, at most 250. An adapter takes two thirds, at most 120."""
     alphas: Annotated[tuple[Positive, ...], Field(min_length=1)] = (150.0, 10.0, 5.0, 2.0)
     """The values of α, each used for an equal part of the epochs."""
 

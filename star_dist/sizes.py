@@ -8,7 +8,8 @@ from typing import Any
 from star_dist.config import ResolvedSettings, Settings
 
 MAX_AUTO_NEIGHBORS = 250
-MAX_ADAPTER_NEIGHBORS = 30  # An adapter cannot mend wrong neighbours, so it takes only near ones.
+# An adapter cannot mend wrong neighbours, so it takes only the nearer part of a mean category.
+ADAPTER_SHARE, MAX_ADAPTER_NEIGHBORS = 2 / 3, 120
 MIN_AUTO_EPOCHS, ROW_BUDGET = 2, 2_000_000  # The rows that all epochs train on together
 MIN_STEPS_PER_ROUND = 8
 MIN_AUTO_BATCH, MAX_AUTO_BATCH = 8, 256  # The limits of the automatic batch on one worker
@@ -114,5 +115,5 @@ def rescale(settings: Settings, rows: int, new_rows: int) -> ResolvedSettings:
 def _automatic_neighbors(settings: Settings, rows: int) -> float:
     mean_size = rows / settings.category_count
     if settings.encoder.train == "adapter":
-        return min(mean_size / 2, MAX_ADAPTER_NEIGHBORS)
+        return min(ADAPTER_SHARE * mean_size, MAX_ADAPTER_NEIGHBORS)
     return min(mean_size, MAX_AUTO_NEIGHBORS)

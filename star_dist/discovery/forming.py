@@ -18,8 +18,8 @@ DIMENSIONS = 128
 PIECES_PER_CATEGORY, FEWEST_PIECES, MOST_PIECES = 3, 40, 4000
 PIECE_PASSES = 3
 # On a long tail, evening out the sizes gains less than this share of the fit for each nat, and
-# the longer the tail, the more it may gain.
-SLICE_GAIN, SLICE_GAIN_PER_NAT = 0.12, 0.05
+# more by the share of the entropy that the tail lacks.
+SLICE_GAIN, TAIL_GAIN = 0.12, 0.2
 LEAST_ENTROPY = 0.3  # Sizes that differ by fewer nats are weak evidence, so slices are preferred.
 RESTARTS = 3  # Refining makes up for the others.
 KEYWORD_WEIGHT = 1.1
@@ -35,47 +35,7 @@ def form_categories(evidence: Evidence, settings: CategorySettings, seed: int) -
     count = settings.count
     assert isinstance(count, int)
     settings = settings.model_copy(update={"restarts": min(settings.restarts, RESTARTS)})
-    if settings.sizes != "even":
-        # Training draws the rows into groups of about k, so it says nothing about the sizes.
-        space = reduced(evidence.untrained, DIMENSIONS)
-        refiner = Refiner(evidence, space, count)
-        pieces = small_pieces(evidence, space, settings, seed)
-        if settings.sizes == "uneven" or has_long_tail(evidence, space, pieces, settings, seed):
-            tailed = merged(pieces, merges_of(evidence, pieces), count)
-            # Refining would hand a large category's outskirts to its small neighbours. It is
-            # needed only to let the known categories grow around their answers.
-            passes = PIECE_PASSES * bool((evidence.known != UNKNOWN).any())
-            return Formed(refiner.refined(with_known(tailed, evidence, count), passes), "uneven")
-    return Formed(_even_clusters(evidence, settings, seed), "even")
-
-
-def has_long_tail(
-    evidence: Evidence, space: np.ndarray, pieces: np.ndarray, settings: CategorySettings, seed: int
-) -> bool:
-    """Return whether k-means in the untrained `space` only slices what merging `pieces` gives.
-
-    Evening out the sizes raises their entropy. Between real categories that buys a much closer
-    fit, and between slices little. The gain counts as a share of the fit, since the rows of a noisy
-    corpus fit every cluster loosely.
-    """
-    count, untrained = settings.count, evidence._replace(trained=evidence.untrained)
-    assert isinstance(count, int)
-    unanswered = untrained._replace(known=np.full(len(space), UNKNOWN))
-    even = cluster_rows(space, evidence.labels, settings, seed)
-    even = Refiner(unanswered, space, count).refined(even)
-    tailed = merged(pieces, merges_of(untrained, pieces), count)
-    (even_fit, even_entropy), (fit, entropy) = (
-        fit_and_entropy(normalize(space), own) for own in (even, tailed)
-    )
-    gained = even_entropy - entropy
-    most = (SLICE_GAIN + SLICE_GAIN_PER_NAT * gained) * gained * even_fit
-    return gained > LEAST_ENTROPY and even_fit - fit < most
-
-
-def _even_clusters(evidence: Evidence, settings: CategorySettings, seed: int) -> np.ndarray:
-    """Run k-means in the trained space, and again beside the words that tell its clusters apart."""
-    count, space = settings.count, reduced(evidence.trained, DIMENSIONS)
-    assert isinstance(count, int)
+    space = reduced(evidence.untrained, DIMENSIONS)
     refiner = Refiner(evidence, space, count)
 
     def refined_from(start: np.ndarray) -> np.ndarray:
@@ -83,12 +43,45 @@ def _even_clusters(evidence: Evidence, settings: CategorySettings, seed: int) ->
         clusters = refiner.refined(clusters)
         return refiner.refined(clusters, even=True) if settings.sizes == "even" else clusters
 
-    # Without labels to part the rows, k-means has more ways to go wrong, so it has one more try.
-    candidates = [refined_from(space)]
+    candidates = [] if settings.sizes == "uneven" else [refined_from(space)]
+    if settings.sizes != "even":
+        pieces = small_pieces(evidence, space, settings, seed)
+        if not candidates or _has_long_tail(evidence, space, pieces, candidates[0], count):
+            tailed = merged(pieces, merges_of(evidence, pieces), count)
+            # Refining would hand a large category's outskirts to its small neighbours. It is
+            # needed only to let the known categories grow around their answers.
+            passes = PIECE_PASSES * bool((evidence.known != UNKNOWN).any())
+            return Formed(refiner.refined(with_known(tailed, evidence, count), passes), "uneven")
+
+    # Training can break up a few broad categories, so the untrained space competes with it.
+    trained = reduced(evidence.trained, DIMENSIONS)
+    candidates.append(refined_from(trained))
+    # A few words may tell two topics apart. Without labels to part the rows, k-means has more ways
+    # to go wrong, so it has a second try from the first's words.
     for _ in range(bool(evidence.words.nnz) * (2 if evidence.labels[0] == NO_LABEL else 1)):
         keywords = keyword_vectors(evidence.words, candidates[-1])
-        candidates.append(refined_from(np.hstack([space, KEYWORD_WEIGHT * keywords])))
-    return max(candidates, key=refiner.fit)
+        candidates.append(refined_from(np.hstack([trained, KEYWORD_WEIGHT * keywords])))
+    return Formed(max(candidates, key=refiner.fit), "even")
+
+
+def _has_long_tail(
+    evidence: Evidence, space: np.ndarray, pieces: np.ndarray, even: np.ndarray, count: int
+) -> bool:
+    """Return whether the `even` clusters only slice those that merging the `pieces` gives.
+
+    Evening out the sizes raises their entropy. Between real categories that buys a much closer
+    fit, and between slices little. The gain counts as a share of the fit, since the rows of a noisy
+    corpus fit every cluster loosely. Training draws any corpus into groups of one size, so only the
+    untrained `space` is asked.
+    """
+    tailed = merged(pieces, merges_of(evidence._replace(trained=evidence.untrained), pieces), count)
+    (even_fit, even_entropy), (fit, entropy) = (
+        fit_and_entropy(normalize(space), own) for own in (even, tailed)
+    )
+    gained = even_entropy - entropy
+    if gained < LEAST_ENTROPY:
+        return False
+    return even_fit - fit < (SLICE_GAIN + TAIL_GAIN * gained / even_entropy) * gained * even_fit
 
 
 def small_pieces(

@@ -55,7 +55,7 @@ def _read_parts(
     corpus: Corpus, kept: pa.Schema, firsts: range, wanted: set[int]
 ) -> Iterator[pa.Table]:
     """Yield each part as a single row of bytes, which no engine can split."""
-    names = ("vector" if corpus.vector else "text", "id", "label")
+    names = ["text", "id", "label", *(["vector"] if corpus.vector else [])]
     batches = (
         pa.table({n: table[n] for n in names} | {KEPT + f.name: conformed(table, f) for f in kept})
         for table in corpus.named_batches()

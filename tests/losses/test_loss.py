@@ -69,8 +69,10 @@ def test_centred_form_survives_bf16():
 
 
 def test_memory_kept_for_the_backward_pass_does_not_grow_with_the_queue():
+    settings = LossSettings(gaussian_dimension=128)
+
     def kept(keys):
-        star, queries, queue, *rest = problem(LossSettings(), keys=keys, dtype=torch.float32)
+        star, queries, queue, *rest = problem(settings, keys=keys, dtype=torch.float32)
         storages = {}
 
         def note(tensor):

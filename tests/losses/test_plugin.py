@@ -44,7 +44,7 @@ def test_the_example_in_tiles_is_its_plain_formula():
     terms = QueueShard(keys, 0, 0.002).loss(PluginLoss(16, settings), keys[:2], positives, weights)
     for row in range(2):
         margins = torch.full([30], 0.3).index_fill(0, positives[row], 0)
-        logs = ((keys @ keys[row] + margins) / 0.07).log_softmax(dim=0)
+        logs = ((keys @ keys[row] + margins) / settings.temperature).log_softmax(dim=0)
         torch.testing.assert_close(terms.contrast[row], -logs[positives[row]] @ weights)
 
 

@@ -20,7 +20,7 @@ from star_dist.corpus.source import Source
 from star_dist.errors import InputError
 from star_dist.progress import Progress
 from star_dist.sections import RuntimeSettings
-from tests.helpers import RELEASED, demo_rows, edit_names
+from tests.helpers import DEMO, RELEASED, demo_rows, edit_names
 
 RUN = str(RELEASED / "v4/adapter")
 OURS = ["category", "name", "coarse", "similarity", "outlier", "row", "confidence"]
@@ -197,4 +197,5 @@ def test_confidence_ranks_the_categories_and_merged_ones_pool_it(teachable_run):
     merged = star_dist.load(teachable_run).predict(texts)["confidence"].to_numpy()
     assert merged[0] == pytest.approx(chances[:2, 0].sum(), abs=1e-4)
     stored = pq.read_table(teachable_run / "assignments")["confidence"]
-    np.testing.assert_allclose(stored, merged, atol=1e-3)
+    within = star_dist.load(teachable_run).predict(str(DEMO))["confidence"]
+    np.testing.assert_allclose(stored, within, atol=1e-3)

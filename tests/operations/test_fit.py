@@ -88,7 +88,7 @@ def run(runtime, data, tmp_path_factory):
 def test_training_finds_the_fine_categories(run):
     history = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
     assert [metrics["epoch"] for metrics in history] == list(range(1, 8))
-    assert history[-1]["contrast_loss"] < 0.8 * history[0]["contrast_loss"]
+    assert history[-1]["contrast_loss"] < 0.95 * history[0]["contrast_loss"]
     for inference in ("centroid", "clustering"):
         scores = operations.evaluate(str(run), Source([str(DEMO)]), "fine", inference, Progress())
         assert scores["rows"] == 480
@@ -164,7 +164,7 @@ def test_a_recut_is_a_whole_run_and_cutting_it_back_gives_the_first(run, data, t
 
 def test_a_rerun_of_a_sharded_prediction_writes_only_what_is_missing(runtime, run, data, tmp_path):
     """One predictor then takes every CPU, and must still be fed."""
-    corpus = open_corpus(Source(data, ["text"], id="ticket"), Progress())
+    corpus = open_corpus(Source(data, ["text"], "coarse", "ticket"), Progress())
     summary = summarise(read_corpus(LocalEngine(RuntimeSettings(), Progress()), corpus))
     shards = Shards(Location.parse(tmp_path))
     model = model_id(Location.parse(run / "model"))

@@ -87,7 +87,7 @@ def test_recut_and_teaching_keep_the_labels_but_for_an_answer(run, table, tmp_pa
     assert before["coarse"].to_pylist() == labels
     row, other = MISROUTED[0], labels.index(str(blobs(ROWS)[1][MISROUTED[0]]))
     answers = tmp_path / "answers.csv"
-    answers.write_text(f'row,answer\n{row},"{before["name"][other]}"\n', encoding="utf-8")
+    answers.write_text(f'row,text,answer\n{row},,"{before["name"][other]}"\n', encoding="utf-8")
     star_dist.teach(new, answers)
     labels[row] = labels[other]
     assert pq.read_table(new / "assignments")["coarse"].to_pylist() == labels

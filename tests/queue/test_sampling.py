@@ -112,7 +112,7 @@ def test_a_large_corpus_is_never_embedded_or_queued_whole(tmp_path, monkeypatch)
 
     embeddings = training.run(Checkpoints(Location.parse(tmp_path)), Callbacks())
     catalog = find_catalog(embeddings, training.shard, "abc", training.settings).catalog
-    found = predict_shard(catalog, embeddings, training.shard)["category"].to_pylist()
+    found = predict_shard(catalog, embeddings, training.shard, "abc")["category"].to_pylist()
 
     assert max(map(len, seen)) <= 304
     assert sum(len(keys) for keys in seen if keys.dtype == torch.half) == 1200

@@ -78,7 +78,7 @@ def test_a_variant_learns_and_resumes_inside_an_epoch_bit_for_bit(tmp_path, meth
     whole = on_vectors(vectors, labels, **changes)
     embeddings = whole.run(Checkpoints(Location.parse(tmp_path / "whole")), Callbacks())
     catalog = find_catalog(embeddings, whole.shard, list("abc"), whole.settings).catalog
-    found = predict_shard(catalog, embeddings, whole.shard)["category"].to_numpy()
+    found = predict_shard(catalog, embeddings, whole.shard, "abc")["category"].to_numpy()
     assert supervised_scores(fine, found)["acc"] > 95
 
     checkpoints, steps = Checkpoints(Location.parse(tmp_path / "cut")), Steps()

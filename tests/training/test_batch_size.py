@@ -67,7 +67,7 @@ def test_a_batch_four_times_its_base_trains_at_twice_the_rates(tmp_path):
         training.run(Checkpoints(Location.parse(tmp_path / name)), Callbacks())
         return training.learner.state()
 
-    doubled = {"training__learning_rate": 4e-3, "training__divergence_learning_rate": 2e-4}
+    doubled = {"training__learning_rate": 2e-3, "training__divergence_learning_rate": 2e-4}
     scaled = trained("scaled", training__base_batch_size=4)
     torch.testing.assert_close(scaled, trained("doubled", **doubled), rtol=0, atol=0)
 

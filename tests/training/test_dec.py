@@ -28,6 +28,7 @@ DEC = {
     "columns__coarse": None,
     "loss__temperature": 0.5,
     "dec__head_rate_scale": 2,
+    "training__learning_rate": 2e-3,
     "training__precision": "fp32",
     "categories__restarts": 3,
 }
@@ -56,7 +57,7 @@ def run(training, folder, callbacks=None):
 def categories(training, embeddings):
     shard, settings = training.shard, training.settings
     catalog = find_catalog(embeddings, shard, [], settings, training.own_centroids()).catalog
-    return catalog, predict_shard(catalog, embeddings, shard)["category"].to_numpy()
+    return catalog, predict_shard(catalog, embeddings, shard, [])["category"].to_numpy()
 
 
 def test_instance_contrast_is_a_cross_entropy_over_the_other_real_views():

@@ -67,7 +67,7 @@ def test_compiling_changes_no_result_and_no_checkpoint(tmp_path, device):
     def trained(compiled):
         changes = {"runtime__compile": compiled, "training__precision": "fp32"}
         training = on_vectors(*blobs(50)[:2], torch.device(device), training__epochs=1, **changes)
-        training.encoder.dropout.p = 0.0  # A compiled kernel draws other random numbers.
+        training.encoder.dropout = 0.0  # A compiled kernel draws other random numbers.
         training.run(Checkpoints(Location.parse(tmp_path / str(compiled))), Callbacks())
         return training.learner.state()
 

@@ -32,7 +32,7 @@ def test_only_dec_refuses_the_settings_that_it_cannot_use(changes, message):
 
 @pytest.mark.parametrize(
     ("changes", "key", "extremes"),
-    [({}, "neighbors.k", [5, 99]), (DEC, "training.learning_rate", [2e-4, 2e-2])],
+    [({}, "neighbors.k", [5, 99]), (DEC, "training.learning_rate", [1e-4, 1e-2])],
 )
 def test_the_default_space_lies_around_the_settings(changes, key, extremes):
     space = Space.model_validate(method_of(configured(**changes)).default_space(k=40, rows=100))
