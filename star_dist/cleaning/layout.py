@@ -16,6 +16,10 @@ _DIVIDER = re.compile(r"-{4,} ?[^\W\d]+(?:[ '][^\W\d]+){1,2} ?-{4,}|_{8,}")
 _WROTE_ALONE = re.compile(rf"(?:\S+> )?(?:a |ha )?(?:{WROTE.pattern}) ?:$")
 _GREETS = re.compile(rf"{GREETING}(?: [A-ZÀ-Þ][\w.'-]*){{1,3}},")
 _STAMP = re.compile(r"\w@\w|\d:\d\d|\b(?:19|20)\d\d\b")
+# A word in lower case or a code below a sign-off may be an afterthought, or a pasted error.
+_MAY_BE_ISSUE = re.compile(
+    r"(?<!\S)[a-zß-ÿ]{4,}(?![\w.@:/-])|^[a-z ]+$|^P\.?S\b|\b[A-Z]{3,}(?:[ _-]?\d{3,5}\b(?! ?\d)|_)"
+)
 _QUOTATION_MARKS = re.compile(r"^[> ]+")
 
 
@@ -31,7 +35,12 @@ def message_lines(text: str) -> list[str]:
     lines = lines_of(text)
     if len(lines) < 2:
         return lines
-    kept = [line for role, line in roles(lines) if role in ("own", "quoted")]
+    kept = [
+        line
+        for role, line in roles(lines)
+        if role in ("own", "quoted")
+        or (role == "signature" and _MAY_BE_ISSUE.search(line) and not _CLOSES.fullmatch(line))
+    ]
     kept = [line for line in kept if not _GREETS.fullmatch(line)]
     return kept if any(map(has_words, kept)) else lines
 

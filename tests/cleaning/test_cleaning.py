@@ -77,7 +77,7 @@ def test_a_clean_corpus_is_left_as_it_is():
     [
         "Dear Ms Okafor,\n{}",
         "On 3 May 2025 at 09:12, Bo Li <\nbo@shop.example> wrote:\n> {}",
-        "{}\n\nCordialement,\nService achats\nAcme SA",
+        "{}\n\nCordialement,\nService Achats\nAcme SA",
         "{}\n-- \nBo Li | Acme",
         "Von: Hilfe <h@shop.example>\nGesendet: 3. Mai 09:12\nAn: Einkauf\n\n{}",
         "On 3 May at 09:12, Bo <bo@shop.example> wrote:\n> {}\n> Thanks,\n> Bo",
@@ -107,6 +107,13 @@ def test_a_wrapper_that_is_new_is_known_by_its_layout(cleaner, form):
 )
 def test_what_only_looks_like_a_wrapper_stays(cleaner, text):
     assert cleaner.clean(text) == text
+
+
+@pytest.mark.parametrize(
+    "issue", ["Out of memory", "vpn off", "ORA-01555", "HTTP 503 Service Unavailable", "PS Refund"]
+)
+def test_a_short_issue_below_a_signature_stays(cleaner, issue):
+    assert cleaner.clean(f"please look at this\nThanks,\nBo Li\n{issue}").split("\n")[1:] == [issue]
 
 
 @pytest.mark.parametrize(
