@@ -14,6 +14,9 @@ _REMARK = (
 _PHRASE = (
     r"n ?a|n ?c|nan|null|nil+|nope|nah|blank|empty|undefined|unknown|skipped|idk|dunno|tbd"
     rf"|x{{2,5}}|asdf\w*|(?:i have |i ve )?(?:no(?: {_REMARK})?|none|nothing?)"
+    rf"|(?:i )?(?:do not|don ?t) have any(?: {_REMARK})?|no text|qwerty|not at the moment"
+    r"|(?:declined?|prefer not) to (?:say|answer|respond)|nichts zu sagen|nada a declarar"
+    r"|nada que añadir|aucune remarque|no tengo comentarios|ingen kommentar"
     r"|(?:(?:i )?(?:do not|don ?t) know)|(?:i m |i am )?(?:not sure|unsure)"
     r"|not (?:applicable|available|provided|specified|answered|given|stated|really|at this time)"
     r"|does(?: not|n ?t) apply|(?:i )?(?:d |would )?(?:prefer|rather) not(?: to)? (?:say|answer)"
@@ -28,7 +31,7 @@ _PHRASE = (
 _PADDING = (
     r"really|else|more|much|further|at all|at (?:this|the) (?:time|moment)|(?:for|right) now|so far"
     r"|to (?:add|say|report|share|mention)|in particular|(?:that )?comes to mind|thanks?(?: you)?"
-    r"|(?:that )?i can think of|sorry|given|provided|here|today"
+    r"|(?:that )?i can think of|sorry|given|provided|here|today|special|to comment|at this point"
 )
 _NON_ANSWER = re.compile(rf"(?:(?:{_PHRASE}) (?:(?:{_PADDING}) )*)*")
 
@@ -36,12 +39,12 @@ _NON_ANSWER = re.compile(rf"(?:(?:{_PHRASE}) (?:(?:{_PADDING}) )*)*")
 def is_non_answer(text: str) -> bool:
     """Return whether a text holds only punctuation, or only set phrases that decline to answer.
 
-    An emoji, a number and any other word, however short, are answers.
+    An emoji, a currency sign, a number and any other word, however short, are answers.
     """
     if len(text) > MOST_CHARACTERS:
         return False
     words = re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", text).casefold())
-    has_emoji = re.search(r"[:;]-?[()]", text) or "So" in map(unicodedata.category, text)
+    has_emoji = re.search(r"[:;]-?[()]", text) or {"So", "Sc"} & {*map(unicodedata.category, text)}
     return not has_emoji and bool(_NON_ANSWER.fullmatch("".join(f"{word} " for word in words)))
 
 

@@ -21,13 +21,14 @@ NON_ANSWERS = [
 QUICK = {"training.epochs": 1}
 
 
-@pytest.mark.parametrize("text", NON_ANSWERS)
+@pytest.mark.parametrize("text", [*NON_ANSWERS, "I don't have any comments", "Nothing special"])
 def test_a_non_answer_is_known(text):
     assert is_non_answer(text)
 
 
 @pytest.mark.parametrize(
-    "text", ["Price", "No parking", "Nothing works", "no sound", "skip", "404", "👎", ":(", "太贵"]
+    "text",
+    ["Price", "No parking", "Nothing works", "no sound", "skip", "404", "👎", ":(", "$$$", "太贵"],
 )
 def test_a_short_answer_is_an_answer(text):
     assert not is_non_answer(text)
