@@ -5,6 +5,7 @@ import re
 from collections import deque
 from collections.abc import Iterator, Sequence
 
+from star_dist.cleaning.non_answers import is_non_answer
 from star_dist.corpus.columns import ColumnRequest, column_key
 
 BOM = "\ufeff"
@@ -13,11 +14,13 @@ _IMPORT_ID = re.compile(r"""\{\s*["']ImportId["']""")
 _CODE = re.compile(r"\S*\d\S*( \d.*)?")  # A number, an id, or a date and its time
 _TOTAL = re.compile(
     r"\(?[\d,.]+ (rows?|records?|results?)( \w+)?\)?\.?"
-    r"|((grand )?totals?|number of|(row|record) count)([\W\d]|rows?|records?|count)*",
+    r"|((grand |sub-?)?totals?|number of|(row|record) count|gesamt(summe|ergebnis)?|summe|totaal"
+    r"|total g[eé]n[eé]ral|totale|итого|合[计計])( \w+:(?= ?\d))?([\W\d]|rows?|records?|count)*",
     re.IGNORECASE,
 )
 _IMPRINT = re.compile(
     r"©|\b(copyright|confidential|internal use|(generated|exported|printed|run) (by|on|at|from)"
+    r"|all rights reserved|do not distribute"
     r"|(report|export) (generated|date)|applied filters|filtered by|page \d+ of"
     r"|end of (report|export|file))\b",
     re.IGNORECASE,
@@ -71,12 +74,18 @@ def is_footer(
             return False
     texts = [place for place, name in enumerate(header) if column_key(name) in wanted.texts]
     has_text = any(cell.strip() for row in rows for at in texts for cell in row[at : at + 1])
-    if has_text and not (all(totals) or any(_IMPRINT.search(cells[0]) for cells in lines)):
+    if has_text and not (all(totals) or any(_is_imprint(cells[0]) for cells in lines)):
         return False
     wanted.note(
         f"Lines in the footer of {source}, from {lines[0][0][:60]!r}, not read: {len(lines)}."
     )
     return True
+
+
+def _is_imprint(line: str) -> bool:
+    """Tell "Copyright 2025 Acme" from a text such as "Copyright strike on my video"."""
+    plain = re.findall(r"(?<!\S)[a-z]{4,}(?![\w.@]\w)", _IMPRINT.sub("", line))
+    return bool(_IMPRINT.search(line)) and len(plain) < 2 and not re.search(r"\b(I|[Mm]y)\b", line)
 
 
 def without_repeats(
@@ -120,19 +129,32 @@ def _further_headers(header: list[str], rows: list[list[str]]) -> int:
             return count
     if not rows:
         return 0
-    first, below = rows[0], [row for row in rows[1:] if any(row)]
+    first = rows[0]
     has_no_id = re.match(r"respondent.id$", column_key(header[0])) and any(first) and not first[0]
     if has_no_id or "Open-Ended Response" in first:  # SurveyMonkey
         return 1
-    # In any other tool, the row has a different caption for each column, even above ids and dates.
+    for count in (2, 1):
+        below = [row for row in rows[count:] if any(row)]
+        if below and all(_are_captions(header, row, below) for row in rows[:count]):
+            return count
+    return 0
+
+
+def _are_captions(header: list[str], first: list[str], below: list[list[str]]) -> bool:
+    """Return whether a row has a different caption for each column, even above ids and dates."""
     signs = 0
     for name, caption, *cells in zip(header, first, *below, strict=True):
         is_coded = len(cells) > 2 and all(map(_CODE.fullmatch, cells))
-        if (name and not caption) or (is_coded and _CODE.fullmatch(caption)):
-            return 0
-        signs += is_coded or (caption != name and _letters(caption) == _letters(name))
+        # A real row may have a word where others have a number, but it also shares some value.
+        is_value = caption in cells or (is_coded and _CODE.fullmatch(caption))
+        if name and (is_value or not caption or (is_non_answer(caption) and _letters(caption))):
+            return False
+        is_question = caption.endswith("?") and not any("?" in cell for cell in cells)
+        signs += (
+            is_coded or is_question or (caption != name and _letters(caption) == _letters(name))
+        )
     is_repeat = sorted(map(_letters, first)) == sorted(map(_letters, header))
-    return int(signs > 1 and len(set(first)) == len(first) and not is_repeat)
+    return signs > 1 and len(set(first)) == len(first) and not is_repeat
 
 
 def _letters(name: str) -> str:

@@ -30,7 +30,7 @@ def unwrapped(outer: Object, is_alone: bool, file: DataFile, wanted: ColumnReque
         return records
     # A ticket's own list of comments is one text, and so is a conversation.
     keys = set(map(column_key, outer))
-    is_envelope = is_alone or any(map(_ENVELOPE_KEY.fullmatch, keys))
+    is_envelope = is_alone or len(wanted.required) > 1 or any(map(_ENVELOPE_KEY.fullmatch, keys))
     is_envelope &= "id" not in keys or (is_alone and len(wanted.required) > 1)
     found = {}
     for path, items in _collections(outer, ""):
