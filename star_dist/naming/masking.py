@@ -28,13 +28,14 @@ _LAST_WORD = re.compile(r"[\d\s().+-]{0,30}[!-~]{0,80}$")
 _DATE = re.compile(r"(?:19|20)\d\d([-/.])[01]?\d\1[0-3]?\d|[0-3]?\d([-/.])[0-3]?\d\2(?:19|20)\d\d")
 _CURRENCY = (
     r"[$€£¥₹₩₽]|(?<![a-z])(?:usd|eur|gbp|chf|jpy|cny|inr|[acn][auz]d|[sdn][eko]k|pln|brl|mxn|rs|kr"
-    r"|dollars?|euros?|pounds?|yen|rupees?)(?![a-z])|[円元]"
+    r"|dollars?|euros?|pounds?|yen|rupees?|rp|rupiah|pesos?|yuan|zł|rub|zar|aed|sgd)(?![a-z])|[円元]"
 )
 _FIGURE = r"(?:\d{1,3}(?:[,.' \u00a0\u202f]\d{3}){1,3}|\d{1,9})(?:[.,]\d\d?)?"
 # Amounts, spans of years and sections of laws look like no account, however long they are.
 _PUBLIC = re.compile(
     rf"(?:{_CURRENCY})\.? ?{_FIGURE}(?: ?[-–] ?{_FIGURE})?(?![ -]?\d)"
-    r"|\b(?:(?:amount|total|balance)(?: is| was| of|:)?|paid|charged|(?:refund|fee|loan) of) "
+    r"|\b(?:(?:amount|total|balance|price|salary|limit)(?: is| was| of|:)?|paid|charged|costs?"
+    r"|owe[ds]?|worth|(?:refund|fee|loan|payment|deposit|transfer) of) "
     r"\d{1,7}(?!\w|[ .,/-]\d)"
     rf"|(?<![\w+.,-])(?<!\d )(?:(?:{_FIGURE} ?[-–] ?)?{_FIGURE}(?= ?(?:{_CURRENCY}))"
     r"|(?:\d{1,3}(?:,\d\d)*(?:,\d{3}){1,3}(?:\.\d\d)?|\d{1,3}(?:[. ']\d{3}){1,3}[.,]\d\d"

@@ -1,12 +1,14 @@
 """Names of people and postal addresses, as far as their place in a text gives them away."""
 
 import functools
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from star_dist.cleaning.layout import is_signature_line, lines_of, roles
 from star_dist.cleaning.markup import without_markup
+from star_dist.cleaning.passages import has_digits
 from star_dist.cleaning.phrases import GREETING, SIGN_OFF
 from star_dist.naming.words import words_of
 
@@ -19,7 +21,9 @@ _PLACES_OF_NAMES = [
     for before, after in [
         (rf"\b{GREETING} ", ""),
         (rf"\b{GREETING}, ", r"(?:[,!:.]|$)"),
-        (rf"(?<![\w-]){SIGN_OFF}[,!.]?\s+(?:[-–—] ?)?", r"\.?\s*(?:[,|(\d]|$)"),
+        (r"\A(?:(?i:morning|afternoon|evening) |(?=.{2,30},\n))", ","),
+        (r"(?:^|[,.!] )(?=[A-Z]\w+ [A-Z]\w+ here\b)", ""),
+        (rf"(?<![\w-]){SIGN_OFF}[,!.]?\s+(?:[-–—] ?|from )?", r"(?:\. [A-Z]|\.?\s*(?:[,|(\d]|$))"),
         (rf"\b(?:{_TITLE}\.?|(?i:spoke (?:to|with))) ", ""),
         (r"\b(?i:my (?:full )?name is|mein name ist|me llamo|m['’]appelle) ", ""),
         (r"\b(?i:i am|i['’]m|this is|ich bin|soy|je suis) (?=\w+ [A-Z]|\w+(?:,| from| here))", ""),
@@ -61,7 +65,11 @@ def without_people(text: str) -> str:
     """Return `text` with a word in brackets for each signature, header, name and address."""
     lines, names = lines_of(text), set(_names(text))
     shown: list[str] = []
+    is_signed = False
     for role, line in roles(lines):
+        # A signature with no sign-off runs from a line with a name to the next sentence.
+        is_signed = bool(shown) and is_signature_line(line) and (is_signed or _is_name(line, names))
+        role = "signature" if is_signed and role != "header" else role
         if role in ("own", "quoted"):
             shown.append(line)
         elif shown[-1:] != [f"[{role}]"]:
@@ -98,6 +106,11 @@ def may_be_people(column: str, values: Sequence[str]) -> bool:
     return bool(_PERSONAL_COLUMN.search(column.casefold())) or not are_plain
 
 
+def _is_name(line: str, names: set[str]) -> bool:
+    words = set(re.split("[,|]", line)[0].split()) - _PARTICLES
+    return len(words) > 1 and words <= names
+
+
 def _names(text: str) -> Iterator[str]:
     """Yield each word of the names in greetings, introductions and signatures."""
     text = without_markup(text)
@@ -108,7 +121,7 @@ def _names(text: str) -> Iterator[str]:
             stands_alone = len(words) <= 2 and text[match.end("name") :][:1] in ("", *",!\n")
             is_bare = stands_alone and bool(_BEFORE_ANY_NAME.fullmatch(match[0]))
             for word in words:
-                is_common = word.lower() in _common_words()
+                is_common = word.lower() in common_words()
                 if word.lower() in _NO_NAMES.split():
                     break
                 is_capital = word[0].isupper() and (stands_alone or word != words[0])
@@ -118,16 +131,19 @@ def _names(text: str) -> Iterator[str]:
                     break
     # A signature needs no sign-off. It starts with a name, below a sentence or above an address.
     lines = lines_of(text)[-SIGNATURE_LINES:]
-    for above, line, below in zip(lines, lines[1:], [*lines[2:], ""], strict=False):
+    for number, (above, line) in enumerate(itertools.pairwise(lines)):
+        below = " ".join(lines[number + 2 : number + 4])
         words = re.split("[,|]", line)[0].split()
-        is_name = 0 < len(words) <= NAME_WORDS and all(w.istitle() for w in set(words) - _PARTICLES)
+        own = " ".join(word for word in words if word not in _PARTICLES)
+        is_capital = own.istitle() or (len(words) > 1 and own.isupper() and not has_digits(own))
+        is_name = len(words) <= NAME_WORDS and is_capital and all(w[0].isalpha() for w in words)
         is_placed = above[-1] in ".!?," or (len(words) > 1 and re.search(r"[\d@|]", below))
         if is_name and is_placed and ":" not in line and is_signature_line(line):
-            yield from (word for word in words if word.lower() not in _common_words())
+            yield from (word for word in words if word.lower() not in common_words())
 
 
 @functools.cache
-def _common_words() -> set[str]:
+def common_words() -> set[str]:
     import stopwordsiso
 
     return stopwordsiso.stopwords("en")
