@@ -30,8 +30,9 @@ _LATER_CLOCK = re.compile(
     r"(?:[時时시点]|h(?![a-z])|uhr|[ap]\.?m\b))",
     re.IGNORECASE,
 )
-_GAP = r"(?:\W+|\s*(?:[年月년월]|thg|tháng|năm)\s*)"
-_NUMBERS = re.compile(rf"\D*(\d+){_GAP}(\d+){_GAP}(\d+)\D*")
+_GAP = r"(?:[\W_]+|\s*(?:[年月년월]|thg|tháng|năm)\s*)"
+# A letter just before the year names an era, as in "R07/03/04".
+_NUMBERS = re.compile(rf"(?:\D*\W)?(\d+){_GAP}(\d+){_GAP}(\d+)\D*")
 _MONTH = re.compile(rf"(?=.*\d{{4}})(\d+){_GAP}(\d+)[月월]?")
 
 Readings = dict[str, datetime.date | None]
@@ -47,7 +48,7 @@ class Dates(NamedTuple):
 def day_part(value: str) -> str:
     """Return a value without its time and zone. A count of days or seconds becomes an ISO date."""
     value = value[:LONGEST_DATE]
-    if found := _COMPACT.fullmatch(value):
+    if found := _COMPACT.fullmatch(value.removesuffix(".0")):
         return f"{found[1]}-{found[2]}-{found[3] or '01'}"
     if found := _COUNTED.fullmatch(value):
         if int(digits := found[1]) in EXCEL_DAYS:
@@ -145,10 +146,12 @@ def _order(readings: Mapping[str, Readings], column: str) -> str:
     orders = list(ORDERS)
     # Where the year has two digits, it is at the end that takes fewer values.
     short = [re.findall(r"\d+", value) for value, own in unsure.items() if "year-first" in own]
-    firsts, lasts = (len({int(numbers[end]) for numbers in short}) for end in (0, -1))
-    if firsts > lasts:
+    firsts, lasts = ({int(numbers[end]) for numbers in short} for end in (0, -1))
+    # Monthly figures have few days too: the first of each month, or the last.
+    are_years = len(lasts) >= max(15, 4 * len(firsts)) and firsts != {1} and not firsts >= {30, 31}
+    if len(firsts) > len(lasts) and lasts != {1}:
         orders.remove("year-first")
-    elif lasts >= max(15, 4 * firsts) and all(own.get("year-first") for own in unsure.values()):
+    elif are_years and all(own.get("year-first") for own in unsure.values()):
         return "year-first"
     read = {o: {v: own[o] for v, own in unsure.items() if own.get(o)} for o in orders}
     best, *others = sorted(orders, key=lambda order: -len(read[order]))
@@ -180,8 +183,9 @@ def _months(wordings: set[str], column: str) -> dict[str, int]:
     for pattern, numbers in _languages() if wordings - {""} else ():
         own = {words: pattern.findall(words) for words in sorted(wordings)[:MOST_WORDINGS]}
         known = sum(len(name) for names in own.values() for name in set(names))
-        # A weekday comes before the month, and "mar" may be either.
-        found.append((known, {words: numbers[names[-1]] for words, names in own.items() if names}))
+        # A weekday usually comes before the month, but "mar" may be Tuesday on either side.
+        last = {words: sorted(names, key="mar".__ne__)[-1] for words, names in own.items() if names}
+        found.append((known, {words: numbers[name] for words, name in last.items()}))
     ranks = sorted(range(len(found)), key=lambda place: -found[place][0])
     months: dict[str, int] = {}
     for place in ranks:

@@ -31,6 +31,8 @@ def days_of(values, order="auto"):
         "2025-W10-2",
         "2025/3/4",
         "20250304",
+        "20250304.0",
+        "2025_03_04",
         "20250304T101112Z",
         "04/03/2025 9:15",
         "4-3-25",
@@ -74,6 +76,13 @@ def test_the_column_shows_where_a_short_year_stands(form):
     assert days_of([time.strftime(form) for time in YEAR]) == [time.date() for time in YEAR]
 
 
+@pytest.mark.parametrize("form", ["EEE d MMM y", "d MMM y EEE"])
+@pytest.mark.parametrize("locale", ["es", "it", "fr"])
+def test_tuesday_is_not_march(locale, form):
+    values = [format_datetime(time, form, locale=locale) for time in YEAR]
+    assert days_of(values) == [time.date() for time in YEAR]
+
+
 def test_a_month_stands_for_its_first_day():
     values = ["2025-03", "03/2025", "202503", "Mar 2025", "2025年3月"]
     assert days_of(values) == [datetime.date(2025, 3, 1)] * 5
@@ -86,6 +95,8 @@ def test_a_month_stands_for_its_first_day():
         ["03/25/2025", "25/03/2025", "26/03/2025"],
         ["25-01-13", "25-01-14", "25-01-15"],
         ["3 listopada 2025"],
+        ["24-11-01", "24-12-01", "25-01-01"],
+        [f"01-Jan-{year:02}" for year in range(8, 26)],
     ],
 )
 def test_an_ambiguous_column_is_refused(values):
@@ -101,7 +112,8 @@ def test_a_stated_order_settles_it():
 
 
 @pytest.mark.parametrize(
-    "value", ["31/02/2025", "12", "4 Xyz 2025", "Mar 25", "2025-Q2", "2 days ago", "9" * 200]
+    "value",
+    ["31/02/2025", "R07/03/04", "12", "4 Xyz 2025", "Mar 25", "2025-Q2", "2 days ago", "9" * 200],
 )
 def test_no_column_is_read_in_part(value):
     with pytest.raises(InputError, match=f"cannot be read as a .*: 1, such as '{value[:20]}"):
