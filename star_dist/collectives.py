@@ -2,13 +2,13 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch import distributed as dist
 
 T = TypeVar("T")
@@ -46,7 +46,10 @@ class _AllGather(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        return all_to_all(gradient.contiguous()).sum(dim=0)
+        # This is a reduce-scatter in a fixed order. gloo's own is a whole all-reduce.
+        received = torch.empty_like(gradient := gradient.contiguous())
+        dist.all_to_all_single(received, gradient)
+        return received.sum(dim=0)
 
 
 def all_gather(tensor: Tensor) -> Tensor:
@@ -68,29 +71,22 @@ def sum_arrays(array: np.ndarray) -> np.ndarray:
     return sum_over_ranks(torch.from_numpy(array).to("cuda" if is_nccl else "cpu")).cpu().numpy()
 
 
-def all_to_all(parts: Tensor, out: Tensor | None = None) -> Tensor:
-    """Send `parts[r]` to rank r, and return what each rank sent to this one.
-
-    Summing the result makes a reduce-scatter in a fixed order. gloo's own is a whole all-reduce.
-    """
-    received = torch.empty_like(parts) if out is None else out
-    dist.all_to_all_single(received, parts)
-    return received
-
-
-def share_parts(parts: Tensor) -> None:
-    """Fill `parts[r]` on every rank with what rank r has there."""
-    if parts.device.type == "cpu":  # gloo's all-gather copies twice more, and takes thrice as long.
-        for sending in [dist.broadcast(part, r, async_op=True) for r, part in enumerate(parts)]:
-            sending.wait()
-    else:
-        dist.all_gather(list(parts.unbind()), parts[rank()].clone())
+def data_parallel(module: nn.Module) -> nn.Module:
+    """Return the module with rank 0's weights, and with gradients that are summed over ranks."""
+    if world_size() == 1:
+        return module
+    # Told to look for unused weights, DDP keeps its first buckets. So the first step after a resume
+    # adds the gradients in the same order as any other.
+    shared = nn.parallel.DistributedDataParallel(
+        module, broadcast_buffers=False, find_unused_parameters=True, gradient_as_bucket_view=True
+    )
+    shared.register_comm_hook(None, _sum_bucket)
+    return shared
 
 
-def copy_from_rank_0(tensors: Iterable[Tensor]) -> None:
-    """Overwrite each tensor with rank 0's."""
-    for tensor in tensors if world_size() > 1 else ():
-        dist.broadcast(tensor, 0)
+def _sum_bucket(_: None, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
+    summing = dist.all_reduce(bucket.buffer(), async_op=True).get_future()
+    return summing.then(lambda summed: summed.value()[0])
 
 
 def all_gather_objects(value: T) -> list[T]:

@@ -139,7 +139,6 @@ class EpochLoop(ABC):
 
         if (kept := stopping.kept_epoch(self.history)) < len(self.history):
             self.learner.restore(checkpoints.load(kept))
-        self.learner.partition.separate_weights()
 
     def _resume(self, checkpoints: Checkpoints, inside: StepCheckpoints) -> Epoch | None:
         """Restore the latest checkpoint. If that lies inside an epoch, return the epoch."""

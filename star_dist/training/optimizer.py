@@ -9,10 +9,9 @@ from star_dist import collectives
 from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.words import WordTable
 from star_dist.sections import TrainingSettings
-from star_dist.training.partition import FlatPartition, Partition
 from star_dist.training.word_optimizer import WordOptimizer
 
-MOMENTS = ("exp_avg", "exp_avg_sq")
+ADAMW_STATE = ("step", "exp_avg", "exp_avg_sq")
 
 
 def has_bf16(device: torch.device) -> bool:
@@ -25,7 +24,7 @@ def has_bf16(device: torch.device) -> bool:
 def uses_bf16(precision: str, device: torch.device) -> bool:
     """Say whether training runs in bf16. Every rank must call this.
 
-    Under "auto" it does only if all ranks have it, since the precision decides what they exchange.
+    Under "auto" it does only if all ranks have it, so that they round alike.
     """
     if precision != "auto":
         return precision == "bf16"
@@ -54,12 +53,8 @@ class Optimizer:
         self.settings = settings
         self.bf16 = uses_bf16(settings.precision, device)
         self.weights = {n: p for n, p in module.named_parameters() if p.requires_grad}
-        collectives.copy_from_rank_0(module.state_dict().values())
-        is_alone = collectives.world_size() == 1
-        self.partition = (
-            Partition(self.weights) if is_alone else FlatPartition(self.weights, self.bf16)
-        )
-        self.adamw = _adamw(self.weights, self.partition, settings, learning_rates or {})
+        self.adamw = _adamw(self.weights, settings, learning_rates or {})
+        self._parallel = collectives.data_parallel(module)
         tables = (own for own in module.modules() if isinstance(own, WordTable))
         self.words = next((WordOptimizer(t, settings.word_learning_rate) for t in tables), None)
 
@@ -78,35 +73,28 @@ class Optimizer:
 
         Returns the outputs, which are still on the device.
         """
-        self._drop_gradients()
+        self.adamw.zero_grad()
         with self.autocast():
-            losses = self.module(*arguments)
+            losses = self._parallel(*arguments)
         own_loss(losses).backward()
-        self.partition.sum_gradients()
         return losses.detach()
 
     def step(self, rate: float) -> None:
         """Apply the gradient at `rate` times the peak learning rates."""
-        pieces, norm = self.partition.own.values(), self.partition.gradient_norm()
-        nn.utils.clip_grads_with_norm_(pieces, self.settings.clip_norm, norm, foreach=True)
+        nn.utils.clip_grad_norm_(self.weights.values(), self.settings.clip_norm, foreach=True)
         for group in self.adamw.param_groups:
             group["lr"] = group["peak"] * rate
         self.adamw.step()
-        self._drop_gradients()
-        self.partition.share_weights()
+        self.adamw.zero_grad()
         if self.words:
             self.words.step(rate)
 
     def state(self) -> dict[str, Tensor]:
         """Return all that training changes, by name, in the same form for any number of ranks."""
-        own = {name: self.adamw.state[piece] for name, piece in self.partition.own.items()}
-        own = {name: kept for name, kept in own.items() if kept}
-        state: dict[str, Tensor] = {f"weights/{n}": weight for n, weight in self.weights.items()}
-        state |= {f"step/{name}": kept["step"] for name, kept in own.items()}
-        for moment in MOMENTS:
-            wholes = self.partition.join({name: kept[moment] for name, kept in own.items()})
-            state |= {f"{moment}/{name}": wholes[name] for name in own}
-        state |= self._others()
+        state = self._others()
+        for name, weight in self.weights.items():
+            state[f"weights/{name}"] = weight
+            state |= {f"{key}/{name}": kept for key, kept in self.adamw.state[weight].items()}
         return {name: tensor.detach().cpu().contiguous() for name, tensor in state.items()}
 
     @torch.no_grad()
@@ -116,10 +104,8 @@ class Optimizer:
             tensor.copy_(state[name])
         for name, weight in self.weights.items():
             weight.copy_(state[f"weights/{name}"])
-            kept = {key: self.partition.piece(name, state[f"{key}/{name}"]) for key in MOMENTS}
-            kept["step"] = state[f"step/{name}"]
-            self.adamw.state[self.partition.own[name]] = {
-                key: tensor.to(self.device, copy=True) for key, tensor in kept.items()
+            self.adamw.state[weight] = {
+                key: state[f"{key}/{name}"].to(self.device, copy=True) for key in ADAMW_STATE
             }
 
     def _others(self) -> dict[str, Tensor]:
@@ -132,14 +118,9 @@ class Optimizer:
         }
         return others | ({"squares/words": self.words.squares} if self.words else {})
 
-    def _drop_gradients(self) -> None:
-        for piece in self.partition.own.values():
-            piece.grad = None
-
 
 def _adamw(
     weights: Mapping[str, nn.Parameter],
-    partition: Partition,
     settings: TrainingSettings,
     learning_rates: Mapping[str, float],
 ) -> torch.optim.AdamW:
@@ -150,7 +131,7 @@ def _adamw(
             settings.learning_rate,
         )
         decay = settings.weight_decay if weight.ndim > 1 else 0.0  # Biases, norms and B have none.
-        groups.setdefault((peak, decay), []).append(partition.own[name])
+        groups.setdefault((peak, decay), []).append(weight)
     return torch.optim.AdamW(
         [
             {"params": group, "peak": peak, "weight_decay": decay}

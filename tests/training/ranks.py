@@ -34,6 +34,4 @@ def _rank(rank, world_size, folder, function, arguments):
 
 
 def whole_gradients(learner):
-    """Return the gradient of every weight, joined from the ranks that hold its pieces."""
-    pieces = {name: piece.grad for name, piece in learner.partition.own.items()}
-    return {name: whole.clone() for name, whole in learner.partition.join(pieces).items()}
+    return {name: weight.grad.clone() for name, weight in learner.weights.items()}

@@ -20,7 +20,7 @@ FACTORIES = (
     "empty.memory_format empty_strided arange arange.start arange.start_step eye full linspace "
     "ones rand randint randint.low randn scalar_tensor zeros"
 )
-TENSOR_COLLECTIVES = ("all_gather", "all_reduce", "all_to_all_single", "broadcast")
+TENSOR_COLLECTIVES = ("all_gather", "all_reduce", "all_to_all_single")
 aten = torch.ops.aten
 INDEXING = (aten.index.Tensor, aten.index_put.default, aten.index_put_.default)
 _libraries = []
@@ -40,15 +40,6 @@ class OnDevice(torch.Tensor):
         )
         own.held = held
         return own
-
-    @property
-    def data(self):
-        return self.detach()
-
-    @data.setter
-    def data(self, other):
-        torch.Tensor.data.__set__(self, other)
-        self.held = other.held
 
     def data_ptr(self):
         return 0  # This makes `copy.deepcopy` clone the tensor, and not its empty storage.
@@ -111,6 +102,14 @@ class _StrictCollectives:
         return strictly if name in TENSOR_COLLECTIVES else getattr(dist, name)
 
 
+def _summing_gradients(module):
+    """Stand in for DDP, whose C++ cannot read the tensors of a device that is written in Python."""
+    for weight in module.parameters():
+        if weight.requires_grad and not weight._backward_hooks:
+            weight.register_hook(collectives.sum_over_ranks)
+    return module
+
+
 def install():
     """Register the device, have star-dist take it for a GPU, and return it."""
     _setup_privateuseone_for_python_backend(NAME)
@@ -132,4 +131,5 @@ def install():
     for sizes in (base.EMBED_BATCH_ROWS, base.TOKENS_WORTH_A_CALL):
         sizes[NAME] = sizes["cuda"]
     collectives.dist = _StrictCollectives()
+    collectives.data_parallel = _summing_gradients
     return second
