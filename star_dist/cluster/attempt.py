@@ -18,7 +18,7 @@ from star_dist.cluster import process_state
 from star_dist.cluster.background import in_background
 from star_dist.cluster.demand import SECONDS_BETWEEN_LOOKS, unique
 from star_dist.cluster.failures import describe
-from star_dist.cluster.rendezvous import torch_config
+from star_dist.cluster.rendezvous import JoinedByWorkers
 from star_dist.cluster.worker import work
 from star_dist.training.task import Event, Post, TrainingTask
 
@@ -84,7 +84,7 @@ def _trainer(task: TrainingTask, registry: Any, name: str, storage: str) -> Torc
     placement = task.placement
     return TorchTrainer(
         functools.partial(work, task, registry, name),
-        torch_config=torch_config(placement.gpu),
+        torch_config=JoinedByWorkers(),
         scaling_config=ray.train.ScalingConfig(
             num_workers=placement.workers,
             use_gpu=placement.gpu,

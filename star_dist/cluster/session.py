@@ -3,7 +3,6 @@
 import os
 import secrets
 import site
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -24,7 +23,6 @@ from star_dist.cluster.failures import plain_error, root_cause
 from star_dist.cluster.limits import CONFIG_FILE
 from star_dist.errors import StarDistError
 
-LOOPBACK_INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
 SECONDS_TO_EXIT = 3
 LOGGERS = ("ray", "ray.data", "ray.train", "ray.tune", "optuna", "star_dist.cluster")
 
@@ -105,8 +103,6 @@ def _embedded_environment(private_home: str) -> dict[str, str]:
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # This is Ray's name for "listen on loopback".
         # Or each stage of a command would start its processes, and import everything, again.
         "RAY_idle_worker_killing_time_threshold_ms": "60000",
-        "GLOO_SOCKET_IFNAME": LOOPBACK_INTERFACE,
-        "NCCL_SOCKET_IFNAME": LOOPBACK_INTERFACE,
     }
 
 

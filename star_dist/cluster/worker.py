@@ -1,6 +1,7 @@
 """What each Ray Train worker runs. Its imports are late, so that the driver does not pay them."""
 
 import functools
+import os
 from typing import Any
 
 import ray
@@ -8,7 +9,7 @@ import ray
 from star_dist import devices
 from star_dist.allocator import tune_memory_management
 from star_dist.cluster.failures import describe
-from star_dist.cluster.rendezvous import join_ranks
+from star_dist.cluster.rendezvous import process_group
 from star_dist.errors import StarDistError
 from star_dist.training.task import Event, Post, TrainingTask
 
@@ -23,9 +24,14 @@ def work(task: TrainingTask, registry: Any, name: str) -> None:
     def post(event: Event) -> None:
         posted[:] = [registry.post.remote(name, *event)]
 
+    def give_up(cause: str) -> None:
+        ray.get(registry.post.remote(name, "crash", cause))
+        os._exit(1)  # The main thread is inside a collective, which nothing can interrupt.
+
     tune_memory_management()
     try:
-        _run(task, post)
+        with process_group(task.placement.gpu, give_up):
+            _run(task, post)
     except StarDistError as error:
         posted[:] = [registry.post.remote(name, "refusal", error)]
         raise
@@ -48,7 +54,6 @@ def _run(task: TrainingTask, post: Post) -> None:
     device = ray.train.torch.get_device() if gpu else torch.device("cpu")
     if gpu:
         torch.cuda.set_device(device)
-    join_ranks(gpu)
     start = functools.partial(start_shard, threads=task.placement.threads, gpu=device.index)
     run_rank(task, post, device, start)
 
