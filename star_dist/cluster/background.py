@@ -3,11 +3,14 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
-def in_background(call: Callable[[], object]) -> Future[object]:
+def in_background(call: Callable[[], T]) -> Future[T]:
     """Call on a daemon thread, which unlike an executor's cannot keep the program alive."""
-    outcome: Future[object] = Future()
+    outcome: Future[T] = Future()
 
     def run() -> None:
         try:

@@ -14,9 +14,13 @@ import ray.data
 from ray.data.block import BlockMetadata
 
 from star_dist.allocator import tune_memory_management
+from star_dist.cluster.demand import NodeWatch
+from star_dist.sections import RuntimeSettings
 from star_dist.stages.engine import Read, Transform
 from star_dist.training.placement import Placement
+from star_dist.training.task import Post
 
+ANY_CPU = Placement(1, 1, gpu=False)
 READS_FOR_EACH_WORKER = 2
 SMALL_BLOCK_BYTES = 2**15  # Ray joins smaller tables, and would give them all to one actor.
 
@@ -24,11 +28,13 @@ SMALL_BLOCK_BYTES = 2**15  # Ray joins smaller tables, and would give them all t
 @dataclass(frozen=True)
 class RayBlocks:
     dataset: ray.data.Dataset
-    retries: int
-    """A block is tried again this often after its process or its node dies."""
+    runtime: RuntimeSettings
+    post: Post
+    placement: Placement = ANY_CPU
+    """A node has to have room for one of these workers, or the dataset makes no progress."""
 
     @classmethod
-    def read(cls, reads: Sequence[Read], retries: int, feeding: int = 0) -> Self:
+    def read(cls, reads: Sequence[Read], runtime: RuntimeSettings, post: Post, feeding: int = 0) -> Self:
         options: dict[str, Any] = {"override_num_blocks": len(reads)}
         context = ray.data.DataContext.get_current()
         block_bytes = SMALL_BLOCK_BYTES if feeding else context.target_max_block_size
@@ -36,7 +42,7 @@ class RayBlocks:
             pool = ray.data.TaskPoolStrategy(size=READS_FOR_EACH_WORKER * feeding)
             options |= {"num_cpus": 0, "compute": pool}
         with patch.object(context, "target_max_block_size", block_bytes):
-            return cls(ray.data.read_datasource(_Reads(reads), **options), retries)
+            return cls(ray.data.read_datasource(_Reads(reads), **options), runtime, post)
 
     def map(self, transform: Transform) -> Self:
         def apply(table: pa.Table) -> pa.Table:  # Ray takes only a function that has a name.
@@ -60,18 +66,24 @@ class RayBlocks:
             ),
             num_cpus=placement.cpus,
             num_gpus=int(placement.gpu),
-            max_task_retries=self.retries,
+            max_task_retries=self.runtime.max_failures,
         )
-        return replace(self, dataset=mapped)
+        return replace(self, dataset=mapped, placement=placement._replace(workers=1))
 
     def stored(self) -> Self:
-        return replace(self, dataset=self.dataset.materialize())
+        return replace(self, dataset=self._watch().during(self.dataset.materialize))
 
     def sorted(self, column: str, boundaries: Sequence[int]) -> Self:
         return replace(self, dataset=self.dataset.sort(column, boundaries=list(boundaries)))
 
     def tables(self) -> Iterator[pa.Table]:
-        yield from self.dataset.iter_batches(batch_size=None, batch_format="pyarrow")
+        watch = self._watch()
+        tables = iter(self.dataset.iter_batches(batch_size=None, batch_format="pyarrow"))
+        while (table := watch.during(lambda: next(tables, None))) is not None:
+            yield table
+
+    def _watch(self) -> NodeWatch:
+        return NodeWatch(self.placement, self.runtime.wait_minutes, self.post)
 
 
 class _Reads(ray.data.Datasource):

@@ -8,12 +8,15 @@ rest. Ray removes a job's groups when the job ends, however it ends. A request m
 import math
 import time
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from concurrent import futures
 from contextlib import contextmanager
+from typing import TypeVar
 
 import ray
 from ray.util.placement_group import PlacementGroup
 
+from star_dist.cluster.background import in_background
 from star_dist.cluster.limits import GROUPS_VARIABLE, Nodes
 from star_dist.cluster.nodes import listed_nodes
 from star_dist.cluster.placement import capacity
@@ -24,6 +27,8 @@ from star_dist.training.task import Event, Post
 SECONDS_BETWEEN_LOOKS = 0.25
 SECONDS_UNTIL_NOTICE, SECONDS_BETWEEN_NOTICES = 3, 60
 TOKEN_RESERVATION = {"memory": float(2**20)}  # A node on which anything is reserved is not idle.
+
+T = TypeVar("T")
 
 
 def new_owner() -> str:
@@ -65,10 +70,36 @@ class Wait:
             self._post(Event("notice", f"Waiting for {self._missing()} {limit}"))
 
     def _missing(self) -> str:
-        workers, cpus, gpu, _ = self._placement
-        room = capacity([Nodes.of(own) for own in listed_nodes().values()], cpus, gpu)
+        workers, cpus, _, _ = self._placement
+        room = _room(self._placement)
         cause = f"have room for {room}" if room < workers else "are busy"
         return f"{self._placement} with {cpus:g} CPU each. The running nodes {cause}."
+
+
+class NodeWatch:
+    """Follows work that Ray Data repeats on other nodes, and for which it would wait for ever."""
+
+    def __init__(self, placement: Placement, minutes: float, post: Post) -> None:
+        self._new_wait = lambda: Wait(placement, minutes, post)
+        self._placement, self._post = placement, post
+        self._nodes = listed_nodes().keys()
+
+    def during(self, call: Callable[[], T]) -> T:
+        """Return the result of `call`. Tell of lost nodes meanwhile, and wait only so long for one."""
+        running, wait = in_background(call), None
+        while not futures.wait([running], SECONDS_UNTIL_NOTICE).done:
+            before, self._nodes = self._nodes, listed_nodes().keys()
+            if before - self._nodes:
+                self._post(Event("notice", "A node was lost. Its texts go to the others."))
+            wait = None if _room(self._placement) else wait or self._new_wait()
+            wait.tick() if wait else self._post(Event("waiting"))
+        return running.result()
+
+
+def _room(placement: Placement) -> int:
+    """Return how many such workers the running nodes hold, if they are not busy."""
+    running = [Nodes.of(own) for own in listed_nodes().values()]
+    return capacity(running, placement.cpus, placement.gpu)
 
 
 def request(placement: Placement, owner: str) -> PlacementGroup:

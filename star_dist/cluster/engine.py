@@ -79,7 +79,7 @@ class RayEngine:
             footprint.require_device(workers, *max(gpus.values()))
 
     def read(self, reads: Sequence[Read], feeding: int = 0) -> RayBlocks:
-        return RayBlocks.read(reads, self.runtime.max_failures, feeding)
+        return RayBlocks.read(reads, self.runtime, self.show, feeding)
 
     def train(self, task: TrainingTask, post: Post) -> None:
         from star_dist.cluster.train import train

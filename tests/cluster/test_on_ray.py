@@ -66,7 +66,7 @@ def test_the_faiss_service_matches_brute_force_and_never_loads_torch():
 
 
 def test_ray_accepts_the_plan_for_embedding_on_gpus():
-    blocks = RayBlocks(ray.data.range(1), retries=1)
+    blocks = RayBlocks(ray.data.range(1), configured().runtime, print)
     plan = blocks.map_on_workers(lambda table: table, Placement(2, 1, gpu=True), batch_rows=1024)
     assert isinstance(plan.dataset, ray.data.Dataset)
 
