@@ -140,8 +140,9 @@ class Location:
             self.filesystem.delete_file(self.path)
 
     def read_bytes(self) -> bytes:
-        with self.filesystem.open_input_stream(self._arrow_path, compression=None) as stream:
-            return stream.read()
+        # A stream does not know its size, and would ask an object store for 256 KiB at a time.
+        with self.filesystem.open_input_file(self._arrow_path) as file:
+            return file.read()
 
     def write_bytes(self, content: bytes) -> None:
         with self.writing() as stream:
@@ -240,9 +241,9 @@ def _settle(file: Path, earlier: os.stat_result | None) -> None:
     with file.open("ab") as written:  # Or a power cut could keep the new name and lose the content.
         os.fsync(written.fileno())
     if earlier:
-        # Only root may give a file away, and some mounts have neither owners nor permissions.
+        # Only root may give a file away, and Windows and some mounts have no such owners.
         for owner in ((-1, earlier.st_gid), (earlier.st_uid, -1)):
-            with suppress(OSError):
+            with suppress(OSError, AttributeError):
                 os.chown(file, *owner)
         with suppress(OSError):
             file.chmod(stat.S_IMODE(earlier.st_mode))
