@@ -59,6 +59,9 @@ class Claim(BaseModel):
             return None
 
 
+UNREADABLE = Claim(host="an unknown host", process_space="", pid=0, started=0, held=True)
+
+
 @contextmanager
 def locked(folder: Location, progress: Progress) -> Iterator[Location]:
     """Hold `folder`, or refuse. Yield the claim's file, which exists for as long as it is held.
@@ -138,22 +141,23 @@ def _outlast_rivals(own: _Heartbeat, progress: Progress) -> None:
     ]:
         for file in rivals:
             try:
-                rival = Claim.model_validate_json(file.read_bytes())
+                content = file.read_bytes()
             except FileNotFoundError:
                 continue
-            except ValidationError:  # Claims are written whole, so this is not a live one.
-                file.delete()
-                continue
+            try:
+                rival = Claim.model_validate_json(content)
+            except ValidationError:  # An object store may give a part of one that is rewritten.
+                rival = UNREADABLE
             is_alive = rival.is_alive(own.claim)
             if is_alive is None:
                 if file.name not in first_seen:
-                    first_seen[file.name] = (rival.beat, time.monotonic())
+                    first_seen[file.name] = (content, time.monotonic())
                     progress.notice(
                         f"Waiting up to {SECONDS_UNTIL_STALE:.0f} s to see whether the command on "
                         f"{rival.host} still uses {folder}."
                     )
-                beat, since = first_seen[file.name]
-                if rival.beat != beat:
+                first, since = first_seen[file.name]
+                if content != first:
                     is_alive = True
                 elif time.monotonic() - since > SECONDS_UNTIL_STALE:
                     is_alive = False
