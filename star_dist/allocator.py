@@ -1,7 +1,8 @@
-"""How memory is managed in a process of our own. A program that calls us keeps its own way."""
+"""How memory and threads are managed in a process of our own. A program that calls us keeps its own way."""
 
 import ctypes
 import gc
+import os
 import platform
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
@@ -15,7 +16,9 @@ def tune_memory_management() -> None:
 
     Python would search their millions of objects for cycles again and again while they load. And
     glibc would hand a step's tensors back to the kernel, only to fault them in at the next step.
+    OpenMP's idle threads would spin, on the very cores that a busy machine's others wait for.
     """
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)

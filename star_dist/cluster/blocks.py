@@ -34,7 +34,9 @@ class RayBlocks:
     """A node has to have room for one of these workers, or the dataset makes no progress."""
 
     @classmethod
-    def read(cls, reads: Sequence[Read], runtime: RuntimeSettings, post: Post, feeding: int = 0) -> Self:
+    def read(
+        cls, reads: Sequence[Read], runtime: RuntimeSettings, post: Post, feeding: int = 0
+    ) -> Self:
         options: dict[str, Any] = {"override_num_blocks": len(reads)}
         context = ray.data.DataContext.get_current()
         block_bytes = SMALL_BLOCK_BYTES if feeding else context.target_max_block_size

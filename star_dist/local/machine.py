@@ -1,5 +1,7 @@
 """What this machine has for a worker."""
 
+import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,10 +11,14 @@ CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.l
 
 
 def cpu_count() -> int:
-    """Return the CPUs that this process may use, within its affinity and its container's quota."""
+    """Return the CPUs that this process may use, within its affinity and its container's quota.
+
+    `OMP_NUM_THREADS` lowers the number, as it does for other numerical programs.
+    """
     import joblib
 
-    return int(joblib.cpu_count())
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
+    return min(joblib.cpu_count(), (asked.isdecimal() and int(asked)) or sys.maxsize)
 
 
 def memory_bytes() -> int:
