@@ -1,4 +1,4 @@
-"""How memory and threads are managed in a process of our own. A program that calls us keeps its own way."""
+"""How a process of our own manages memory and threads. A program that calls us keeps its way."""
 
 import ctypes
 import gc

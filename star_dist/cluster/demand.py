@@ -85,7 +85,7 @@ class NodeWatch:
         self._nodes = listed_nodes().keys()
 
     def during(self, call: Callable[[], T]) -> T:
-        """Return the result of `call`. Tell of lost nodes meanwhile, and wait only so long for one."""
+        """Return the result of `call`. Tell of lost nodes meanwhile, and limit the wait for one."""
         running, wait = in_background(call), None
         while not futures.wait([running], SECONDS_UNTIL_NOTICE).done:
             before, self._nodes = self._nodes, listed_nodes().keys()

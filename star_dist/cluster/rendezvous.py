@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from torch.distributed import Store
 
 # The other ranks wait in a collective while rank 0 clusters, so only the heartbeat can be strict.
-COLLECTIVE_LIMIT, HEARTBEAT_LIMIT = timedelta(hours=12), timedelta(seconds=90)
+COLLECTIVE_LIMIT, HEARTBEAT_LIMIT = timedelta(hours=12), timedelta(seconds=60)
 SECONDS_BETWEEN_BEATS = 0.5
 UNREACHABLE = (
     f"the workers could not reach each other for {HEARTBEAT_LIMIT.seconds} seconds. Their nodes "

@@ -57,6 +57,16 @@ def test_another_machine_holds_the_folder_only_while_its_heart_beats(folder, mon
         assert folder.files() == [claim]
 
 
+def test_a_claim_that_was_read_in_part_is_not_deleted_while_it_changes(folder):
+    torn = folder / f"{lock.PREFIX}torn"
+    torn.write_bytes(b'{"beat": 9')
+    progress = Progress()
+    progress.notice = lambda _: torn.write_bytes(b'{"beat": 10')
+    with pytest.raises(InputError, match="in use"), lock.locked(folder, progress):
+        pass
+    assert folder.files() == [torn]
+
+
 def test_of_commands_that_start_together_exactly_one_goes_on(folder):
     folder.mkdir()
     start, tried, outcomes = threading.Barrier(5), threading.Barrier(5), []
