@@ -117,7 +117,11 @@ class Location:
 
     def children(self) -> list[Self]:
         """Return the files and folders directly in this folder, sorted by path."""
-        return self._listed(recursive=False)
+        if self.filesystem.type_name != "gcs":
+            return self._listed(recursive=False)
+        # On Google Cloud Storage, pyarrow lists a folder only if an object marks it.
+        names = {posixpath.relpath(file.path, self.path).split("/")[0] for file in self.files()}
+        return [self / name for name in sorted(names)]
 
     def _listed(self, recursive: bool) -> list[Self]:
         selector = fs.FileSelector(self._arrow_path, recursive=recursive, allow_not_found=True)
@@ -135,7 +139,8 @@ class Location:
         """Remove this file or folder, if it exists."""
         kind = self.filesystem.get_file_info(self._arrow_path).type
         if kind == fs.FileType.Directory:
-            self.filesystem.delete_dir(self.path)
+            with suppress(FileNotFoundError):  # Its files are gone, and no object marked it.
+                self.filesystem.delete_dir(self.path)
         elif kind == fs.FileType.File:
             self.filesystem.delete_file(self.path)
 

@@ -1,4 +1,4 @@
-"""Writing to S3, against moto's server."""
+"""Object stores: S3 against moto's server, and Google Cloud Storage against an emulator."""
 
 import json
 import os
@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from star_dist import operations
+from star_dist.corpus.source import Source
 from star_dist.errors import InputError
 from star_dist.operations.outputs import output_file
 from star_dist.operations.previous import base_settings, old_run, require_suitable
@@ -18,8 +19,8 @@ from star_dist.progress import Progress
 from star_dist.run.folder import RunFolder
 from star_dist.storage import Location
 from star_dist.training.checks import checked_settings
-from tests.helpers import RELEASED
-from tests.servers import s3_server
+from tests.helpers import RELEASED, configured, write_vectors
+from tests.servers import BIN, free_port, s3_server, serving
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +67,9 @@ def test_a_large_write_goes_to_its_own_key_and_copies_nothing(bucket):
         (bucket / "large").write_bytes(content)
     assert {urlsplit(request["url"]).path for request in requests} == {"/bucket/large"}
     assert "x-amz-copy-source" not in {name.lower() for r in requests for name in r["headers"]}
-    assert (bucket / "large").read_bytes() == content
+    with recorded() as requests:
+        assert (bucket / "large").read_bytes() == content
+    assert [request["method"] for request in requests] == ["HEAD", "GET"]
 
 
 def test_a_failed_write_commits_nothing(bucket):
@@ -104,3 +107,20 @@ def test_an_old_run_is_opened_with_its_key_which_is_never_stored(bucket, tmp_pat
     with pytest.raises(InputError, match="star-dist keeps in s3://bucket/old"):
         output_file("s3://bucket/old/names.csv", [])
     assert output_file("s3://bucket/old/labelled.csv", []).name == "labelled.csv"
+
+
+def test_a_run_is_fitted_and_recut_on_google_cloud_storage(tmp_path):
+    port, data = free_port(), Source([write_vectors(tmp_path / "data.parquet")])
+    command = [BIN / "gcp-storage-emulator", "start", f"--port={port}", "-M", "--default-bucket=b"]
+    run, cut = (
+        f"gs://anonymous@b/{name}?scheme=http&endpoint_override=localhost:{port}"
+        for name in ("run", "cut")
+    )
+    settings = configured(categories__count=6, columns__embedding="vec", training__epochs=1)
+    with serving(command, port, os.environ):
+        operations.fit(data, run, settings, Progress())
+        operations.recut(run, cut, 5, Progress())
+        names = {child.name for child in Location.parse(run).children()}
+        assert {"model", "assignments", "report.html"} <= names
+        assert "prepared" not in names
+        assert RunFolder(Location.parse(cut)).record().finished
