@@ -13,9 +13,17 @@ class Gpu(NamedTuple):
 
 
 def gpu_count() -> int:
+    """Return how many GPUs there are, or 0 if this build of torch has no kernels for them."""
     import torch
 
-    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if not torch.cuda.is_available():
+        return 0
+    try:
+        torch.ones(1, device="cuda").add(1).item()
+    except RuntimeError as error:
+        if "no kernel image" in str(error):  # Any other error shows when the GPU is used.
+            return 0
+    return torch.cuda.device_count()
 
 
 def device(gpu: bool) -> "torch.device":

@@ -1,5 +1,7 @@
 """An exact FAISS index over one shard of the queue."""
 
+import subprocess
+import sys
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,13 @@ from star_dist.neighbors.protocol import Matches
 
 MAX_GPU_NEIGHBORS = 2048
 GPU_SCRATCH_BYTES = 256 * 2**20  # FAISS would reserve 1.5 GiB of a GPU that is also training.
+GPU_TRIAL = """
+import faiss, numpy
+keys = numpy.ones((2, 8), "float32")
+resources = faiss.StandardGpuResources()
+resources.noTempMemory()
+faiss.knn_gpu(resources, keys, keys, 1)
+"""
 
 
 def start_faiss(threads: int, gpu: bool) -> Any:
@@ -15,11 +24,19 @@ def start_faiss(threads: int, gpu: bool) -> Any:
     import faiss
 
     faiss.omp_set_num_threads(threads)
-    if not (gpu and faiss.get_num_gpus()):
+    if not (gpu and faiss.get_num_gpus() and _searches_on_gpu()):
         return None
     resources = faiss.StandardGpuResources()
     resources.setTempMemory(GPU_SCRATCH_BYTES)
     return resources
+
+
+def _searches_on_gpu() -> bool:
+    """Try a search in another process, since FAISS aborts on a GPU that it has no kernels for."""
+    if subprocess.run([sys.executable, "-c", GPU_TRIAL], check=False).returncode == 0:
+        return True
+    print("FAISS cannot use this GPU, so it finds the neighbours on the CPU.", file=sys.stderr)
+    return False
 
 
 class FaissShard:
