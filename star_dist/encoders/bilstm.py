@@ -49,8 +49,10 @@ class BiLstm(transformers.PreTrainedModel):
         places = torch.arange(input_ids.shape[1], device=input_ids.device)
         mirrored = attention_mask.sum(dim=1, keepdim=True) - 1 - places
         mirrored = torch.where(mirrored >= 0, mirrored, places)[..., None]  # Padding stays last.
-        leftwards = self.leftwards(words.take_along_dim(mirrored, dim=1))[0]
-        states = [self.rightwards(words)[0], leftwards.take_along_dim(mirrored, dim=1)]
+        # Under any autocast cuDNN's LSTM takes fp16, whose small gradients would need a scaler.
+        with torch.autocast("cuda", enabled=False):
+            leftwards = self.leftwards(words.take_along_dim(mirrored, dim=1))[0]
+            states = [self.rightwards(words)[0], leftwards.take_along_dim(mirrored, dim=1)]
         return BaseModelOutput(last_hidden_state=words + torch.cat(states, dim=-1))
 
 
