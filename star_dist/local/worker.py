@@ -1,6 +1,7 @@
 """One worker in this process, with its neighbour search. A search's trials use it too."""
 
 import functools
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -19,12 +20,14 @@ def train_here(task: TrainingTask, post: Post, rows: Spool | None = None) -> Non
     """Run the only rank of `task`, on its `rows` if they are already loaded.
 
     On a GPU the neighbours come from torch, since FAISS may bring another CUDA into the process.
+    They do so off Linux too, where it brings another OpenMP runtime.
     """
     device = devices.device(task.placement.gpu)
     start_shard = functools.partial(_start_shard, threads=task.placement.threads)
+    has_faiss = device.type == "cpu" and sys.platform == "linux"
     try:
         with _apart_from_caller(device):
-            run_rank(task, post, device, start_shard if device.type == "cpu" else None, rows)
+            run_rank(task, post, device, start_shard if has_faiss else None, rows)
     except (MemoryError, torch.OutOfMemoryError) as error:
         raise WorkerError(
             f"Training ran out of memory: {(str(error) or repr(error)).splitlines()[0]}\n"
