@@ -1,5 +1,5 @@
 # The image of every node, for cluster.yaml and jobs/rayjob.yaml. Versions are resolved once, here.
-# From the repository's root: docker build -f jobs/Dockerfile -t star-dist .
+# From the repository's root: docker build --platform linux/amd64 -f jobs/Dockerfile -t star-dist .
 # This file has never been built.
 FROM rayproject/ray:2.61.0-py312-cu128
 
