@@ -42,6 +42,7 @@ class RayEngine:
         self.owner = demand.new_owner()
         self.inventory = nodes.Inventory()
         self._progress = progress
+        self._acquired: set[str] = set()
 
     @functools.cached_property
     def registry(self) -> Any:
@@ -59,6 +60,7 @@ class RayEngine:
         before = nodes.listed_nodes()
         with demand.reserved(placement, self.owner, self.runtime.wait_minutes, self.show) as own:
             demand.keep(own, self._keeper)
+        self._acquired = own
         if own <= before.keys():
             return placement
         # New nodes may have more CPUs than were asked for, or GPUs that torch cannot use.
@@ -93,7 +95,7 @@ class RayEngine:
                 is_keeping = False
             post(event)
 
-        train(task, self.registry, self.owner, follow)
+        train(task, self.registry, self.owner, follow, self._acquired)
 
     def dismiss(self, owner: str) -> None:
         """End the workers of a trial, and free what it has reserved."""

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -24,9 +24,15 @@ class _RoomForAll(Exception):
     """Ends an attempt that has too few workers, once the missing ones could join."""
 
 
-def train(task: TrainingTask, registry: Any, owner: str, post: Post) -> None:
-    """Train from the run's last checkpoint to the end, or until `post` raises."""
-    wanted = placement = task.placement
+def train(
+    task: TrainingTask, registry: Any, owner: str, post: Post, acquired: Collection[str] = ()
+) -> None:
+    """Train from the run's last checkpoint to the end, or until `post` raises.
+
+    The nodes that were `acquired` for the workers may have been lost in an earlier stage.
+    """
+    wanted = task.placement
+    placement = _after_loss(wanted, post) if lost_nodes(acquired) else wanted
     minutes = math.inf if task.is_trial else task.settings.runtime.wait_minutes
     budget = FailureBudget(task)
     while True:
@@ -45,12 +51,17 @@ def train(task: TrainingTask, registry: Any, owner: str, post: Post) -> None:
             return
         if lost_nodes(failure.nodes or nodes):
             budget.lost_node()
-            time.sleep(SECONDS_TO_SETTLE)
-            placement = shrink(wanted, Inventory().cluster())
-            post(Event("notice", f"A node was lost. Going on with {placement}."))
+            placement = _after_loss(wanted, post)
         elif not failure.found_no_room:
             budget.crashed(failure.description)
             post(Event("notice", f"Restarting from the last checkpoint. {failure.description}"))
+
+
+def _after_loss(wanted: Placement, post: Post) -> Placement:
+    time.sleep(SECONDS_TO_SETTLE)
+    placement = shrink(wanted, Inventory().cluster())
+    post(Event("notice", f"A node was lost. Going on with {placement}."))
+    return placement
 
 
 @contextmanager
