@@ -83,14 +83,21 @@ def _filled_rows(
     is_typed: bool,
 ) -> NumberedRows:
     """Yield a sheet's rows, with the value of a merged cell in each row that it covers."""
+    from python_calamine import MergedCellsNotSupported
+
     with _explaining_calamine(file):
-        sheet = book.get_sheet_by_name(name)
+        try:
+            sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+            covering = sheet.merged_cell_ranges or found.merges(name)
+        except MergedCellsNotSupported:  # `found` has read those of an OpenDocument file.
+            sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+            covering = found.merges(name)
         if not sheet.height or sheet.start is None:
             return
         merges = defaultdict(list)
         left = sheet.start[1]
         places = {found.column(left + place): place for place in range(sheet.width)}
-        for (top, column), (bottom, _) in sheet.merged_cell_ranges or found.merges(name):
+        for (top, column), (bottom, _) in covering:
             if bottom > top and column in places:
                 merges[top].append((places[column], bottom))
         covered: dict[int, tuple[int, str]] = {}

@@ -72,10 +72,10 @@ def test_kept_columns_have_their_order_and_types_and_a_clash_loses_neither(tmp_p
 def test_a_workbook_has_typed_cells_filters_and_a_sheet_of_totals(tmp_path, suffix):
     out = predicted(write(tmp_path / f"in{suffix}"), tmp_path / "out.xlsx", keep=None)
     book = CalamineWorkbook.from_path(out)
-    _, first, second, third = book.get_sheet_by_index(0).to_python()
+    _, first, second, third = book.get_sheet_by_index(0, load_merged_cells=False).to_python()
     assert first[:5] == ["00501", "my card", 1.5, 1, datetime.date(2025, 3, 4)]
     assert (second[2], third[1]) == (-2.25, "=the parcel")
-    header, *totals = book.get_sheet_by_name("Categories").to_python()
+    header, *totals = book.get_sheet_by_name("Categories", load_merged_cells=False).to_python()
     assert sum(row[header.index("rows")] for row in totals) == 3
     sheet = zipfile.ZipFile(out).read("xl/worksheets/sheet1.xml")
     assert (
@@ -100,7 +100,10 @@ def test_what_a_csv_file_spells_stays_as_it_is(tmp_path):
         csv.writer(stream).writerows([columns, *zip(*columns.values(), strict=True)])
     book = CalamineWorkbook.from_path(predicted(file, tmp_path / "out.xlsx", keep=None))
     with predicted(file, tmp_path / "out.csv", keep=None).open(newline="") as stream:
-        for rows in (book.get_sheet_by_index(0).to_python(), list(csv.reader(stream))):
+        for rows in (
+            book.get_sheet_by_index(0, load_merged_cells=False).to_python(),
+            list(csv.reader(stream)),
+        ):
             assert columns.items() <= {name: own for name, *own in zip(*rows, strict=True)}.items()
 
 
