@@ -77,6 +77,8 @@ def fit_flags(recipe: str, data: str, method: str, seed: str, others: list[str])
     first = []
     if method == "cross-entropy" and not load_recipe(recipe).pretraining.epochs:
         first = [f"--set=pretraining.epochs={CROSS_ENTROPY_EPOCHS}"]
+    if not load_recipe(recipe).loss.coarse_weight:  # Every method of the paper has this term.
+        first.append("--set=loss.coarse_weight=1")
     last = [f"--set={key}={json.dumps(value)}" for key, value in METHODS[method].items()]
     kept = "--set=runtime.keep_embeddings=false"
     return ["--recipe", recipe, "--seed", seed, kept, *first, *others, *last]
