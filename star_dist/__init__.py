@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from star_dist.errors import InputError, StarDistError
 
 if TYPE_CHECKING:
+    from star_dist.api.auditing import audit, draw_audit
     from star_dist.api.estimator import StarDist
     from star_dist.api.model import Model, load
     from star_dist.api.teaching import ask, split, teach
@@ -20,6 +21,8 @@ __all__ = [
     "StarDist",
     "StarDistError",
     "ask",
+    "audit",
+    "draw_audit",
     "fit",
     "load",
     "split",
@@ -33,6 +36,8 @@ _HOMES = {
     "ask": "teaching",
     "teach": "teaching",
     "split": "teaching",
+    "audit": "auditing",
+    "draw_audit": "auditing",
     "load": "model",
     "Model": "model",
     "StarDist": "estimator",

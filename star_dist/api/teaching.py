@@ -1,7 +1,8 @@
 """`ask`, `teach` and `split` for Python programs."""
 
 import os
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import pyarrow as pa
 
@@ -55,17 +56,21 @@ def teach(
     Example:
         >>> model = star_dist.teach("run", {"text": ["I paid twice"], "answer": ["Double charge"]})
     """
-    with ExitStack() as stack, PythonProgress(quiet) as progress:
-        source = None
-        if answers is not None:
-            folder = Location.parse(stack.enter_context(temporary_folder()))
-            source = Source(
-                stack.enter_context(as_files(answers, [*COLUMNS, "suggestion"], folder)),
-                encoding=encoding,
-            )
+    with answer_source(answers, encoding) as source, PythonProgress(quiet) as progress:
         outcome = operations.teach(os.fspath(run), source, progress)
     progress.notice("\n".join(summaries.teaching_lines(outcome)))
     return Model(run)
+
+
+@contextmanager
+def answer_source(answers: Data, encoding: str) -> Iterator[Source | None]:
+    """Yield the files of some answers, which are temporary if the answers are in memory."""
+    if answers is None:
+        yield None
+        return
+    columns = [*COLUMNS, "suggestion"]
+    with temporary_folder() as local, as_files(answers, columns, Location.parse(local)) as paths:
+        yield Source(paths, encoding=encoding)
 
 
 @rewording_errors()

@@ -51,6 +51,7 @@ class Catalog:
     ids: list[int] = field(default_factory=list)  # Left out, they count from 0.
     threshold: float | None = None  # A text that is less similar is an outlier.
     next_id: int = 0  # No category of this run, or of those it came from, has it or a higher one.
+    own_labels: list[str | None] | None = None  # A merged part stays open to its own label's rows.
     head: Head | None = None  # Without one, a text's category is its nearest centroid.
     taught: TaughtSteps | None = None
 
@@ -174,9 +175,10 @@ class Catalog:
     def _allowed(self, within: Sequence[str | None]) -> np.ndarray:
         """Return which categories have each row's label: [rows, centroids]."""
         labels, rows = np.unique(_keys(within), return_inverse=True)
-        own = (labels[:, None] == _keys(self.coarse)) & (labels != "")[:, None]
+        parents = _keys(self.own_labels or self.coarse)
+        own = (labels[:, None] == parents) & (labels != "")[:, None]
         # The texts to ignore have a category with no label, which is open to all.
-        return (own | (own.any(axis=1, keepdims=True) & (_keys(self.coarse) == "")))[rows]
+        return (own | (own.any(axis=1, keepdims=True) & (parents == "")))[rows]
 
     def predictions(
         self, positions: pa.Array, similarities: pa.Array, confidences: pa.Array | None = None
@@ -191,7 +193,7 @@ class Catalog:
 
     def unknown(self, labels: Sequence[str | None]) -> set[str]:
         """Return the labels that no category has as its coarse label."""
-        own = set(_keys(self.coarse))
+        own = set(_keys(self.own_labels or self.coarse))
         return {label for label in labels if label and _keys([label])[0] not in own}
 
 

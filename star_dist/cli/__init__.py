@@ -12,6 +12,7 @@ import typer
 from typer import Option
 
 from star_dist.allocator import tune_memory_management
+from star_dist.cli.auditing import audit
 from star_dist.cli.data import datasets, inspect
 from star_dist.cli.interrupts import interruptible
 from star_dist.cli.labelling import evaluate, groups, predict
@@ -28,7 +29,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 FINDING = (demo, inspect, fit, tune, recut)
-CORRECTING = (review, ask, teach, split, name, report)
+CORRECTING = (review, ask, teach, split, audit, name, report)
 APPLYING = (predict, groups, evaluate, serve, export)
 for command in (*FINDING, *CORRECTING, *APPLYING, datasets):
     app.command()(interruptible()(command))

@@ -11,10 +11,10 @@ from pyarrow import compute as pc
 
 from star_dist.categories.catalog import PREDICTION_SCHEMA, Catalog
 from star_dist.categories.taught import NOT_PINNED
-from star_dist.corpus.shard import label_names
+from star_dist.corpus.shard import NO_LABEL, label_names
 from star_dist.corpus.writer import write_parquet
 from star_dist.errors import InputError
-from star_dist.model.description import read_description
+from star_dist.model.description import read_description, read_found
 from star_dist.model.layout import beside
 from star_dist.run.embedded import Embedded
 from star_dist.run.folder import RunFolder
@@ -84,6 +84,24 @@ class RunRows:
     def features(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the features and the coarse label's index of some slots, in their order."""
         return self.embedded.take(slots)
+
+    def features_of(
+        self, rows: Sequence[int | None], texts: Sequence[str]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the `features` of some rows, and embed each text that has no row."""
+        inside = np.array([row is not None for row in rows], bool)
+        kept, codes = self.features(self.slots[[row for row in rows if row is not None]])
+        features = np.empty((len(rows), kept.shape[1]), np.float32)
+        labels = np.full(len(rows), NO_LABEL)
+        features[inside], labels[inside] = kept, codes
+        if not inside.all():
+            from star_dist.model.predictor import Predictor
+
+            folder = self.run.finished_model()
+            outside = [text for row, text in zip(rows, texts, strict=True) if row is None]
+            new = Predictor.load(folder, read_found(folder)).features(outside)
+            features[~inside] = new[:, : kept.shape[1]]
+        return features, labels
 
     def cleaned(self, slots: np.ndarray) -> list[str]:
         """Return the start of what the encoder read of some slots, in their order."""

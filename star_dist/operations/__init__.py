@@ -1,6 +1,7 @@
 """One file for each verb. Each imports its heavy libraries only once its input is sound."""
 
 # ruff: noqa: F401
+from star_dist.operations.auditing import audit, draw_audit
 from star_dist.operations.evaluating import evaluate
 from star_dist.operations.exporting import export
 from star_dist.operations.fitting import FitResult, fit

@@ -63,12 +63,13 @@ class InitialAnswers:
         predecessor = Predecessor.read(old, progress.notice) if old else None
         taxonomy = predecessor.taxonomy if predecessor else Taxonomy([], {}, 0)
         ids, answered = taxonomy.ids_by_name(), taxonomy.answered
+        audited = taxonomy.audited_texts
         require_names(given, ids)
         # The file or the column may still hold what the user has since corrected in the old run.
         answers = [
             answer
             for answer in given
-            if answer.name != IGNORE
+            if answer.name != IGNORE and answer.key not in audited
             if _hash(answer) not in taxonomy.offered
             or answered.get(answer.key, -1) == ids.get(name_key(answer.name))
         ]

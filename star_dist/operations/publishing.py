@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from star_dist.auditing.judging import Audit, compared_with
 from star_dist.corpus.writer import write_tables
 from star_dist.errors import InputError
 from star_dist.model.description import read_found
@@ -41,6 +42,7 @@ class Outcome(NamedTuple):
     moves: list[tuple[str, str, int]]  # The largest: the names from and to, and how many texts
     appeared: list[dict[str, Any]]
     emptied: list[dict[str, Any]]
+    audit: dict[str, Any] | None  # The accuracy on the audited rows, now and `before`
 
 
 def finished_run(run: str) -> RunRows:
@@ -133,8 +135,12 @@ def publish_first(
     add_answers(edits := EditRecord(run, progress.notice, rows))
     if old:
         edits = learn(rows, edits, progress)
-        categories = Results(rows, edits.model, edits.taxonomy).categories
-        run.changes.write_json(old.settled(run.read_changes(), categories))
+        results, record = Results(rows, edits.model, edits.taxonomy), old.run.record()
+        changes = old.settled(run.read_changes(), results.categories)
+        before = record and Audit.of(Results(RunRows(old.run, record), old.model, old.taxonomy))
+        if audit := compared_with(before, Audit.of(results)):
+            changes["audit"] = audit
+        run.changes.write_json(changes)
     if count := len(publish(rows, edits, progress).taxonomy.answered):
         progress.notice(f"Answers applied, which answers.csv holds: {count:,}.")
     if len(rows.record.data.coarse) > 1 and run.embeddings.files():
@@ -154,6 +160,7 @@ def publish_changes(rows: RunRows, edits: EditRecord, progress: Progress) -> Out
     before = np.full(rows.record.data.rows, NO_CATEGORY)
     for _, table in run.read_assignments() if run.assignments.files() else ():
         before[table["row"].to_numpy()] = table["category"].fill_null(NO_CATEGORY).to_numpy()
+    audit = Audit.of(Results(rows, edits.model, replace(earlier, audited=edits.taxonomy.audited)))
     results = publish(rows, edits, progress)
 
     taxonomy, has, after = results.taxonomy, results.categories, results.ids
@@ -172,6 +179,7 @@ def publish_changes(rows: RunRows, edits: EditRecord, progress: Progress) -> Out
         moves=[(names.get(a, ""), names[b], n) for (a, b), n in moves.most_common(SHOWN_MOVES)],
         appeared=_only_in(has, had),
         emptied=_only_in(had, has),
+        audit=compared_with(audit, Audit.of(results)),
     )
 
 

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from star_dist.auditing.wording import accuracy_line
 from star_dist.operations import FitResult
 from star_dist.sections import Columns
 from star_dist.storage import without_secrets
@@ -108,6 +109,10 @@ def _change_lines(result: FitResult) -> Iterator[str]:
             yield f"  {entry['id']:>5}  {entry.get('name') or names.get(entry['id'], '')}{origin}"
         if len(changes[kind]) > LISTED:
             yield f"  ... and {len(changes[kind]) - LISTED:,} more, which changes.json lists."
+    if "audit" in changes:
+        yield accuracy_line(changes["audit"])
+        if not result.record.recut_of:
+            yield "Those rows were drawn from earlier texts, and say nothing of the new ones."
 
 
 def _sizes_line(assumed: str) -> str:
@@ -198,6 +203,8 @@ def move_lines(outcome: "Outcome") -> Iterator[str]:
             yield f"  {entry['id']:>5}  {entry['name']} ({had}{size})"
         if len(categories) > LISTED:
             yield f"  ... and {len(categories) - LISTED:,} more, which names.csv lists."
+    if outcome.audit:
+        yield accuracy_line(outcome.audit)
 
 
 def tree_lines(result: FitResult) -> Iterator[str]:

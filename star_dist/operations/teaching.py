@@ -22,8 +22,8 @@ from star_dist.operations.publishing import (
 from star_dist.progress import Progress
 from star_dist.run.folder import RunFolder, read_part
 from star_dist.storage import Location
-from star_dist.taxonomy.answer_files import read_answers, require_names
-from star_dist.taxonomy.edits import Answer, Change, Edit, Unsplit, name_key, text_key
+from star_dist.taxonomy.answer_files import NamedAnswer, read_answers, require_names
+from star_dist.taxonomy.edits import Answer, Audited, Change, Edit, Unsplit, name_key, text_key
 from star_dist.taxonomy.matching import matched
 from star_dist.taxonomy.record import EditRecord
 from star_dist.taxonomy.results import Results
@@ -37,11 +37,8 @@ def ask(run: str, out: str | None, count: int | None, progress: Progress) -> pa.
     """Return the texts whose answers would help most, and write them to `out` if it is given."""
     rows, target = finished_run(run), None if out is None else output_file(out, [], run)
     with editing(rows, progress) as edits:
-        if target:
-            _require_no_work(target, rows, edits)
         table = questions(Results(rows, edits.model, edits.taxonomy), count, progress)
-        if target:
-            write_tables(target, table.schema, [table], with_bom=output_format(target) != "jsonl")
+        hand_out(table, target, rows, edits)
         note_asked(rows.run, table["row"].to_pylist())
     return table
 
@@ -52,36 +49,55 @@ def questions(results: Results, count: int | None, progress: Progress) -> pa.Tab
 
     if count is not None and not 1 <= count <= MOST_QUESTIONS:
         raise InputError(f"--count takes a number from 1 to {MOST_QUESTIONS:,}, not {count:,}.")
-    rows, answers = results.rows, list(results.taxonomy.answers.values())
+    rows, taxonomy = results.rows, results.taxonomy
+    answers = [taxonomy.answers[key] for key in taxonomy.teaching_answers]
     rows.require_kept("ask")
     progress.stage("Choosing the questions")
     found = read_found(rows.run.finished_model())
     count = count or min(max(len(found.ids), FEWEST_BY_DEFAULT), MOST_QUESTIONS)
-    chosen = choose_rows(rows, found, answers, _asked(rows.run), count)
-    table, names = rows.take(chosen), pa.array(results.catalog.names, pa.string())
+    audited = [*taxonomy.audited_rows, *listed_rows(rows.run.drawn)]
+    chosen = choose_rows(rows, found, answers, listed_rows(rows.run.asked), audited, count)
+    names = pa.array(results.catalog.names, pa.string()).take(results.assigned.positions[chosen])
+    return blank_form(rows, chosen).add_column(3, "suggestion", names)
+
+
+def blank_form(rows: RunRows, chosen: np.ndarray) -> pa.Table:
+    """Return `row`, `text`, `coarse` and an empty `answer` for the `chosen` rows."""
+    table = rows.take(chosen)
     table = table.set_column(1, "text", pc.utf8_slice_codeunits(table["text"], 0, SHOWN_CHARACTERS))
-    table = table.append_column("suggestion", names.take(results.assigned.positions[chosen]))
     return table.append_column("answer", pa.nulls(len(table), pa.string()))
+
+
+def hand_out(form: pa.Table, target: Location | None, rows: RunRows, edits: EditRecord) -> None:
+    """Write a form, if there is a `target` for it."""
+    if target:
+        _require_no_work(target, rows, edits)
+        write_tables(target, form.schema, [form], with_bom=output_format(target) != "jsonl")
 
 
 def note_asked(run: RunFolder, rows: Iterable[int]) -> None:
     """Keep some rows out of later questions. The caller holds the lock."""
-    run.asked.write_json(sorted({*_asked(run), *rows}))
+    run.asked.write_json(sorted({*listed_rows(run.asked), *rows}))
 
 
-def _asked(run: RunFolder) -> list[int]:
-    return read_part(run.asked) if run.asked.is_file() else []
+def listed_rows(file: Location) -> list[int]:
+    return read_part(file) if file.is_file() else []
+
+
+def answers_in(source: Source, progress: Progress) -> list[NamedAnswer]:
+    """Return the answers in some files, or refuse files that have none."""
+    if not (answers := read_answers(source, progress.notice)):
+        raise InputError(
+            f"No row of {', '.join(source.paths)} has an answer. Fill in the column answer with "
+            "the names of categories, and save the file."
+        )
+    return answers
 
 
 def teach(run: str, source: Source | None, progress: Progress) -> Outcome:
     """Add the answers in `source` to the run's, and apply them all."""
     rows = finished_run(run)
-    new = read_answers(source, progress.notice) if source else []
-    if source and not new:
-        raise InputError(
-            f"No row of {', '.join(source.paths)} has an answer. Fill in the column answer with "
-            "the names of categories, and save the file."
-        )
+    new = answers_in(source, progress) if source else []
     with editing(rows, progress) as edits:
         rows.require_kept("teaching")
         require_names(new, edits.taxonomy.ids_by_name())
@@ -144,7 +160,7 @@ def _undoing(taxonomy: Taxonomy, id: int) -> Iterator[Edit]:
 
 
 def _require_no_work(target: Location, rows: RunRows, edits: EditRecord) -> None:
-    """Refuse to write over the run's input, or over answers that the run has not been taught."""
+    """Refuse to write over the run's input, or over answers that the run does not have."""
     if str(target) in rows.record.data.files:
         raise InputError(
             f"{target} is the run's input, and would be overwritten. Give another --out."
@@ -159,10 +175,12 @@ def _require_no_work(target: Location, rows: RunRows, edits: EditRecord) -> None
         raise InputError(
             f"{target} may hold answers, so it is left as it is. Give another --out. {error}"
         ) from None
-    ids, logged = edits.taxonomy.ids_by_name(), (e for own in edits.entries for e in own.edits)
+    ids, logged = edits.taxonomy.ids_by_name(), [e for own in edits.entries for e in own.edits]
+    audited = {(text_key(e.row, e.text), e.name) for e in logged if isinstance(e, Audited)}
+    filled = [answer for answer in filled if (answer.key, answer.name) not in audited]
     taught = {(text_key(e.row, e.text), e.id) for e in logged if isinstance(e, Answer)}
     if any((answer.key, ids.get(name_key(answer.name), -1)) not in taught for answer in filled):
         raise InputError(
-            f"{target} holds answers that the run has not been taught. Teach them first, or give "
-            "another --out."
+            f"{target} holds answers that the run has not been taught. Give them to teach or to "
+            "audit first, or give another --out."
         )

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from star_dist.auditing.judging import USUAL_PRECISION, Audit
+from star_dist.auditing.wording import summary_lines
 from star_dist.model.description import read_cleaner
 from star_dist.model.rows import RunRows, read_assigned
 from star_dist.report.figures import map_points
@@ -66,6 +68,12 @@ class Overview:
     def trends(self) -> Trends | None:
         is_dated = self.rows.record.settings.columns.date and self._texts.files()
         return Trends.count(self._texts, self.places, self.ids) if is_dated else None
+
+    def audit(self) -> dict[str, Any] | None:
+        """Return the figures of the audited rows, with `lines` that put them in words."""
+        audit = Audit.of(self.results)
+        figures = audit.figures(USUAL_PRECISION) if audit else None
+        return figures and {**figures, "lines": list(summary_lines(figures))}
 
     def breakdowns(self) -> list[dict[str, Any]]:
         columns = self.rows.record.settings.columns.by if self._texts.files() else ()

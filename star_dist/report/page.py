@@ -70,6 +70,7 @@ def write_report(overview: Overview, progress: Progress) -> None:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
+    environment.loader = jinja2.FunctionLoader(shared_part)
     environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
     environment.filters.update(count="{:,}".format, percent=_percent, shown=shown)
     page = environment.from_string(shared_part("page.html")).render(
@@ -91,6 +92,7 @@ def write_report(overview: Overview, progress: Progress) -> None:
         nearest=nearest_categories(catalog, by_size),
         own_names=dict(zip(ids, own_names, strict=True)),
         changes=run.read_changes(),
+        audit=overview.audit(),
         curves=curves,
         search=search,
         style=shared_part("look.css") + shared_part("page.css"),

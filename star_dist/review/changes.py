@@ -5,7 +5,9 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from star_dist.auditing.sample import audit_edits
 from star_dist.errors import InputError
+from star_dist.model.rows import RunRows
 from star_dist.taxonomy.answer_files import (
     LONGEST_NAME,
     NamedAnswer,
@@ -13,7 +15,7 @@ from star_dist.taxonomy.answer_files import (
     checked,
     require_names,
 )
-from star_dist.taxonomy.edits import IGNORE, Change, Edit, Withdraw, name_key, text_key
+from star_dist.taxonomy.edits import IGNORE, Audited, Change, Edit, Withdraw, name_key, text_key
 from star_dist.taxonomy.record import EditRecord
 from star_dist.taxonomy.state import Taxonomy
 
@@ -47,6 +49,15 @@ class Replies(BaseModel):
                 withdrawn.append(Withdraw(row=reply.row, text=text))
         require_names(answers, taxonomy.ids_by_name())
         return [*record.resolved(answers), *withdrawn]
+
+
+class AuditReply(BaseModel):
+    row: int = Field(ge=0)
+    name: str = Field(pattern=r"\S")
+
+    def edits(self, record: EditRecord, text: str, rows: RunRows) -> list[Audited]:
+        answer = checked(NamedAnswer(self.row, text, self.name), f"Row {self.row}")
+        return audit_edits([answer], rows, record.taxonomy, lambda _: None)
 
 
 class CategoryEdit(BaseModel):

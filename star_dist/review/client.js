@@ -187,6 +187,7 @@ function showOutcome({ outcome, notices }) {
     `Applied: ${outcome.moved ? counted(outcome.moved, "text") : "no text"} moved`,
     compared > 0 && el("p", {}, `Of your ${counted(compared, "new answer")} for categories that it had, the model already had ${count(foreseen)} right. Stop when that share no longer rises.`),
     !compared && outcome.new_answers > 0 && el("p", {}, "Your new answers bring new names, so there is nothing to compare yet."),
+    outcome.audit && el("p", {}, accuracyChange(outcome.audit)),
     list("Largest moves", outcome.moves.map(([from, to, number]) => line(`${from} → ${to}`, number))),
     list(`Appeared: ${appeared.length}`, sized(appeared)),
     list(`Emptied: ${emptied.length}`, sized(emptied)),

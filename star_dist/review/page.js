@@ -25,7 +25,7 @@ function showTrends() {
   for (const own of breakdowns) view.append(el("h2", { className: "text" }, `By ${own.column}`), breakdownTable(own, ids, categoryLink));
 }
 
-const VIEWS = { browse: showBrowsing, questions: showQuestion, trends: showTrends };
+const VIEWS = { browse: showBrowsing, questions: showQuestion, audit: showAudit, trends: showTrends };
 
 function currentView() {
   const name = location.hash.slice(1).split("?")[0];

@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 
 from star_dist.errors import StarDistError
 from star_dist.report.overview import shared_part
-from star_dist.review.changes import CategoryEdit, Division, Replies, Skip, Undo
+from star_dist.review.changes import AuditReply, CategoryEdit, Division, Replies, Skip, Undo
 from star_dist.review.index import Query, WholeText
 from star_dist.review.jobs import FAILED
 from star_dist.review.session import Session
@@ -24,7 +24,7 @@ from star_dist.serving.server import Server, listen
 from star_dist.storage import without_secrets
 
 HOST = "127.0.0.1"
-SCRIPTS = ("client.js", "browsing.js", "asking.js", "page.js")
+SCRIPTS = ("client.js", "browsing.js", "asking.js", "auditing.js", "page.js")
 HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'unsafe-inline'; connect-src 'self'; "
@@ -42,6 +42,8 @@ ACTIONS: dict[str, tuple[Callable[..., Any], type[BaseModel] | None]] = {
     "questions": (Session.questions, None),
     "skip": (Session.skip, Skip),
     "answer": (Session.answer, Replies),
+    "audit": (Session.audit, None),
+    "audit-answer": (Session.audit_answer, AuditReply),
     "edit": (Session.edit, CategoryEdit),
     "undo": (Session.undo, Undo),
     "apply": (Session.apply, None),

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from star_dist import operations
+from star_dist.auditing.sample import draw
 from star_dist.errors import InputError
 from star_dist.model.rows import NO_SLOT
 from star_dist.model.totals import UNSURE
@@ -20,7 +21,7 @@ from star_dist.operations.publishing import editing, finished_run, publish, save
 from star_dist.operations.teaching import note_asked, questions
 from star_dist.progress import Progress
 from star_dist.report.overview import Overview
-from star_dist.review.changes import CategoryEdit, Division, Replies, Skip, Undo
+from star_dist.review.changes import AuditReply, CategoryEdit, Division, Replies, Skip, Undo
 from star_dist.review.index import Query, TextIndex, WholeText
 from star_dist.review.jobs import Jobs
 from star_dist.review.search import Search
@@ -119,6 +120,21 @@ class Session:
         """Save some answers, or take them back, and return the `entry` that an undo names."""
         texts = self._text_of([reply.row for reply in given.replies])
         return self._add(lambda record: given.edits(record, texts))
+
+    def audit(self) -> dict[str, Any]:
+        """Return random texts with nothing that hints at their categories, and the figures."""
+        overview = self._overview()
+        rows, figures = (
+            draw(self._rows, overview.results.taxonomy, QUESTIONS).tolist(),
+            overview.audit(),
+        )
+        texts = map(overview.unwrapped, self._text_of(rows))
+        items = [{"row": row, "text": text} for row, text in zip(rows, texts, strict=True)]
+        return {"items": items, "lines": figures["lines"] if figures else []}
+
+    def audit_answer(self, reply: AuditReply) -> dict[str, Any]:
+        (text,) = self._text_of([reply.row])
+        return self._add(lambda record: reply.edits(record, text, self._rows))
 
     def edit(self, edit: CategoryEdit) -> dict[str, Any]:
         """Rename, merge, unmerge or ignore, and return the `entry` that an undo names."""

@@ -67,6 +67,8 @@ class RunFolder:
     """This says what was assumed of the categories' sizes."""
     misrouted = Part("misrouted.csv")
     """The rows that look as if they belong under another coarse label."""
+    drawn = Part("drawn.json")
+    """The rows that `audit` drew last, in order."""
     trends = Part("trends.csv")
     answers = Part("answers.csv")
     embeddings = Part("embeddings")

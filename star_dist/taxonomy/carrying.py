@@ -14,15 +14,15 @@ from star_dist.model.rows import RunRows, untrained_part
 from star_dist.run.folder import RunFolder
 from star_dist.run.migrations.edits import upgraded
 from star_dist.taxonomy.edits import (
-    Answer,
     Apply,
+    Audited,
     Change,
     Create,
     Edit,
     Entry,
     Split,
+    TextEdit,
     Unsplit,
-    Withdraw,
 )
 from star_dist.taxonomy.matching import first_rows
 from star_dist.taxonomy.record import EditRecord
@@ -54,7 +54,8 @@ class Predecessor:
 
     @property
     def is_edited(self) -> bool:
-        return bool(self.taught() or self.edited() or self.taxonomy.answers or self.taxonomy.title)
+        own = self.taxonomy
+        return bool(self.taught() or self.edited() or own.answers or own.audited or own.title)
 
     def taught(self) -> set[int]:
         """Return the categories that have answers, are a part of a split, or are ignored."""
@@ -89,9 +90,14 @@ class Predecessor:
         found = read_found(rows.run.finished_model())
         by_text = first_rows({answer.text for answer in _answers(self.entries)}, rows)
         by_vector = self._rows_by_vector(rows, found)
+        audited = [row for row in self.taxonomy.audited_rows if row < len(rows.slots)]
+        texts = rows.take(np.array(audited, np.int64))["text"].to_pylist() if audited else []
+        unmoved = set(zip(audited, texts, strict=True))
 
         def moved(edit: Edit) -> list[Edit]:
-            if not isinstance(edit, Answer | Withdraw):
+            if isinstance(edit, Audited) and (edit.row, edit.text) in unmoved:
+                return [edit]  # An audit tells the copies of a text apart.
+            if not isinstance(edit, TextEdit):
                 return [] if isinstance(edit, Split | Unsplit | Apply) else [edit]
             row = by_text.get(edit.text) if edit.text else by_vector.get(edit.row)
             return [edit.model_copy(update={"row": row})] if edit.text or row is not None else []
@@ -103,7 +109,8 @@ class Predecessor:
         if lost := sum(not moved(answer) for answer in self.taxonomy.answers.values()):
             notice(f"Answers that stay in the old run, whose vectors are not here: {lost:,}.")
         # The edits of a category that has vanished wait for an answer to bring it back.
-        named = {getattr(edit, "id", None) for entry in entries for edit in entry.edits}
+        edits = (e for entry in entries for e in entry.edits if not isinstance(e, Audited))
+        named = {getattr(edit, "id", None) for edit in edits}
         changes = (e for entry in entries for e in entry.edits if isinstance(e, Change))
         named |= {change.value for change in changes if change.field == "merge_into"}
         names = self.taxonomy.first_names
@@ -167,8 +174,8 @@ class Predecessor:
         }
 
 
-def _answers(entries: list[Entry]) -> Iterator[Answer | Withdraw]:
-    return (e for entry in entries for e in entry.edits if isinstance(e, Answer | Withdraw))
+def _answers(entries: list[Entry]) -> Iterator[TextEdit]:
+    return (e for entry in entries for e in entry.edits if isinstance(e, TextEdit))
 
 
 def _vector_keys(features: np.ndarray, model: Catalog) -> list[int]:

@@ -76,6 +76,18 @@ class Withdraw(BaseModel):
     text: str
 
 
+class Audited(BaseModel):
+    """The true name of a row that was drawn at random. It measures the model, and never teaches."""
+
+    kind: Literal["audited"] = "audited"
+    number: int  # Its place in the sample, which outlasts a refresh
+    row: int | None
+    text: str
+    coarse: str | None  # The label within which it is assigned
+    name: str
+    id: int | None  # The category that had this name at the time
+
+
 class Split(BaseModel):
     """A category's division. It is kept as it was made, so later answers do not reshuffle it."""
 
@@ -115,7 +127,8 @@ class TakeBack(BaseModel):
     entry: int
 
 
-Edit = Create | Change | Title | Answer | Withdraw | Split | Unsplit | Apply | Offered | TakeBack
+TextEdit = Answer | Withdraw | Audited
+Edit = Create | Change | Title | TextEdit | Split | Unsplit | Apply | Offered | TakeBack
 
 
 class Entry(BaseModel):

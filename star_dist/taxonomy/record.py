@@ -274,6 +274,10 @@ class EditRecord:
         answer_files.require_few(len(taxonomy.answers.keys() | {a.key for a in answers}))
         if replaced:
             self._notice(f"Second answers, which replace the first: {len(replaced):,}.")
+        if audited := taxonomy.audited_texts & {answer.key for answer in answers if answer.name}:
+            self._notice(
+                f"Answers about audited texts, which get them but teach nothing: {len(audited):,}."
+            )
         near = answer_files.near_names(list(created.values()), list(map(taxonomy.name, present)))
         for notice in (*replaced[:SHOWN], *near):
             self._notice(notice)

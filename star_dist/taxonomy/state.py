@@ -10,6 +10,7 @@ from star_dist.taxonomy.edits import (
     IGNORE,
     Answer,
     Apply,
+    Audited,
     Change,
     Create,
     Edit,
@@ -47,6 +48,7 @@ class Taxonomy:
     title: str = ""
     answers: dict[TextKey, Answer] = field(default_factory=dict)
     rounds: dict[TextKey, int] = field(default_factory=dict)  # Of each answer
+    audited: dict[int, Audited] = field(default_factory=dict)  # By number
     divisions: list[Division] = field(default_factory=list)
     offered: set[int] = field(default_factory=set)
     round: int = 0  # Each `Apply` ends one, and each split has one to itself.
@@ -87,6 +89,8 @@ class Taxonomy:
                 self.answers[key] = edit
             case Withdraw():
                 self.answers.pop(text_key(edit.row, edit.text), None)
+            case Audited():
+                self.audited[edit.number] = edit
             case Split():
                 self.divisions.append(Division(edit, self.round + 1))
                 self.round += 2
@@ -114,6 +118,20 @@ class Taxonomy:
     def answered(self) -> dict[TextKey, int]:
         """Return the category of each text that has an answer."""
         return {key: answer.id for key, answer in self.answers.items() if answer.id is not None}
+
+    @property
+    def audited_texts(self) -> set[TextKey]:
+        return {text_key(own.row, own.text) for own in self.audited.values()}
+
+    @property
+    def audited_rows(self) -> list[int]:
+        return [own.row for own in self.audited.values() if own.row is not None]
+
+    @property
+    def teaching_answers(self) -> dict[TextKey, int]:
+        """Return the answers that move other texts. An audited text only gets its own."""
+        audited = self.audited_texts
+        return {key: id for key, id in self.answered.items() if key not in audited}
 
     def standing_divisions(self) -> list[Division]:
         """Return the splits of the categories that exist."""
@@ -167,6 +185,7 @@ class Taxonomy:
         coarse = dict(zip(model.ids, model.coarse, strict=True))
         ids = [self.target(id, coarse) for id in model.ids]
         names = list(map(self.shown_name, ids))
+        model = replace(model, own_labels=model.coarse)
         return replace(model, ids=ids, names=names, coarse=[coarse[id] for id in ids])
 
     def described(self, parts: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
@@ -187,10 +206,11 @@ class Taxonomy:
         return list(wholes.values())
 
     def changes_since(self, earlier: Self) -> int:
-        """Count the answers, edits of categories and splits in which the two differ."""
+        """Count the answers, audited rows, edits of categories and splits that differ."""
         sides = [
             [
                 own.answered,
+                own.audited,
                 {split.ids[1]: split.ids for split, _ in own.divisions},
                 *(own.fields[name] for name in ("name", "description", "merge_into", "ignored")),
             ]

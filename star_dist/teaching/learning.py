@@ -10,7 +10,6 @@ from sklearn.preprocessing import normalize
 
 from star_dist.categories.catalog import Catalog
 from star_dist.categories.taught import TaughtSteps, key_of
-from star_dist.corpus.shard import NO_LABEL
 from star_dist.errors import InputError
 from star_dist.model.description import read_cleaner, read_found
 from star_dist.model.rows import RunRows
@@ -42,14 +41,15 @@ class Learner:
 
     def learned(self, stages: list[Stage], done: int, model: Catalog) -> Catalog:
         """Return the model after all the `stages`, given the `model` after the first `done`."""
-        for number in range(done, len(stages)):
+        for number, stage in list(enumerate(stages))[done:]:
             if not number:
-                model = self._anew(stages[0])
-            elif stages[number].splits:
-                model = functools.reduce(with_split, stages[number].splits, model)
+                model = self._anew(stage)
+            elif stage.splits:
+                model = functools.reduce(with_split, stage.splits, model)
             else:
-                model = self._corrected(model, stages[number], joined(stages[: number + 1]))
-        ids = self._ids(joined(stages))
+                model = self._corrected(model, stage, joined(stages[: number + 1]))
+                model = self._extended(model, self._ids(stage.audited))
+        ids = self._ids(self.taxonomy.answered)
         assert model.taught
         places = {id: place for place, id in enumerate(model.ids)}
         pins = {self._texts.pins[number]: places[id] for number, id in ids.items()}
@@ -57,10 +57,10 @@ class Learner:
         taught = replace(model.taught, pins=pins, emptied=emptied)
         return replace(model, taught=taught, next_id=self.taxonomy.next_id)
 
-    def _ids(self, stage: Stage) -> dict[int, int]:
+    def _ids(self, answers: dict[TextKey, int]) -> dict[int, int]:
         """Return the category of each answer that the model can read, by the answer's number."""
         numbers = self._texts.numbers
-        return {numbers[key]: id for key, id in stage.answers.items() if key in numbers}
+        return {numbers[key]: id for key, id in answers.items() if key in numbers}
 
     def _anew(self, stage: Stage) -> Catalog:
         """Learn some answers and splits from the found categories, whatever their order was.
@@ -68,11 +68,14 @@ class Learner:
         An answer about a part first speaks for the category that was split, and then for the part.
         """
         model = replace(self._found, taught=TaughtSteps(len(self._found.ids)), places=None)
-        ids, roots = self._ids(stage), dict[int, int]()
+        ids, roots = self._ids(stage.answers), dict[int, int]()
         for split in stage.splits:
             roots |= dict.fromkeys(split.ids[1:], roots.get(split.ids[0], split.ids[0]))
         rooted = {number: roots.get(id, id) for number, id in ids.items()}
-        model = functools.reduce(with_split, stage.splits, self._spread(model, rooted))
+        model = self._spread(model, rooted)
+        audited = self._ids(stage.audited)  # One of them may have made a category that was split.
+        model = self._extended(model, {n: id for n, id in audited.items() if id not in roots})
+        model = functools.reduce(with_split, stage.splits, model)
         divided = {roots[id] for id in ids.values() if id in roots}
         return self._spread(model, {n: id for n, id in ids.items() if rooted[n] in divided})
 
@@ -81,7 +84,7 @@ class Learner:
         if not ids:
             return model
         order, known = np.array(_spread_order(ids, self._texts.pins)), len(model.ids)
-        model = self._extended(model, set(ids.values()))
+        model = self._extended(model, ids)
         places = {id: place for place, id in enumerate(model.ids)}
         pool, answered = self._pool(model, order, order)
         is_new = [place >= known and name != IGNORE for place, name in enumerate(model.names)]
@@ -92,17 +95,17 @@ class Learner:
 
     def _corrected(self, model: Catalog, stage: Stage, everything: Stage) -> Catalog:
         """Add what learning `everything` anew would change, where the answers of `stage` lead."""
-        if not (new := self._ids(stage)):
+        if not (new := self._ids(stage.answers)):
             return model
-        whole, ids, known = self._anew(everything), self._ids(everything), len(model.ids)
-        model = self._extended(model, set(new.values()))
+        whole, ids, known = self._anew(everything), self._ids(everything.answers), len(model.ids)
+        model = self._extended(model, new)
         places = {id: place for place, id in enumerate(model.ids)}
         latest = _spread_order(new, self._texts.pins)
         order = np.array(
             [*latest, *(n for n in _spread_order(ids, self._texts.pins) if n not in new)]
         )
         pool, answered = self._pool(model, order, np.array(latest))
-        wanted = np.array([places[id] for id in whole.ids])[whole.choose(pool.features).positions]
+        wanted = np.array([places[whole.ids[n]] for n in whole.choose(pool.features).positions])
         wanted[answered] = [places[ids[number]] for number in order]
         result = follow(pool, answered, wanted, answered[: len(latest)])
         return self._with_step(model, known, pool, result)
@@ -122,14 +125,14 @@ class Learner:
         taught = replace(model.taught, steps=[*model.taught.steps, result.step], emptied=emptied)
         return replace(model, centroids=centroids, coarse=coarse, taught=taught)
 
-    def _extended(self, model: Catalog, ids: set[int]) -> Catalog:
-        """Add those of the `ids` that have no place yet, in order of name."""
-        names = self.taxonomy.first_names
-        made = sorted(ids - set(model.ids), key=lambda id: (name_key(names[id]), id))
-        blank = np.zeros((len(made), model.centroids.shape[1]), np.float32)
+    def _extended(self, model: Catalog, ids: dict[int, int]) -> Catalog:
+        """Add the answers' categories that have no place yet, by name, each at one of its texts."""
+        names, numbers = self.taxonomy.first_names, {id: number for number, id in ids.items()}
+        made = sorted(numbers.keys() - model.ids, key=lambda id: (name_key(names[id]), id))
+        centroids = self._texts.features[[numbers[id] for id in made], : model.centroids.shape[1]]
         return replace(
             model,
-            centroids=np.concatenate([model.centroids, blank]),
+            centroids=np.concatenate([model.centroids, centroids]),
             ids=[*model.ids, *made],
             names=[*model.names, *(names[id] for id in made)],
             coarse=[*model.coarse, *[None] * len(made)],
@@ -177,30 +180,21 @@ class Learner:
             if answer.id is not None and rows.can_read(answer.row)
         }
         answers = list(usable.values())
-        inside = np.array([answer.row is not None for answer in answers], bool)
-        slots = rows.slots[[answer.row for answer in answers if answer.row is not None]]
-        kept, codes = rows.features(slots)
-        if rows.has_vectors and kept.shape[1] == dimension:
+        features, labels = rows.features_of([a.row for a in answers], [a.text for a in answers])
+        if rows.has_vectors and features.shape[1] == dimension:
             raise InputError(
                 f"{rows.run.root} did not keep the vectors that it was trained on, which teaching "
                 f"needs. Fit its input, {rows.record.data.files[0]}, again with a new --out."
             )
-        features = np.empty((len(answers), kept.shape[1]), np.float32)
-        labels, cleaned = np.full(len(answers), NO_LABEL), np.empty(len(answers), object)
-        features[inside], labels[inside], cleaned[inside] = kept, codes, rows.cleaned(slots)
-        if outside := [answer.text for answer in answers if answer.row is None]:
-            from star_dist.model.predictor import Predictor
-
-            folder = rows.run.finished_model()
-            new = Predictor.load(folder, self._found).features(outside)
-            features[~inside] = new[:, : kept.shape[1]]
-            cleaned[~inside] = list(map(read_cleaner(folder).clean, outside))
+        kept = iter(rows.cleaned(rows.slots[[a.row for a in answers if a.row is not None]]))
+        clean = read_cleaner(rows.run.finished_model()).clean
+        cleaned = [clean(a.text) if a.row is None else next(kept) for a in answers]
         if rows.has_vectors:
             pins = [key_of(vector.tobytes()) for vector in features[:, dimension:]]
         else:
             pins = [key_of(answer.text) for answer in answers]
         numbers = {key: number for number, key in enumerate(usable)}
-        return AnsweredTexts(numbers, features, labels, cleaned.tolist(), pins)
+        return AnsweredTexts(numbers, features, labels, cleaned, pins)
 
 
 def _spread_order(ids: dict[int, int], keys: list[int]) -> list[int]:

@@ -19,17 +19,22 @@ OUTSIDERS, OUTSIDER_WEIGHT = 20, 0.5
 
 
 def choose_rows(
-    rows: RunRows, found: Catalog, answers: Sequence[Answer], asked: Sequence[int], count: int
+    rows: RunRows,
+    found: Catalog,
+    answers: Sequence[Answer],
+    asked: Sequence[int],
+    audited: Sequence[int],
+    count: int,
 ) -> np.ndarray:
     """Return up to `count` rows: a typical one of each unanswered category, and then doubtful ones.
 
-    No two are copies, and none is a copy of one that was `asked` or has an answer.
+    No two are copies, and none is a copy of one that was `asked`, is `audited` or has an answer.
     """
     answers = [answer for answer in answers if answer.row is not None and answer.id is not None]
     answered = rows.slots[np.array([answer.row for answer in answers], np.int64)]
     used = np.union1d(answered, rows.slots[np.array(asked, np.int64)])
     regions = read_assigned(rows.run.found, found.ids, len(rows.slots)).positions[rows.first_rows]
-    slots = _candidates(rows, regions, used)
+    slots = _candidates(rows, regions, np.union1d(used, rows.slots[list(audited)]))
     if not len(slots):
         return slots
     known = np.append(slots, answered[-LATEST_ANSWERS:])

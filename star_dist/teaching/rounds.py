@@ -20,18 +20,22 @@ class Stage(NamedTuple):
 
     answers: dict[TextKey, int]
     splits: list[Split]
+    audited: dict[TextKey, int]  # These answers go to their own texts, and teach nothing.
 
 
 def joined(stages: list[Stage]) -> Stage:
     answers = {key: id for stage in stages for key, id in stage.answers.items()}
-    return Stage(answers, [split for stage in stages for split in stage.splits])
+    audited = {key: id for stage in stages for key, id in stage.audited.items()}
+    return Stage(answers, [split for stage in stages for split in stage.splits], audited)
 
 
 def stages_of(taxonomy: Taxonomy) -> list[Stage]:
     """Return the stages in order. Only the first has both answers and splits."""
-    rounds: dict[int, Stage] = defaultdict(lambda: Stage({}, []))
+    rounds: dict[int, Stage] = defaultdict(lambda: Stage({}, [], {}))
+    audited = taxonomy.audited_texts
     for key, id in taxonomy.answered.items():
-        rounds[taxonomy.rounds[key]].answers[key] = id
+        stage = rounds[taxonomy.rounds[key]]
+        (stage.audited if key in audited else stage.answers)[key] = id
     for split, number in taxonomy.standing_divisions():
         rounds[number].splits.append(split)
 
