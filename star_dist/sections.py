@@ -53,7 +53,9 @@ class TextSettings(Section):
 
 class EncoderSettings(Section):
     name: Annotated[str, Field(min_length=1)] = "sentence-transformers/all-MiniLM-L6-v2"
-    """A Hugging Face model, or a folder that holds one."""
+    """A Hugging Face model, a folder that holds one, or the server's name for a model."""
+    url: Annotated[str, Field(min_length=1)] | None = None
+    """An OpenAI-compatible /v1, which embeds the texts with the model `name`."""
     by_language: bool = True
     """Take a multilingual model instead, if many texts are not English. Setting `name` ends it."""
     train: Literal["adapter", "backbone"] = "adapter"

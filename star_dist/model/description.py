@@ -10,11 +10,14 @@ from pydantic import BaseModel, model_validator
 from star_dist.categories.catalog import Catalog
 from star_dist.categories.linear import Head
 from star_dist.cleaning.cleaner import Cleaner
+from star_dist.encoders.hosted import HostedEncoder
+from star_dist.encoders.loading import load_hosted
 from star_dist.errors import InputError
 from star_dist.model.taught_file import TAUGHT_FILE, with_taught
 from star_dist.run.folder import MODEL_FILE
 from star_dist.run.migrations import FORMAT_VERSION, upgraded
 from star_dist.run.migrations.cleaning import load_cleaner
+from star_dist.sections import EncoderSettings
 from star_dist.storage import Location, read_record
 
 HEAD_FILE = "head.safetensors"
@@ -66,6 +69,14 @@ def read_cleaner(model: Location) -> Cleaner:
     if not (model / CLEANING_FILE).is_file():
         raise InputError(f"The model in {model} is damaged: it has no {CLEANING_FILE}.")
     return load_cleaner(model / CLEANING_FILE)
+
+
+def hosted_encoder(model: Location) -> HostedEncoder | None:
+    """Return the model's encoder if it is a hosted one, once its server has been checked."""
+    settings = EncoderSettings(max_tokens=read_description(model).max_tokens or None)
+    if encoder := load_hosted(model / "backbone", settings):
+        encoder.check()
+    return encoder
 
 
 def read_catalog(model: Location) -> Catalog:

@@ -7,6 +7,7 @@ import torch
 
 from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.bilstm import BiLstm
+from star_dist.encoders.hosted import HostedEncoder
 from star_dist.encoders.pooling import Dense, Normalize
 from star_dist.errors import InputError
 from star_dist.model.predictor import Predictor
@@ -17,6 +18,8 @@ LAST_FILES = ("modules.json", "config.json")  # No library loads a folder that l
 
 def export_encoder(model: Predictor, folder: Location) -> list[str]:
     """Write the encoder to a new folder, or finish the same export there. Say what it lacks."""
+    if isinstance(model.backbone, HostedEncoder):
+        raise InputError("This run's encoder is hosted, so it has no transformer to export.")
     if model.backbone is None or isinstance(model.backbone.model, BiLstm):
         kind = "was trained on vectors" if model.backbone is None else "has a BiLSTM"
         raise InputError(f"This run {kind}, so it has no transformer to export.")

@@ -2,27 +2,28 @@
 
 import zlib
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from star_dist.cleaning.cleaner import Cleaner
 from star_dist.corpus.vectors import vector_inputs
+from star_dist.encoders.hosted import HostedEncoder
+from star_dist.encoders.loading import TextEncoder
 from star_dist.encoders.shape import NO_WORD, WORD_PLACES
 from star_dist.naming.words import words_of
-
-if TYPE_CHECKING:
-    from star_dist.encoders.backbone import Backbone
+from star_dist.storage import Location
 
 READ_CHARACTERS = 2000
 HASH_LIMIT = 2**24  # Smaller whole numbers are exact in fp32.
 
 
 def encoder_inputs(
-    backbone: "Backbone | None",
+    backbone: "TextEncoder | None",
     has_adapter: bool,
     texts: Sequence[str | None],
     vectors: Sequence[bytes] = (),
+    kept: Location | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the rows' inputs, [rows, width], and how much of each is not padding.
 
@@ -31,16 +32,22 @@ def encoder_inputs(
     Args:
         backbone: None where the user gives `vectors`, as the reader has them.
         texts: cleaned. Beside vectors, a row may have none.
+        kept: the folder in which a hosted encoder keeps its replies for these texts.
     """
     present = [text or "" for text in texts]
-    inputs, lengths = backbone.inputs(present, has_adapter) if backbone else vector_inputs(vectors)
+    if isinstance(backbone, HostedEncoder):
+        inputs, lengths = backbone.inputs(present, kept)
+    elif backbone:
+        inputs, lengths = backbone.inputs(present, has_adapter)
+    else:
+        inputs, lengths = vector_inputs(vectors)
     if not has_adapter:
         return inputs, lengths
     return np.hstack([inputs, word_hashes(present)]), lengths + WORD_PLACES
 
 
 def new_inputs(
-    backbone: "Backbone | None", has_adapter: bool, cleaner: Cleaner, values: Sequence[Any]
+    backbone: "TextEncoder | None", has_adapter: bool, cleaner: Cleaner, values: Sequence[Any]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the same of texts that have yet to be cleaned, or with no `backbone` of vectors."""
     texts = values if backbone else [getattr(vector, "text", "") for vector in values]

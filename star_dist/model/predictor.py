@@ -1,4 +1,4 @@
-"""The saved model, which labels new texts with no Ray and no network."""
+"""The saved model, which labels new texts with no Ray, and no network unless it is hosted."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ from star_dist.config import Settings
 from star_dist.corpus.vectors import row_values
 from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.base import Encoder
+from star_dist.encoders.hosted import HostedEncoder
+from star_dist.encoders.loading import TextEncoder, load_saved
 from star_dist.model.description import (
     CLEANING_FILE,
     HEAD_FILE,
@@ -105,23 +107,29 @@ def load_adapter(folder: Location, device: torch.device) -> Adapter | None:
 class Predictor:
     """Takes texts, or if it has no backbone, vectors as the reader gives them."""
 
-    backbone: "Backbone | None"
+    backbone: "TextEncoder | None"
     adapter: Adapter | None
     catalog: Catalog
     cleaner: Cleaner
 
     @classmethod
-    def load(cls, folder: Location, edited: Catalog | None = None, gpu: bool = True) -> Self:
-        """Load a model, onto a GPU if there is one and `gpu` allows it."""
+    def load(
+        cls,
+        folder: Location,
+        edited: Catalog | None = None,
+        gpu: bool = True,
+        hosted: HostedEncoder | None = None,
+    ) -> Self:
+        """Load a model, onto a GPU if there is one and `gpu` allows it.
+
+        A worker is given the model's `hosted` encoder, since only the command has the user's key.
+        """
         description, catalog = read_description(folder), edited or read_catalog(folder)
         device = devices.device(gpu and devices.gpu_count() > 0)
         backbone = None
         if description.embedding_column is None:
-            # Workers that train an adapter save a model without paying for this import.
-            from star_dist.encoders.backbone import Backbone
-
             settings = EncoderSettings(max_tokens=description.max_tokens)
-            backbone = Backbone.load_saved(folder / "backbone", settings).to(device)
+            backbone = (hosted or load_saved(folder / "backbone", settings)).to(device)
         return cls(backbone, load_adapter(folder, device), catalog, read_cleaner(folder))
 
     @property

@@ -1,15 +1,14 @@
 """The two ways to reach a language model."""
 
-import os
-from importlib import util
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
-from urllib.parse import parse_qsl, urlsplit
 
-from star_dist.errors import InputError, StarDistError
+from star_dist.endpoints import Endpoint, Flags, RefusalError
+from star_dist.errors import InputError
 from star_dist.naming.prompt import Messages
 from star_dist.naming.replies import BadReplyError, Naming
-from star_dist.storage import without_secrets
+from star_dist.progress import Progress
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 LOCAL_TOKENS = 320  # Some scripts take a token or more for each letter.
@@ -17,26 +16,9 @@ VARIED_TEMPERATURE = 0.7
 # A model that reasons may need the highest limit, which a server with a short context refuses.
 SERVED_TOKENS = (1024, 4096, 16_384)
 SECONDS_TO_REPLY = (120, 300, 600)
-RESPONSE_FORMAT = {
-    "type": "json_schema",
-    "json_schema": {
-        "name": "category",
-        "strict": True,
-        "schema": {
-            "type": "object",
-            "properties": {key: {"type": "string"} for key in Naming._fields},
-            "required": list(Naming._fields),
-            "additionalProperties": False,
-        },
-    },
-}
 
 
-class OutageError(StarDistError):
-    """The endpoint does not answer, or cannot now."""
-
-
-class RefusalError(BadReplyError):
+class RefusedReplyError(BadReplyError):
     """The endpoint does not accept a request as it was made."""
 
 
@@ -109,29 +91,22 @@ class _Dialect(NamedTuple):
 
 
 class ServedChat:
-    """Errors are told by their kind alone, since a server's own words may repeat the key."""
+    """Asks for a JSON object with some text `fields`. Threads may share it."""
 
-    def __init__(self, url: str, model: str | None) -> None:
-        self._shown = without_secrets(url).partition("?")[0]
-        parts = urlsplit(url)
-        if parts.scheme not in ("http", "https"):
-            raise InputError(f"--llm-url is like http://localhost:8000/v1, not {self._shown}.")
+    def __init__(self, url: str, model: str | None, fields: Sequence[str] = Naming._fields) -> None:
+        self._endpoint = Endpoint(url, model or "", Flags("--llm-url", "--llm"))
         if model is None:
             raise InputError("--llm-url needs --llm, with the server's name for the model.")
-        if not util.find_spec("openai"):
-            raise InputError("--llm-url needs the OpenAI client. Run: pip install openai")
-        import openai
-
-        key = os.environ.get("OPENAI_API_KEY") or "none"  # The client insists on one.
-        path = parts.path.rstrip("/").removesuffix("/chat/completions")
-        query = dict(parse_qsl(parts.query, keep_blank_values=True))
-        self._client = openai.OpenAI(
-            base_url=parts._replace(path=path, query="", fragment="").geturl(),
-            api_key=key,
-            default_query=query,
-            default_headers={"api-key": key} if "api-version" in query else None,  # For Azure.
-        )
-        self._model = model
+        schema = {
+            "type": "object",
+            "properties": {field: {"type": "string"} for field in fields},
+            "required": list(fields),
+            "additionalProperties": False,
+        }
+        self._format = {
+            "type": "json_schema",
+            "json_schema": {"name": "category", "strict": True, "schema": schema},
+        }
         self._limit = 0  # This is the place in SERVED_TOKENS that the last whole reply needed.
         self._dialects = [
             _Dialect(parameter, structured)
@@ -145,7 +120,7 @@ class ServedChat:
         while reply is None and limit + 1 < len(SERVED_TOKENS):
             try:
                 reply = self._in_any_dialect(messages, limit + 1)
-            except RefusalError:
+            except RefusedReplyError:
                 break
             limit += 1
         if reply is None:
@@ -155,11 +130,11 @@ class ServedChat:
 
     def _in_any_dialect(self, messages: Messages, limit: int) -> str | None:
         """Ask in each dialect until one is accepted, and keep to that one from then on."""
-        for dialect in self._dialects:
+        for dialect in (dialects := self._dialects):
             try:
                 reply = self._ask(messages, limit, dialect)
-            except RefusalError:
-                if dialect == self._dialects[-1]:
+            except RefusedReplyError:
+                if dialect == dialects[-1]:
                     raise
             else:
                 self._dialects = [dialect]
@@ -173,28 +148,29 @@ class ServedChat:
         options: dict[str, Any] = {
             "messages": messages,
             dialect.limit_parameter: SERVED_TOKENS[limit],
-            **({"response_format": RESPONSE_FORMAT} if dialect.structured else {}),
+            **({"response_format": self._format} if dialect.structured else {}),
         }
         try:
-            completion = self._client.chat.completions.create(
-                model=self._model, timeout=SECONDS_TO_REPLY[limit], **options
+            completion = self._endpoint.request(
+                lambda client: client.chat.completions.create(
+                    model=self._endpoint.model, timeout=SECONDS_TO_REPLY[limit], **options
+                )
             )
             return _text_of(completion.choices[0])
-        except (openai.AuthenticationError, openai.PermissionDeniedError):
-            raise InputError(f"{self._shown} refused the key. Set OPENAI_API_KEY.") from None
-        except openai.NotFoundError:
-            raise InputError(
-                f"{self._shown} has no chat model {self._model!r}. Check --llm, and that --llm-url "
-                "ends as the server wants, usually in /v1."
-            ) from None
-        except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
-            raise RefusalError(f"was a refusal, with status {error.status_code}") from None
-        except openai.APIStatusError as error:
-            raise OutageError(f"{self._shown} answers with status {error.status_code}.") from None
-        except openai.APIConnectionError:
-            raise OutageError(f"{self._shown} does not answer.") from None
+        except RefusalError as refusal:
+            raise RefusedReplyError(f"was {refusal}") from None
         except (openai.APIError, ValueError, AttributeError, LookupError, TypeError):
             raise BadReplyError("was not a chat completion") from None
+
+
+def open_chat(
+    llm: str | None, url: str | None, progress: Progress, fields: Sequence[str] = Naming._fields
+) -> Chat:
+    """Return the model at `url`, or else load it in this process."""
+    if url is not None:
+        return ServedChat(url, llm, fields)
+    progress.stage(f"Loading {llm or DEFAULT_MODEL}")
+    return LocalChat(llm or DEFAULT_MODEL)
 
 
 def _text_of(choice: Any) -> str | None:

@@ -3,10 +3,11 @@
 import json
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from star_dist.config import Settings
 from star_dist.corpus.source import Source
+from star_dist.encoders.loading import TextEncoder
 from star_dist.encoders.shape import EncoderShape
 from star_dist.environment import package_versions
 from star_dist.errors import InputError
@@ -27,9 +28,6 @@ from star_dist.stages.keep import keep_texts
 from star_dist.tracking import require_tracker, tracking
 from star_dist.training.checks import checked_settings
 from star_dist.training.task import TrainingTask
-
-if TYPE_CHECKING:
-    from star_dist.encoders.backbone import Backbone
 
 
 @dataclass(frozen=True)
@@ -84,7 +82,7 @@ def _prepare(
     requested: Settings,
     record: RunRecord | None,
     old: RunFolder | None,
-    backbones: list["Backbone"],
+    backbones: list[TextEncoder],
 ) -> tuple[TrainingTask, RunRecord]:
     """Run the stages before training. Nothing is written until every check has passed."""
     from star_dist.training.checkpoints import Checkpoints

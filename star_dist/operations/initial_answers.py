@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from star_dist.cleaning.cleaner import Cleaner
 from star_dist.config import Settings
 from star_dist.corpus.reader import Column, Corpus
 from star_dist.corpus.source import Source
+from star_dist.encoders.loading import TextEncoder
 from star_dist.errors import InputError
 from star_dist.model.inputs import encoder_inputs
 from star_dist.progress import Progress
@@ -29,9 +30,6 @@ from star_dist.taxonomy.carrying import Predecessor
 from star_dist.taxonomy.edits import IGNORE, Create, Offered, name_key
 from star_dist.taxonomy.record import EditRecord
 from star_dist.taxonomy.state import Taxonomy
-
-if TYPE_CHECKING:
-    from star_dist.encoders.backbone import Backbone
 
 KNOWN_FIX = "Name the column of known categories with --known."
 PLACEHOLDERS = ("n/a", "#n/a", "-", "null", "nan")  # Exports write these for an empty cell.
@@ -111,7 +109,11 @@ class InitialAnswers:
         edits.add_answers("fit", new)
 
     def encode(
-        self, prepared: Prepared, backbone: "Backbone | None", cleaner: Cleaner, settings: Settings
+        self,
+        prepared: Prepared,
+        backbone: "TextEncoder | None",
+        cleaner: Cleaner,
+        settings: Settings,
     ) -> None:
         """Write the answers as the workers read them."""
         if not self.answers:

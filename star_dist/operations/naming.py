@@ -1,7 +1,8 @@
 """`name`: names and descriptions from a language model."""
 
+from star_dist.endpoints import OutageError
 from star_dist.errors import InputError, StarDistError
-from star_dist.naming.chats import DEFAULT_MODEL, Chat, LocalChat, OutageError, ServedChat
+from star_dist.naming.chats import open_chat
 from star_dist.operations.publishing import editing, finished_run, publish
 from star_dist.progress import Progress
 from star_dist.taxonomy.record import EditRecord
@@ -11,16 +12,9 @@ from star_dist.teaching.namer import Tally, name_categories
 def name(run: str, llm: str | None, url: str | None, progress: Progress) -> Tally:
     """Have a language model name the categories that still have their keyword names."""
     rows = finished_run(run)
-
-    def connect() -> Chat:
-        if url is not None:
-            return ServedChat(url, llm)
-        progress.stage(f"Loading {llm or DEFAULT_MODEL}")
-        return LocalChat(llm or DEFAULT_MODEL)
-
     with editing(rows, progress) as edits:
         try:
-            tally = name_categories(rows, connect, progress)
+            tally = name_categories(rows, lambda: open_chat(llm, url, progress), progress)
         except (InputError, OutageError) as error:  # A key can expire half-way.
             if (saved := EditRecord(rows.run, rows=rows)).entries != edits.entries:
                 publish(rows, saved, progress)

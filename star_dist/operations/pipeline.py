@@ -2,14 +2,16 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from star_dist.cleaning.cleaner import Cleaner
 from star_dist.config import ResolvedSettings, Settings
 from star_dist.corpus.labels import merged_counts, merged_labels, note_padded
 from star_dist.corpus.reader import Corpus
+from star_dist.encoders.hosted import HostedEncoder
 from star_dist.encoders.languages import language_notice
 from star_dist.encoders.limits import choose_limit
+from star_dist.encoders.loading import TextEncoder, load_named, load_saved
 from star_dist.encoders.shape import EncoderShape
 from star_dist.encoders.writing_systems import MULTILINGUAL, script_warning
 from star_dist.errors import InputError
@@ -57,7 +59,7 @@ class ScannedCorpus(NamedTuple):
     data: DataRecord
     shuffled: Shuffled | None
     scanned: Scan
-    multilingual: "Backbone | None" = None  # This is the encoder, if the languages chose it.
+    multilingual: "TextEncoder | None" = None  # This is the encoder, if the languages chose it.
 
     def footprint(self, shape: EncoderShape, runtime: RuntimeSettings) -> Footprint:
         rows = self.data.trained
@@ -81,7 +83,7 @@ class Pipeline:
         return self.engine.acquire(placement)
 
     def read_new(
-        self, requested: Settings, backbone: "Backbone | None", encoder: EncoderSettings
+        self, requested: Settings, backbone: "TextEncoder | None", encoder: EncoderSettings
     ) -> ScannedCorpus:
         """Read and shuffle a new run's corpus, and resolve its settings. Nothing is written.
 
@@ -94,13 +96,16 @@ class Pipeline:
             "encoder.name": encoder.name,
         }
         cleaner, multilingual = self._cleaner(scanned, requested), None
-        if backbone:
+        if isinstance(backbone, HostedEncoder):
+            found["encoder.max_tokens"] = backbone.max_tokens
+            notice(f"The texts go to {backbone.shown}, to be embedded by {encoder.name}.")
+        elif backbone:
             sample = sample_openings(scanned, cleaner)
             texts, is_open = [text for text, _ in sample], not requested.start_from
             if is_open and encoder.by_language and (reason := language_notice(texts)):
                 notice(reason)
                 found["encoder.name"] = MULTILINGUAL
-                backbone = multilingual = load_backbone(requested.updated(found))
+                backbone = multilingual = cast("Backbone", load_named(requested.updated(found)))
             elif warning := script_warning(texts, backbone.tokenizer):
                 notice(warning)
             limit = choose_limit(backbone, sample, encoder)
@@ -128,12 +133,14 @@ class Pipeline:
         self,
         shuffled: Shuffled,
         prepared: Prepared,
-        backbone: "Backbone | None",
+        backbone: "TextEncoder | None",
         settings: Settings,
         placement: Placement,
     ) -> None:
         """Write what the workers read: the answers, and then the rows."""
-        prepared.root.delete()
+        for part in prepared.root.children():
+            if part != prepared.received:
+                part.delete()
         self.given.encode(prepared, backbone, shuffled.cleaner, settings)
         encode(shuffled, prepared, backbone, settings, placement, self.progress)
 
@@ -231,14 +238,8 @@ def require_same_encoder(name: str, then: str | None, now: str | None, run: RunF
         )
 
 
-def load_backbone(settings: Settings, old: RunFolder | None = None) -> "Backbone":
+def load_backbone(settings: Settings, old: RunFolder | None = None) -> TextEncoder:
     """Load the encoder that training starts from: the `old` run's, or else the named one."""
-    from star_dist.encoders.backbone import Backbone
-    from star_dist.encoders.masked import require_masking
-
     if old:
-        return Backbone.load_saved(old.finished_model() / "backbone", settings.encoder)
-    backbone = Backbone.load(settings.encoder.name, settings.encoder)
-    if settings.masks_tokens:
-        require_masking(backbone, settings.encoder.name)
-    return backbone
+        return load_saved(old.finished_model() / "backbone", settings.encoder)
+    return load_named(settings)

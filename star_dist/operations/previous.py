@@ -1,6 +1,7 @@
 """The old run of `fit --from`: the settings that it hands on, and whether it suits the new one."""
 
 from star_dist.config import Settings
+from star_dist.encoders.hosted import HOSTED_FILE, URL_VARIABLE
 from star_dist.errors import InputError
 from star_dist.model.description import read_description
 from star_dist.operations.outputs import lies_within
@@ -34,7 +35,8 @@ def _with_old_task(recipe: Settings, old: str) -> Settings:
     if (record := RunFolder(Location.parse(old)).record()) is None:
         return recipe
     own, default, stored = recipe.flat(), Settings().flat(), record.settings.flat()
-    keys = ["categories.count", "encoder.name", *(k for k in own if k.startswith("columns."))]
+    keys = ["categories.count", "encoder.name", "encoder.url"]
+    keys += [key for key in own if key.startswith("columns.")]
     return recipe.updated({key: stored[key] for key in keys if own[key] == default[key]})
 
 
@@ -60,13 +62,20 @@ def require_suitable(
     if lies_within(out, [run.root]):
         raise InputError(f"--from leaves {run.root} as it is. Give a folder outside it as --out.")
     stored, encoder = read_description(run.finished_model()), settings.encoder
+    record = run.record()
     if stored.dimension != dimension:
         took = f"vectors of {stored.dimension} numbers" if stored.dimension else "texts"
         raise InputError(f"{run.root} was trained on {took}, so --from needs those too.")
-    if not dimension and (record := run.record()) and record.settings.encoder.name != encoder.name:
+    if not dimension and record and record.settings.encoder.name != encoder.name:
         raise InputError(
             f"--from trains on with the old run's encoder, {record.settings.encoder.name}, so "
             f"encoder.name cannot be {encoder.name}. To change it, fit without --from."
+        )
+    is_hosted = (run.finished_model() / "backbone" / HOSTED_FILE).is_file()
+    if is_hosted != bool(encoder.url) or (record and record.settings.encoder.url != encoder.url):
+        raise InputError(
+            "--from embeds where the old run did, so encoder.url must be that run's. If its server "
+            f"has moved, set {URL_VARIABLE}. To change the encoder, fit without --from."
         )
     if stored.adapter_width and encoder.train != "adapter":
         raise InputError(

@@ -11,6 +11,7 @@ import numpy as np
 from star_dist.config import BATCH_SIZE, Settings
 from star_dist.corpus.labels import merged_values
 from star_dist.corpus.reader import Corpus
+from star_dist.encoders.loading import TextEncoder
 from star_dist.encoders.shape import EncoderShape
 from star_dist.environment import package_versions
 from star_dist.errors import InputError, StarDistError
@@ -49,14 +50,13 @@ from star_dist.tuning.supervisor import Supervisor
 
 if TYPE_CHECKING:
     from star_dist.cluster.engine import RayEngine
-    from star_dist.encoders.backbone import Backbone
 
 TRIALS_RUN = "Running each trial"
 
 
 class Encoders(NamedTuple):
     revisions: dict[str, str | None]  # This has every encoder that a trial might use, by name.
-    first: "Backbone | None"  # This is the first trial's.
+    first: "TextEncoder | None"  # This is the first trial's.
 
 
 def load_encoders(corpus: Corpus, settings: Settings, plan: Plan, progress: Progress) -> Encoders:
@@ -154,7 +154,7 @@ class Search:
         self._encode(cast(Shuffled, corpus.shuffled), context, pool)
         return context, waiting
 
-    def _read(self, record: SearchRecord | None, backbone: "Backbone | None") -> ScannedCorpus:
+    def _read(self, record: SearchRecord | None, backbone: "TextEncoder | None") -> ScannedCorpus:
         """Read the corpus, with the token limit of the trial that reads the fewest by default."""
         if record:
             return self.pipeline.read_again(record, needs_rows=True)

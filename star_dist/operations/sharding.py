@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from star_dist.corpus.source import Source
 from star_dist.errors import InputError
-from star_dist.model.description import read_cleaner
+from star_dist.model.description import hosted_encoder, read_cleaner
 from star_dist.model.layout import Layout, require_top
 from star_dist.operations.engines import open_engine
 from star_dist.operations.inputs import open_for_model
@@ -80,7 +80,10 @@ def predict_sharded(
             shards.marker.delete()
             pool = _pool(engine, runtime, most, count)
             progress.stage("Predicting")
-            predictor = PartPredictor(model, edits.catalog, shards, manifest, layout, pool.gpu)
+            hosted = own.for_workers() if (own := hosted_encoder(model)) else None
+            predictor = PartPredictor(
+                model, edits.catalog, shards, manifest, layout, pool.gpu, hosted
+            )
             blocks = engine.read(parts.reads(corpus, layout.kept), feeding=pool.workers)
             done = 0
             for table in blocks.map_on_workers(predictor, pool, batch_rows=1).tables():

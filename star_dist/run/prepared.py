@@ -31,6 +31,8 @@ class Prepared:
     """This says what the texts were cleaned by. There is no such file if they were not."""
     masked_model = Part("masked-model")
     """The same with its head for masked language modelling, if pre-training needs it."""
+    received = Part("received")
+    """A hosted encoder's replies, by the first slot of their part, until every part is written."""
     skipped = Part("skipped")
     """The assignments of the rows that have no text."""
     labelled = Part("labelled.npz")

@@ -3,7 +3,7 @@
 from fastapi import FastAPI
 
 from star_dist.errors import InputError
-from star_dist.model.description import read_description
+from star_dist.model.description import hosted_encoder, read_description
 from star_dist.progress import Progress
 from star_dist.run.folder import RunFolder
 from star_dist.serving.routes import build_app
@@ -21,6 +21,6 @@ def load_app(run: RunFolder) -> FastAPI:
     """Load the run's model with the edits in names.csv, and return its application."""
     from star_dist.model.predictor import Predictor
 
-    edits = read_edits(run)
-    model = Predictor.load(run.finished_model(), edits.catalog)
+    edits, folder = read_edits(run), run.finished_model()
+    model = Predictor.load(folder, edits.catalog, hosted=hosted_encoder(folder))
     return build_app(model.predict, edits.version())

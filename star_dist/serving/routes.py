@@ -10,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 
 from star_dist.corpus.formats import MAX_TEXT_CHARACTERS
 from star_dist.corpus.reader import as_read
+from star_dist.errors import StarDistError
 from star_dist.serving.batching import MAX_WAITING_REQUESTS, Batcher, OverloadedError, Predict
 from star_dist.serving.limits import MAX_BODY_BYTES, MAX_BODY_SECONDS, limit_bodies
 
@@ -75,6 +76,7 @@ def build_app(predict: Predict, model_id: str) -> FastAPI:
     refusals: dict[int | str, Any] = {
         408: {"description": f"The body took over {MAX_BODY_SECONDS} seconds to arrive"},
         413: {"description": f"Over {MAX_BODY_BYTES:,} bytes"},
+        502: {"description": "The server of a hosted encoder has failed"},
         503: {"description": f"{MAX_WAITING_REQUESTS:,} requests are already waiting"},
     }
 
@@ -84,6 +86,8 @@ def build_app(predict: Predict, model_id: str) -> FastAPI:
             rows = await batcher.predict(request.texts, request.coarse)
         except OverloadedError as error:
             return JSONResponse({"detail": str(error)}, 503)
+        except StarDistError as error:
+            return JSONResponse({"detail": str(error)}, 502)
         return JSONResponse({"predictions": rows})
 
     return app

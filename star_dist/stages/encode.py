@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,8 @@ from star_dist.categories.catalog import unassigned, with_sources
 from star_dist.config import Settings
 from star_dist.corpus.copies import NO_KEY, grouped
 from star_dist.corpus.writer import write_parquet
+from star_dist.encoders.hosted import HostedEncoder
+from star_dist.encoders.loading import TextEncoder, load_saved
 from star_dist.model.inputs import encoder_inputs
 from star_dist.progress import Progress
 from star_dist.run.prepared import Prepared
@@ -22,14 +24,11 @@ from star_dist.sections import EncoderSettings
 from star_dist.stages.shuffle import Shuffled, parts_of
 from star_dist.training.placement import Placement
 
-if TYPE_CHECKING:
-    from star_dist.encoders.backbone import Backbone
-
 
 def encode(
     shuffled: Shuffled,
     prepared: Prepared,
-    backbone: "Backbone | None",
+    backbone: "TextEncoder | None",
     settings: Settings,
     placement: Placement,
     progress: Progress,
@@ -41,7 +40,8 @@ def encode(
     ranges = {"boundaries": shuffled.boundaries, "starts": shuffled.starts}
     slotted = shuffled.blocks.map(functools.partial(_slotted, **ranges, prepared=prepared))
     encoder = settings.encoder
-    placement = placement._replace(gpu=placement.gpu and encoder.train == "adapter")
+    embeds_here = encoder.train == "adapter" and not encoder.url
+    placement = placement._replace(gpu=placement.gpu and embeds_here)
     writer = PartWriter(prepared, encoder, backbone, placement.gpu)
     if backbone is None:
         progress.stage("Storing the vectors")
@@ -64,8 +64,9 @@ def encode(
             done += part["rows"]
             progress.advance(done, shuffled.slots)
     prepared.manifest.write_json(sorted(parts))
+    prepared.received.delete()
     if backbone and placement.gpu:  # A search's trials may need the GPU that this process used.
-        backbone.cpu()
+        backbone.to(devices.device(False))
         devices.free_gpu_memory()
 
 
@@ -100,7 +101,11 @@ class PartWriter:
     """Writes each run of slots with its tokens, or its embeddings if the backbone is frozen."""
 
     def __init__(
-        self, prepared: Prepared, settings: EncoderSettings, backbone: "Backbone | None", gpu: bool
+        self,
+        prepared: Prepared,
+        settings: EncoderSettings,
+        backbone: "TextEncoder | None",
+        gpu: bool,
     ) -> None:
         self._prepared = prepared
         self._settings = settings
@@ -108,8 +113,9 @@ class PartWriter:
         self._gpu = gpu
 
     def __getstate__(self) -> dict[str, Any]:
-        """Leave the weights behind: another process reads them from the prepared folder."""
-        return {**vars(self), "_backbone": None}
+        """Leave any weights behind: another process reads them from the prepared folder."""
+        hosted = self._backbone.for_workers() if isinstance(self._backbone, HostedEncoder) else None
+        return {**vars(self), "_backbone": hosted}
 
     def __call__(self, table: pa.Table) -> pa.Table:
         """Return the first slot and the length of each part that was written."""
@@ -121,7 +127,8 @@ class PartWriter:
                 inputs, lengths = encoder_inputs(None, is_frozen, texts, run["vector"].to_pylist())
                 run = run.drop("vector")
             else:
-                inputs, lengths = encoder_inputs(self._loaded(), is_frozen, texts)
+                kept = self._prepared.received / str(run["slot"][0])
+                inputs, lengths = encoder_inputs(self._loaded(), is_frozen, texts, kept=kept)
             vectors = pa.FixedSizeListArray.from_arrays(pa.array(inputs.ravel()), inputs.shape[1])
             run = run.append_column("inputs", vectors).append_column("length", pa.array(lengths))
             firsts.append(run["slot"][0].as_py())
@@ -129,9 +136,7 @@ class PartWriter:
             write_parquet(self._prepared.part(firsts[-1]), [run])
         return pa.table([pa.array(c, pa.int64()) for c in (firsts, sizes)], ["first", "rows"])
 
-    def _loaded(self) -> "Backbone":
-        from star_dist.encoders.backbone import Backbone
-
+    def _loaded(self) -> TextEncoder:
         if self._backbone is None:
-            self._backbone = Backbone.load_saved(self._prepared.backbone, self._settings)
+            self._backbone = load_saved(self._prepared.backbone, self._settings)
         return self._backbone.to(devices.device(self._gpu))

@@ -13,6 +13,7 @@ from star_dist.corpus.kept import KEPT, conformed
 from star_dist.corpus.reader import Corpus
 from star_dist.corpus.summary import Summary
 from star_dist.corpus.writer import write_parquet
+from star_dist.encoders.hosted import HostedEncoder
 from star_dist.errors import InputError
 from star_dist.model.description import model_id
 from star_dist.model.layout import Layout
@@ -99,13 +100,14 @@ class PartPredictor:
     manifest: Manifest
     layout: Layout
     gpu: bool
+    hosted: HostedEncoder | None
 
     @functools.cached_property
     def _model(self) -> "Predictor":
         from star_dist.model.predictor import Predictor
 
         require_visible(self.folder / MODEL_FILE)
-        model = Predictor.load(self.folder, self.edited, self.gpu)
+        model = Predictor.load(self.folder, self.edited, self.gpu, self.hosted)
         if not self.manifest.model_id.startswith(model_id(self.folder)):
             raise InputError(f"The model in {self.folder} was replaced while it was in use.")
         return model

@@ -1,8 +1,10 @@
 """Refusing settings that cannot train, before any work is done."""
 
 from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
 
 from star_dist.config import Settings
+from star_dist.endpoints import confirm, require_url
 from star_dist.errors import InputError
 from star_dist.run.records import DataRecord
 from star_dist.storage import Location, without_secrets
@@ -71,12 +73,33 @@ def check_method(settings: Settings) -> None:
     method_of(settings).check()
     if settings.encoder.train == "adapter" and settings.encoder.architecture == "bilstm":
         raise InputError("A new BiLSTM has to train. Use --set encoder.train=backbone.")
+    if url := settings.encoder.url:
+        require_url(url, "encoder.url")
+        parts = urlsplit(url)
+        if "@" in parts.netloc or parse_qs(parts.query).keys() - {"api-version"}:
+            raise InputError(
+                "encoder.url is saved with the model, so it may hold no password, and no query but "
+                "api-version. Put the key in OPENAI_API_KEY."
+            )
+        if settings.columns.embedding:
+            raise InputError("--embedding uses no encoder. Leave out either it or encoder.url.")
+        if settings.encoder.train != "adapter" or settings.encoder.pooling:
+            raise InputError(
+                "The model at encoder.url is used as it is served. Keep encoder.train=adapter and "
+                "encoder.pooling=null, as the recipe fast does."
+            )
 
 
 def checked_settings(settings: Settings) -> Settings:
-    """Return `settings` as a run stores them: with whole paths, no key and a plugin's options."""
+    """Return `settings` as a run stores them: with whole paths, no key and a plugin's options.
+
+    They are the user's own, so their `encoder.url` counts as confirmed from here on.
+    """
     check_method(settings)
-    if (name := absolute_encoder(settings.encoder.name)) != settings.encoder.name:
+    if settings.encoder.url:
+        if not settings.start_from:  # The URL may then have come with the old run.
+            confirm(settings.encoder.url)
+    elif (name := absolute_encoder(settings.encoder.name)) != settings.encoder.name:
         settings = settings.updated({"encoder.name": name})
     if settings.start_from:
         settings = settings.updated({"start_from": lasting_name(settings.start_from)})

@@ -32,6 +32,7 @@ SHARED_SETTINGS = (
     "scale.distinct",
     "loss.plugin",
     "answers",
+    "encoder.url",
     "columns.",
     "texts.",
     "pretraining.",
@@ -168,7 +169,8 @@ def _checked(key: str, entry: object, settings: Settings) -> Range | list[Any]:
         elif key in ("categories.count", "training.epochs"):
             require_searchable(changed)
         converted = changed.flat()[key]
-        return absolute_encoder(converted) if key == "encoder.name" else converted
+        is_local = key == "encoder.name" and not settings.encoder.url
+        return absolute_encoder(converted) if is_local else converted
 
     own = settings.flat().get(key)
     typed(own)  # Refuses an unknown key.

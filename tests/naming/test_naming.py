@@ -1,9 +1,6 @@
 import json
 import logging
 import os
-import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import transformers
@@ -19,11 +16,9 @@ from star_dist.naming.masking import masked, masked_opening
 from star_dist.naming.prompt import messages_for
 from star_dist.naming.replies import BadReplyError, parse_reply
 from star_dist.progress import Progress
+from tests.endpoints import KEY, SMALL_MODEL, choice, endpoint
 from tests.helpers import categories_of, demo_rows, edit_names
 from tests.servers import BIN, free_port, serving
-
-SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-KEY = "sk-not-a-real-key"
 
 
 def test_keywords_set_a_category_apart_from_its_siblings():
@@ -159,35 +154,6 @@ def test_a_text_cannot_leave_its_place_in_the_prompt():
     _, line = request.splitlines()
     assert json.loads(line.removeprefix("- ")) == text
     assert "<" not in request
-
-
-def choice(content, finish_reason="stop"):
-    return {"message": {"content": content}, "finish_reason": finish_reason}
-
-
-@contextmanager
-def endpoint(answer):
-    """`answer` gives a reply, a whole choice or a status, from the request and its number."""
-    requests = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            requests.append(request | {"path": self.path, "headers": self.headers})
-            reply = answer(len(requests), request)
-            reply = choice(reply) if isinstance(reply, str) else reply
-            is_status = isinstance(reply, int)
-            self.send_response(reply if is_status else 200)
-            self.send_header("Content-Type", "application/json")
-            self.send_header("retry-after-ms", "1")
-            self.end_headers()
-            body = {"error": KEY} if is_status else {"choices": [reply]}
-            self.wfile.write(json.dumps(body).encode())
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/v1", requests
-        server.shutdown()
 
 
 def test_an_outage_and_bad_replies_lose_nothing_and_repeating_resumes(own_run, monkeypatch):
