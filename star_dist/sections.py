@@ -174,6 +174,8 @@ class TrainingSettings(Section):
 class CategorySettings(Section):
     count: Count | Literal["auto"] | None = None
     """K. It has no default."""
+    themes: Count | None = None
+    """Group the categories into this many themes."""
     clustering: Literal["per_coarse", "flat"] = "per_coarse"
     """Split K among the coarse labels, or run the paper's one k-means over all rows."""
     start: Literal["ward", "random"] = "ward"

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from star_dist.api.data import Data, PathLike, as_files, as_texts, converted, is_column, is_vectors
 from star_dist.api.messages import PythonProgress, rewording_errors
-from star_dist.categories.catalog import Catalog, unassigned
+from star_dist.categories.catalog import Catalog
 from star_dist.corpus.reader import as_read
 from star_dist.corpus.source import DEFAULT_ENCODING, Source
 from star_dist.corpus.vectors import row_values
@@ -97,7 +97,8 @@ class Model:
 
         Returns:
             A row for each of `data`, in its order: category, name, coarse, similarity, outlier and
-            confidence. All are null for a row with no text.
+            confidence, and last the theme if the run has themes. All are null for a row with no
+            text.
 
         Raises:
             InputError: The data cannot be read, or lacks a column.
@@ -108,7 +109,7 @@ class Model:
         require_top(top)
         rows = self._rows(data, coarse, _source(text, embedding, encoding, quotes))
         tables = [self._model.predict(texts, labels, top) for texts, labels in rows]
-        return pa.concat_tables(tables or [unassigned(0, top)])
+        return pa.concat_tables(tables or [self._model.catalog.schema(top).empty_table()])
 
     @rewording_errors()
     def embed(

@@ -11,7 +11,7 @@ from pyarrow import compute as pc
 
 from star_dist.categories.linear import SHARPNESS, Head, softmax
 from star_dist.categories.taught import BARRED, NOT_PINNED, TaughtSteps
-from star_dist.corpus.columns import column_key
+from star_dist.corpus.columns import column_key, free_name
 from star_dist.corpus.shard import NO_LABEL
 
 PREDICTION_SCHEMA = pa.schema(
@@ -54,6 +54,7 @@ class Catalog:
     own_labels: list[str | None] | None = None  # A merged part stays open to its own label's rows.
     head: Head | None = None  # Without one, a text's category is its nearest centroid.
     taught: TaughtSteps | None = None
+    themes: list[str | None] | None = None  # Only the user's taxonomy has them.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "ids", self.ids or list(range(len(self.names))))
@@ -103,7 +104,18 @@ class Catalog:
             columns = self.predictions(positions, pa.nulls(len(place), pa.float32())).columns[:2]
             for column in (*columns, pa.array(chances, mask=chances <= 0)):
                 table = table.append_column(prediction_schema(top)[table.num_columns], column)
-        return table
+        return self.with_themes(table, pa.array(choice.positions))
+
+    def schema(self, top: int = 1) -> pa.Schema:
+        """Return the columns that `assign` gives."""
+        return self.with_themes(unassigned(0, top), pa.array([], pa.int64())).schema
+
+    def with_themes(self, table: pa.Table, positions: pa.Array) -> pa.Table:
+        """Add the theme of each row as the last column, if the categories have themes."""
+        if not self.themes:
+            return table
+        name = free_name("theme", table.column_names)  # An id column may have the name.
+        return table.append_column(name, pa.array(self.themes, pa.string()).take(positions))
 
     def choose(
         self,

@@ -43,6 +43,9 @@ Categories = Annotated[
     str | None,
     Option(metavar="K|auto", help="How many categories to find in all, or auto to estimate it."),
 ]
+Themes = Annotated[
+    int | None, Option(metavar="N", min=1, help="Group the categories into N themes.")
+]
 Recipe = Annotated[
     str | None,
     Option(metavar="NAME|FILE", help="fast, finetune, paper, dec, or a YAML file. [default: fast]"),
@@ -135,6 +138,7 @@ def chosen_settings(
     columns: dict[str, Any],
     old: str | None = None,
     answers: str | None = None,
+    themes: int | None = None,
 ) -> "Settings":
     """Return the recipe, with the flags laid over it and --set over those."""
     from star_dist.operations.previous import base_settings
@@ -142,6 +146,7 @@ def chosen_settings(
 
     flags = {
         "categories.count": None if categories is None else category_count(categories),
+        "categories.themes": themes,
         "runtime.workers": workers,
         "seed": seed,
         "runtime.tracker": track,

@@ -30,6 +30,8 @@ def name(
     with resumable("the names so far") as progress:
         tally = operations.name(run, llm, llm_url, progress)
     print(f"Categories named: {tally.named:,}. You can change the names in names.csv.")
+    if tally.themes:
+        print(f"Themes named: {tally.themes:,}.")
     if tally.earlier:
         print(f"Left alone, as they had been named before: {tally.earlier:,}.")
     if tally.failed:

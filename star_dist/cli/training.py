@@ -31,6 +31,7 @@ def fit(
     data: flags.Data,
     out: flags.RunOut,
     categories: flags.Categories = None,
+    themes: flags.Themes = None,
     recipe: flags.Recipe = None,
     old: Annotated[
         str | None,
@@ -68,7 +69,7 @@ def fit(
         text, embedding, coarse, no_coarse, id, known=known, date=date, by=by
     )
     settings = flags.chosen_settings(
-        recipe, categories, workers, seed, assignments, track, columns, old, answers
+        recipe, categories, workers, seed, assignments, track, columns, old, answers, themes
     )
     source = Source(data, encoding=encoding, quotes=not no_quotes)
     with resumable("finished epochs") as progress:
@@ -83,6 +84,7 @@ def tune(
         int, Option(metavar="N", min=1, help="How many trials in all. The first is the defaults.")
     ],
     categories: flags.Categories = None,
+    themes: flags.Themes = None,
     space: Annotated[
         str | None,
         Option(metavar="FILE", help="A YAML file of settings to search. [default: B, γ, τ and k]"),
@@ -137,7 +139,7 @@ def tune(
         text, embedding, coarse, no_coarse, id, known=known, date=date, by=by
     )
     settings = flags.chosen_settings(
-        recipe, categories, workers, seed, assignments, track, columns, answers=answers
+        recipe, categories, workers, seed, assignments, track, columns, None, answers, themes
     )
     seconds = None if time_budget is None else parse_duration(time_budget)
     options = SearchOptions(
@@ -153,12 +155,17 @@ def tune(
 def recut(
     run: flags.Run,
     out: Annotated[str, Option(metavar="RUN", help="The new run folder.")],
-    categories: Annotated[str, Option(metavar="K|auto", help="How many categories it gets.")],
+    categories: Annotated[
+        str | None,
+        Option(metavar="K|auto", help="How many categories it gets. [default: the same]"),
+    ] = None,
+    themes: flags.Themes = None,
 ) -> None:
-    """Cut a finished run into another number of categories, without training."""
+    """Cut a finished run into another number of categories or themes, without training."""
     from star_dist import operations
     from star_dist.operations import summaries
 
+    count = None if categories is None else flags.category_count(categories)
     with Progress() as progress:
-        result = operations.recut(run, out, flags.category_count(categories), progress)
+        result = operations.recut(run, out, count, progress, themes)
     print(*summaries.summary_lines(result, out, with_score=False), sep="\n")

@@ -20,7 +20,6 @@ from star_dist.storage import temporary_folder
 EXCEL_ROWS, EXCEL_CHARACTERS, EXCEL_DIGITS = 2**20 - 1, 32_767, 15
 EXCEL_COLUMNS = 2**14
 LEAST_WIDTH, MOST_WIDTH, MEASURED_ROWS = 10, 70, 100
-SUMMARY_SHEET = "Categories"
 # Excel takes 1900 for a leap year, so its days count from this one only from March of that year.
 EPOCH, FIRST_DAY = datetime.datetime(1899, 12, 30), datetime.datetime(1900, 3, 1)
 DAY = datetime.timedelta(1)
@@ -70,9 +69,9 @@ def _stored(value: object) -> tuple[str | float | None, str | int]:
 
 
 def workbook(
-    schema: pa.Schema, tables: Iterable[pa.Table], summary: Callable[[], pa.Table] | None = None
+    schema: pa.Schema, tables: Iterable[pa.Table], summary: Callable[[], dict[str, pa.Table]] = dict
 ) -> bytes:
-    """Return the file's content. `summary` gives a second sheet, once the rows have been read."""
+    """Return the file's content. `summary` gives more sheets, once the rows have been read."""
     import xlsxwriter
 
     if len(schema) > EXCEL_COLUMNS:
@@ -83,9 +82,8 @@ def workbook(
         xlsxwriter.Workbook(content, {"constant_memory": True, "tmpdir": folder}) as book,
     ):
         _write_sheet(book, None, schema, tables)
-        if summary:
-            table = summary()
-            _write_sheet(book, SUMMARY_SHEET, table.schema, [table])
+        for name, table in summary().items():
+            _write_sheet(book, name, table.schema, [table])
     return content.getvalue()
 
 

@@ -36,12 +36,12 @@ def write_tables(
     target: Location,
     schema: pa.Schema,
     tables: Iterable[pa.Table],
-    summary: Callable[[], pa.Table] | None = None,
+    summary: Callable[[], dict[str, pa.Table]] = dict,
     with_bom: bool = False,
 ) -> None:
     """Write as the tables come. An earlier file is replaced only once the new one is whole.
 
-    A workbook gets a second sheet from `summary`. Excel needs the BOM to see that CSV is UTF-8.
+    A workbook gets more sheets from `summary`. Excel needs the BOM to see that CSV is UTF-8.
     """
     kind = output_format(target)
     with target.writing() as stream:

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from star_dist.categories.catalog import MOST_TOP, prediction_schema, unassigned
+from star_dist.categories.catalog import MOST_TOP, Catalog
 from star_dist.corpus.columns import column_key, free_name
 from star_dist.corpus.kept import conformed
 from star_dist.corpus.reader import Corpus
@@ -35,28 +35,29 @@ class Layout:
 
     id: pa.Field | None
     kept: pa.Schema
+    predicted: pa.Schema
     top: int = 1
     starts_with_row: bool = False
 
     @classmethod
-    def of(cls, corpus: Corpus, top: int, reads_spelling: bool = False) -> Self:
+    def of(cls, corpus: Corpus, catalog: Catalog, top: int, reads_spelling: bool = False) -> Self:
         id = pa.field(corpus.id.name, corpus.id_type) if corpus.id else None
-        return cls(id, corpus.kept_schema(reads_spelling), top)
+        return cls(id, corpus.kept_schema(reads_spelling), catalog.schema(top), top)
 
     @property
     def schema(self) -> pa.Schema:
         ids = pa.array([], self.id.type if self.id else pa.null())
-        return self.arranged(pa.table({"id": ids}), unassigned(0, self.top), 0).schema
+        return self.arranged(pa.table({"id": ids}), self.predicted.empty_table(), 0).schema
 
     def arranged(self, rows: pa.Table, predictions: pa.Table, first: int) -> pa.Table:
         """Put the `predictions` beside the reader's `rows`, which start at the position `first`."""
-        ours = {name: predictions[name] for name in prediction_schema(self.top).names}
+        names = self.predicted.names
+        ours = {name: predictions[name] for name in names}
         ours["row"] = pa.array(first + np.arange(len(predictions)))
-        names = prediction_schema(self.top).names
         names.insert(names.index("confidence"), "row")
         theirs = {}
         if self.id and column_key(self.id.name) not in map(column_key, self.kept.names):
-            theirs[self.id.name] = rows["id"]
+            theirs[self.id.name + THEIRS * (self.id.name in names)] = rows["id"]
         for field in self.kept:
             name = field.name
             if column_key(name) in map(column_key, names):

@@ -151,8 +151,9 @@ def read_assigned(folder: RunFolder, ids: Sequence[int], rows: int) -> Assigned:
     parts = []
     for _, table in folder.read_assignments():
         places = pc.index_in(table["category"], pa.array(ids, pa.int64())).fill_null(NO_CATEGORY)
-        # The confidence comes last, and an id column may have taken its name.
-        parts.append([own.to_numpy() for own in (places, table["similarity"], table.columns[-1])])
+        # An id column may have taken the confidence's name.
+        confidences = table[table.column_names.index("outlier") + 1]
+        parts.append([own.to_numpy() for own in (places, table["similarity"], confidences)])
     assigned = Assigned(*map(np.concatenate, zip(*parts, strict=True)))
     if len(assigned.positions) < rows:
         raise InputError(
@@ -168,9 +169,8 @@ def write_assigned(
     """Write the assignments of `source` into `target`, with each row as it is `assigned`."""
     for name, table in source.read_assignments():
         own = [column[table["row"].to_numpy()] for column in assigned]
-        columns = (pa.array(column, mask=own[0] == NO_CATEGORY, from_pandas=True) for column in own)
+        columns = [pa.array(column, mask=own[0] == NO_CATEGORY, from_pandas=True) for column in own]
         sources = table.column_names[: table.column_names.index(PREDICTION_SCHEMA.names[0])]
         identities = {source: table[source] for source in sources}  # The row, and its id
-        write_parquet(
-            target.assignments / name, [beside(identities, catalog.predictions(*columns))]
-        )
+        written = beside(identities, catalog.predictions(*columns))
+        write_parquet(target.assignments / name, [catalog.with_themes(written, columns[0])])

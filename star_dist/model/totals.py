@@ -1,4 +1,4 @@
-"""How many rows each category has, and how many of them are unsure."""
+"""How many rows each category and each theme has, and how many of them are unsure."""
 
 from collections import Counter
 
@@ -27,6 +27,7 @@ class Totals:
         self._entries = dict(
             zip(catalog.ids, zip(catalog.names, catalog.coarse, strict=True), strict=True)
         )
+        self._themes = dict(zip(catalog.ids, catalog.themes or (), strict=False))
         self.rows: Counter[int | None] = Counter()
         self.unsure: Counter[int | None] = Counter()
 
@@ -36,8 +37,22 @@ class Totals:
         is_unsure = pc.less(predictions["confidence"], UNSURE)
         self.unsure.update(categories.filter(is_unsure).to_pylist())
 
-    def table(self) -> pa.Table:
-        """Return a row for each category that has any, from the largest."""
+    def sheets(self) -> dict[str, pa.Table]:
+        """Return a row for each category that has any, and for each theme, from the largest."""
+        table = self._categories()
+        if not self._themes:
+            return {"Categories": table}
+        themes = pa.array(map(self._themes.get, table["category"].to_pylist()), pa.string())
+        table, counts = table.append_column("theme", themes), ["rows", "share", "unsure"]
+        groups = table.filter(themes.is_valid()).group_by(["theme", "coarse"], use_threads=False)
+        sums = groups.aggregate([("category", "count"), *((name, "sum") for name in counts)])
+        schema = pa.schema(
+            [*sums.select([0, 1]).schema, ("categories", pa.int64()), *map(SCHEMA.field, counts)]
+        )
+        sums = pa.table(sums.columns, schema=schema).sort_by([("rows", "descending")])
+        return {"Categories": table, "Themes": sums}
+
+    def _categories(self) -> pa.Table:
         rows = []
         for id, count in sorted(self.rows.items(), key=lambda item: (item[0] is None, -item[1])):
             name, coarse = ("(no text)", None) if id is None else self._entries[id]

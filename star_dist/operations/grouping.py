@@ -40,13 +40,17 @@ def groups(run: str, source: Source, out: str, ends: int, progress: Progress) ->
 
     model, whole = Predictor.load(folder, edited), pa.concat_tables(tables)
     predicted = pa.concat_tables(map(model.predict_table, tables))
-    confidences, predicted = predicted["confidence"], predicted.drop("confidence")
+    later = predicted.select(
+        range(predicted.column_names.index("confidence"), len(predicted.schema))
+    )
+    predicted = predicted.drop(later.column_names)
     predicted = predicted.add_column(0, "row", [np.arange(rows)])
     predicted = predicted.add_column(1, id, whole["id"]) if id else predicted
     ordered = ranked(predicted, ends)
     ordered = ordered.append_column("text", whole["text"].take(ordered["row"]))
-    name = free_name("confidence", ordered.column_names)
-    ordered = ordered.append_column(name, confidences.take(ordered["row"]))
+    for name in later.column_names:
+        column = later[name].take(ordered["row"])
+        ordered = ordered.append_column(free_name(name, ordered.column_names), column)
     write_tables(target, ordered.schema, [ordered])
     return rows
 

@@ -50,7 +50,7 @@ def predict(
     folder, edited = edited_model(run, progress)
     corpus = open_for_model(folder, source, progress)
     target = output_file(out, source.paths, run)
-    layout = Layout.of(corpus, top, reads_spelling=output_format(target) == "xlsx")
+    layout = Layout.of(corpus, edited, top, reads_spelling=output_format(target) == "xlsx")
 
     progress.stage("Predicting")
     from star_dist.model.predictor import Predictor
@@ -68,5 +68,5 @@ def predict(
         if not rows and target.is_file():
             raise InputError(f"The input has no rows, so {target} is left as it is.")
 
-    write_tables(target, layout.schema, predictions(), totals.table)
+    write_tables(target, layout.schema, predictions(), totals.sheets)
     return rows, skipped

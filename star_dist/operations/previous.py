@@ -31,11 +31,11 @@ def old_run(settings: Settings) -> RunFolder | None:
 
 
 def _with_old_task(recipe: Settings, old: str) -> Settings:
-    """Take the old run's K, columns and encoder, wherever the recipe keeps the default."""
+    """Take the old run's K, themes, columns and encoder, wherever the recipe keeps the default."""
     if (record := RunFolder(Location.parse(old)).record()) is None:
         return recipe
     own, default, stored = recipe.flat(), Settings().flat(), record.settings.flat()
-    keys = ["categories.count", "encoder.name", "encoder.url"]
+    keys = ["categories.count", "categories.themes", "encoder.name", "encoder.url"]
     keys += [key for key in own if key.startswith("columns.")]
     return recipe.updated({key: stored[key] for key in keys if own[key] == default[key]})
 

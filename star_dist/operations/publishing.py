@@ -27,6 +27,7 @@ from star_dist.taxonomy.edits import Apply, write_log
 from star_dist.taxonomy.record import EditRecord
 from star_dist.taxonomy.results import Results
 from star_dist.teaching.rounds import stages_of
+from star_dist.teaching.theming import grouped, placed
 
 SHOWN_MOVES = 10
 
@@ -112,15 +113,24 @@ def publish(rows: RunRows, edits: EditRecord, progress: Progress) -> Results:
     """
     run, entries = rows.run, len(edits.entries)
     edits = learn(rows, edits, progress)
+    edits.add("themes", placed(Results(rows, edits.model, edits.taxonomy)))
     results = save(rows, edits)
     progress.stage("Writing the report")
     results.write()
     overview = Overview(results)
     if overview.trends:
-        overview.trends.write(run.trends, {c["id"]: c["name"] for c in results.categories})
+        overview.trends.write(run.trends, results.categories)
     write_report(overview, progress)
     edits.stamp_results(entries)
     return results
+
+
+def regroup(rows: RunRows, edits: EditRecord, count: int, progress: Progress) -> EditRecord:
+    """Return the edits, with the categories grouped anew into `count` themes."""
+    edits = learn(rows, edits, progress)
+    progress.stage("Finding the themes")
+    edits.add("themes", grouped(Results(rows, edits.model, edits.taxonomy), count, progress.notice))
+    return edits
 
 
 def publish_first(
@@ -141,6 +151,8 @@ def publish_first(
         if audit := compared_with(before, Audit.of(results)):
             changes["audit"] = audit
         run.changes.write_json(changes)
+    if (themes := rows.record.settings.categories.themes) and themes != (old and old.theme_count):
+        edits = regroup(rows, edits, themes, progress)
     if count := len(publish(rows, edits, progress).taxonomy.answered):
         progress.notice(f"Answers applied, which answers.csv holds: {count:,}.")
     if len(rows.record.data.coarse) > 1 and run.embeddings.files():

@@ -1,6 +1,7 @@
-"""`recut`: a finished run's embeddings, cut into another number of categories."""
+"""`recut`: a finished run's embeddings, cut into another number of categories or themes."""
 
 import functools
+from dataclasses import replace
 
 from star_dist.errors import InputError
 from star_dist.model.description import model_id, read_catalog
@@ -15,7 +16,7 @@ from star_dist.model.rows import (
 )
 from star_dist.operations.fitting import FitResult, read_result
 from star_dist.operations.outputs import lies_within, output_folder
-from star_dist.operations.publishing import publish_first
+from star_dist.operations.publishing import publish, publish_first, regroup
 from star_dist.progress import Progress
 from star_dist.report.privacy import Privacy, read_privacy, save_privacy
 from star_dist.run.folder import RunFolder
@@ -24,11 +25,26 @@ from star_dist.run.migrations.edits import upgraded
 from star_dist.run.records import RunRecord
 from star_dist.storage import Location
 from star_dist.taxonomy.carrying import Predecessor
+from star_dist.taxonomy.record import EditRecord
 from star_dist.training.checks import check_labels
 
+# A run that only gets other themes has these parts of the old one. The log comes last, since the
+# files before it may name its entries.
+COPIED = (
+    *("model", "embeddings", "texts", "metrics", "estimates", "sizes", "changes", "misrouted"),
+    *("asked", "drawn", "names", "answers", "derived", "edits"),
+)
 
-def recut(run: str, out: str, count: int | str, progress: Progress) -> FitResult:
-    """Make a new run from the encoder and the embeddings of `run`, with `count` categories."""
+
+def recut(
+    run: str, out: str, count: int | str | None, progress: Progress, themes: int | None = None
+) -> FitResult:
+    """Make a new run from the encoder and the embeddings of `run`, with `count` categories.
+
+    If only the `themes` are new, the categories stay as they are, and no text moves.
+    """
+    if not (count or themes):
+        raise InputError("Say what the new run gets, with --categories K or --themes N.")
     source, target = RunFolder(Location.parse(run)), RunFolder(output_folder(out, []))
     if lies_within(target.root, [source.root]):
         raise InputError(f"recut leaves {source.root} as it is. Give a folder outside it as --out.")
@@ -38,11 +54,14 @@ def recut(run: str, out: str, count: int | str, progress: Progress) -> FitResult
             f"{source.root} has no embeddings to cut. Only a whole, finished run has them, and "
             "only with runtime.keep_embeddings on. Fit again with a new --out."
         )
-    settings = record.settings.updated({"categories.count": count})
+    given = {"categories.count": count, "categories.themes": themes}
+    given = {key: value for key, value in given.items() if value}
+    keeps_categories = themes and count in (None, record.settings.categories.count)
+    settings = record.settings.updated(given)
     check_labels(record.data, settings)
     if not settings.estimates_count and settings.category_count > record.data.texts:
         raise InputError(f"Cannot find {count:,} categories in {record.data.texts:,} texts.")
-    requested = record.requested.updated({"categories.count": count})
+    requested = record.requested.updated(given)
     changes = {
         "settings": settings,
         "requested": requested,
@@ -54,8 +73,33 @@ def recut(run: str, out: str, count: int | str, progress: Progress) -> FitResult
     old, privacy = Predecessor.read(source, progress.notice), read_privacy(source)
     with locked(target.root, progress), upgraded(source, with_rows=True) as current:
         target.check_recut(record)  # Another command may have just let go of it.
-        _write_recut(current, target, record, old if old.is_edited else None, privacy, progress)
+        if themes and keeps_categories:
+            _write_regrouped(current, target, record, themes, privacy, progress)
+        else:
+            old = replace(old, theme_count=None) if themes else old
+            _write_recut(current, target, record, old if old.is_edited else None, privacy, progress)
+        target.save_record(record.model_copy(update={"finished": True}))
     return read_result(record, target)
+
+
+def _write_regrouped(
+    source: RunFolder,
+    run: RunFolder,
+    record: RunRecord,
+    themes: int,
+    privacy: Privacy,
+    progress: Progress,
+) -> None:
+    """Fill the folder `run` with a copy of `source` that has other themes."""
+    run.save_record(record)
+    progress.stage("Copying the run")
+    pairs = [(getattr(source, name), getattr(run, name)) for name in COPIED]
+    for part, copy in [(source.found.root, run.found.root), *pairs]:
+        copy.delete()
+        part.copy_file_to(copy) if part.is_file() else part.copy_to(copy)
+    save_privacy(run, privacy)
+    rows = RunRows(run, record)
+    publish(rows, regroup(rows, EditRecord(run, rows=rows), themes, progress), progress)
 
 
 def _write_recut(
@@ -66,7 +110,7 @@ def _write_recut(
     privacy: Privacy,
     progress: Progress,
 ) -> None:
-    """Fill the folder `run`, whose settings `record` holds, and mark it finished."""
+    """Fill the folder `run`, whose settings `record` holds, with other categories."""
     import torch
 
     from star_dist.model.predictor import save_with_catalog
@@ -123,4 +167,3 @@ def _write_recut(
     run.save_metrics(history)
     save_privacy(run, privacy)
     publish_first(RunRows(run, record), old, progress)
-    run.save_record(record.model_copy(update={"finished": True}))

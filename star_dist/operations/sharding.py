@@ -44,7 +44,7 @@ def predict_sharded(
     shards, model_id = Shards(target), edits.version()
     shards.check_model(model_id)
     corpus = open_for_model(model, source, progress)
-    layout = Layout.of(corpus, top)
+    layout = Layout.of(corpus, edits.catalog, top)
     most, runtime = runtime.workers, runtime.model_copy(update={"workers": 1})
     with (
         locked(target, progress) as claim,

@@ -34,6 +34,8 @@ def summary_lines(result: FitResult, out: str, with_score: bool = True) -> Itera
     merged = sum(len(category.get("merged", [])) for category in result.categories)
     under = f" under {len(parents):,} coarse labels" if data.coarse else ""
     yield f"Found {len(sizes):,} categories{under} in {data.texts:,} texts."
+    if themes := {category.get("theme") for category in result.categories} - {None}:
+        yield f"Themes that they are grouped into: {len(themes):,}."
     if childless := data.coarse.keys() - parents:
         yield f"Coarse labels that are the majority of no category: {len(childless):,}."
     if settings.estimates_count:
@@ -116,11 +118,9 @@ def _change_lines(result: FitResult) -> Iterator[str]:
 
 
 def _sizes_line(assumed: str) -> str:
-    kind, other = (
-        ("uneven, with a long tail", "even") if assumed == "uneven" else ("fairly even", "uneven")
-    )
+    kind, other = ("a", "even") if assumed == "uneven" else ("no", "uneven")
     return (
-        f"The sizes were taken to be {kind}. If you know otherwise, "
+        f"The texts were taken to have {kind} long tail of rare categories. If you know otherwise, "
         f"use --set categories.sizes={other}."
     )
 

@@ -18,6 +18,7 @@ from star_dist.taxonomy.answer_files import (
 from star_dist.taxonomy.edits import IGNORE, Audited, Change, Edit, Withdraw, name_key, text_key
 from star_dist.taxonomy.record import EditRecord
 from star_dist.taxonomy.state import Taxonomy
+from star_dist.taxonomy.themes import theme_edits
 
 
 class Reply(BaseModel):
@@ -68,8 +69,9 @@ class CategoryEdit(BaseModel):
     merge_into: int | None = None
     unmerge: bool = False
     ignored: bool | None = None
+    theme: str | None = Field(None, max_length=LONGEST_NAME)
 
-    def edits(self, record: EditRecord, listed: Collection[int]) -> list[Change]:
+    def edits(self, record: EditRecord, listed: Collection[int]) -> list[Edit]:
         """Return the edits. `listed` has the categories that a page would show if opened now."""
         taxonomy = record.taxonomy
         if not {*self.ids, self.merge_into} <= {
@@ -79,6 +81,8 @@ class CategoryEdit(BaseModel):
             raise InputError("That category has meanwhile been merged or emptied. Reload the page.")
         if self.merge_into in self.ids:
             raise InputError("Those are one category already.")
+        if self.theme is not None:
+            return _moves(self.ids, " ".join(self.theme.split()), record, listed)
         values: dict[str, Any]
         if self.unmerge or self.merge_into is not None:
             values = {"merge_into": self.merge_into}
@@ -95,6 +99,23 @@ class CategoryEdit(BaseModel):
             for field, value in values.items()
             if taxonomy.fields[field].get(id) != value
         ]
+
+
+def _moves(ids: list[int], theme: str, record: EditRecord, listed: Collection[int]) -> list[Edit]:
+    """Return the edits that give some categories a theme. Moving all of one renames it."""
+    taxonomy, model = record.taxonomy, record.model
+    own, coarse = taxonomy.own_themes(model), dict(zip(model.ids, model.coarse, strict=True))
+    there = [id for id, name in own.items() if name_key(name) == name_key(theme)]
+    if len({coarse[id] for id in (*ids, *there)}) > 1:
+        raise InputError(
+            "A theme stays within one coarse label, and that one is under another. Give another "
+            "name."
+        )
+    # What the page does not list under a theme, such as a merged part, goes with the last that is.
+    staying = set(listed) - set(ids) - taxonomy.fields["ignored"].keys()
+    emptied = {own.get(id) for id in ids} - {own.get(id) for id in staying}
+    wanted = dict.fromkeys([*ids, *(id for id, name in own.items() if name in emptied)], theme)
+    return list(theme_edits(wanted, model, taxonomy, taxonomy))
 
 
 def _require_free(name: str, others: set[int], taxonomy: Taxonomy, taught: list[int]) -> None:

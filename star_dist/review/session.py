@@ -65,6 +65,7 @@ class Session:
             "categories": [
                 {
                     **{key: category.get(key) for key in ("id", "coarse", "size", "keywords")},
+                    "theme": category.get("theme"),
                     "name": taxonomy.name(category["id"]),
                     "unsure": unsure[place],
                     "merged": category.get("merged", []),
@@ -137,7 +138,7 @@ class Session:
         return self._add(lambda record: reply.edits(record, text, self._rows))
 
     def edit(self, edit: CategoryEdit) -> dict[str, Any]:
-        """Rename, merge, unmerge or ignore, and return the `entry` that an undo names."""
+        """Rename, merge, unmerge, ignore or move, and return the `entry` that an undo names."""
         return self._add(lambda record: edit.edits(record, self._overview().ids))
 
     def undo(self, undo: Undo) -> dict[str, Any]:

@@ -51,6 +51,7 @@ class Prediction(BaseModel):
     similarity: float | None
     outlier: bool | None = Field(description="Whether the text fits no category well.")
     confidence: float | None = Field(description="The chance that the category is right.")
+    theme: str | None = Field(None, description="Given only if the run has themes.")
 
 
 class Predictions(BaseModel):

@@ -38,6 +38,7 @@ class Predecessor:
     entries: list[Entry]
     taxonomy: Taxonomy
     vectors: dict[int, int]  # A hash of each answered row that has no text
+    theme_count: int | None  # The number that it was asked for
 
     @classmethod
     def read(cls, run: RunFolder, notice: Notice) -> Self:
@@ -50,12 +51,14 @@ class Predecessor:
         if rows and textless and run.embeddings.files():
             features = rows.features(rows.slots[textless])[0]
             vectors = dict(zip(textless, _vector_keys(features, edits.model), strict=True))
-        return cls(run, edits.model, edits.entries, edits.taxonomy, vectors)
+        count = record.settings.categories.themes if record else None
+        return cls(run, edits.model, edits.entries, edits.taxonomy, vectors, count)
 
     @property
     def is_edited(self) -> bool:
         own = self.taxonomy
-        return bool(self.taught() or self.edited() or own.answers or own.audited or own.title)
+        decided = own.answers, own.audited, own.title, own.theme_names
+        return bool(self.taught() or self.edited() or any(decided))
 
     def taught(self) -> set[int]:
         """Return the categories that have answers, are a part of a split, or are ignored."""
@@ -67,7 +70,7 @@ class Predecessor:
         return own & set(ids)
 
     def edited(self) -> set[int]:
-        """Return the categories that have been named, described, merged or annotated."""
+        """Return the categories that have been named, described, merged, moved or annotated."""
         fields = self.taxonomy.fields
         own = {*(id for values in fields.values() for id in values), *fields["merge_into"].values()}
         return (own | self.taxonomy.created) & set(self.model.ids)

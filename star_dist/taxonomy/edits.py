@@ -39,15 +39,32 @@ class Create(BaseModel):
 
 
 class Change(BaseModel):
-    """A category's new name, description, merge, ignoring or notes. None takes it back.
+    """A category's new name, description, merge, ignoring, theme or notes. None takes it back.
 
     A category that a run has inherited as the part of a split has `split_from`.
     """
 
     kind: Literal["change"] = "change"
     id: int
-    field: Literal["name", "description", "merge_into", "ignored", "notes", "split_from"]
+    field: Literal["name", "description", "merge_into", "ignored", "theme", "notes", "split_from"]
     value: bool | int | str | dict[str, str] | None
+
+
+class Group(BaseModel):
+    """Categories are put into themes by what their texts say. The user's own choice comes first."""
+
+    kind: Literal["group"] = "group"
+    themes: dict[int, int]  # The number of each category's theme
+    names: dict[int, str]  # The first name of each new theme
+    replaces: bool = False  # Whether the categories that it leaves out lose their themes
+
+
+class NameTheme(BaseModel):
+    """A theme's new name, or the first of one that the user makes. None takes it back."""
+
+    kind: Literal["name_theme"] = "name_theme"
+    theme: int
+    name: str | None
 
 
 class Title(BaseModel):
@@ -128,7 +145,8 @@ class TakeBack(BaseModel):
 
 
 TextEdit = Answer | Withdraw | Audited
-Edit = Create | Change | Title | TextEdit | Split | Unsplit | Apply | Offered | TakeBack
+ThemeEdit = Group | NameTheme
+Edit = Create | Change | ThemeEdit | Title | TextEdit | Split | Unsplit | Apply | Offered | TakeBack
 
 
 class Entry(BaseModel):

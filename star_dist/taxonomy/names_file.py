@@ -1,4 +1,4 @@
-"""names.csv, in which users rename, describe and merge a run's categories."""
+"""names.csv, in which users rename, describe and merge a run's categories, and group them."""
 
 import csv
 import difflib
@@ -21,7 +21,7 @@ from star_dist.taxonomy.state import Taxonomy
 EDITABLE = ("name", "merge_into", "description")
 COLUMNS = ("id", *EDITABLE, "coarse", "size", "keywords")
 MARK_COLUMN = "run_mark"
-OWN_COLUMNS = (*COLUMNS, MARK_COLUMN)
+OWN_COLUMNS = (*COLUMNS, MARK_COLUMN, "theme")
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,12 @@ class NamesFile:
     @classmethod
     def blank(cls, taxonomy: Taxonomy) -> Self:
         """Return what a deleted file stands for: every cell of the user's is empty."""
-        return cls({id: dict.fromkeys(EDITABLE, "") for id in taxonomy.present()})
+        return cls({id: dict.fromkeys([*EDITABLE, "theme"], "") for id in taxonomy.present()})
+
+    @property
+    def themes(self) -> dict[int, str]:
+        """Return the cells of the column theme, if the file has it."""
+        return {id: row["theme"] for id, row in self.rows.items() if "theme" in row}
 
     def edits(self, base: Taxonomy) -> Iterator[Edit]:
         """Yield how the file differs from `base`. A missing row or column changes nothing."""
@@ -113,7 +118,9 @@ class NamesFile:
         return meant
 
 
-def names_content(taxonomy: Taxonomy, parts: Sequence[Mapping[str, Any]], mark: Mark) -> bytes:
+def names_content(
+    taxonomy: Taxonomy, parts: Sequence[Mapping[str, Any]], themes: Mapping[int, str], mark: Mark
+) -> bytes:
     """Return the file, with a row for each of the model's categories."""
     notes = [taxonomy.fields["notes"].get(part["id"], {}) for part in parts]
     added = list(dict.fromkeys(name for own in notes for name in own))
@@ -125,18 +132,21 @@ def names_content(taxonomy: Taxonomy, parts: Sequence[Mapping[str, Any]], mark: 
             ", ".join(part.get("keywords", [])),
             *(own.get(name, "") for name in added),
             mark,
+            *[themes.get(part["id"], "")] * bool(themes),
         ]
         for part, own in zip(parts, notes, strict=True)
     )
-    return csv_content([[*COLUMNS, *added, MARK_COLUMN], *rows], taxonomy.title)
+    header = [*COLUMNS, *added, MARK_COLUMN, *["theme"] * bool(themes)]
+    return csv_content([header, *rows], taxonomy.title)
 
 
-def model_names_content(taxonomy: Taxonomy, ids: Sequence[int]) -> bytes:
+def model_names_content(taxonomy: Taxonomy, ids: Sequence[int], themes: Mapping[int, str]) -> bytes:
     """Return the file that travels with a copy of model/. It holds none of the user's notes."""
     rows = [_editable_cells(taxonomy, id) for id in ids]
     for row in rows:
         row[2] = "" if (target := taxonomy.target(row[0], ids)) == row[0] else target
-    return csv_content([["id", *EDITABLE], *rows])
+        row += [themes.get(row[0], "")] * bool(themes)
+    return csv_content([["id", *EDITABLE, *["theme"] * bool(themes)], *rows])
 
 
 def _editable_cells(taxonomy: Taxonomy, id: int) -> list[Any]:

@@ -41,6 +41,7 @@ from star_dist.taxonomy.marks import Mark
 from star_dist.taxonomy.matching import matched
 from star_dist.taxonomy.names_file import NamesFile, model_names_content, names_content
 from star_dist.taxonomy.state import Taxonomy
+from star_dist.taxonomy.themes import foreign_themes, theme_edits
 
 
 class Stamps(BaseModel):
@@ -91,11 +92,12 @@ class EditRecord:
         return self.taxonomy.edited(self.model)
 
     def version(self) -> str:
-        """Return the model's id, and one for the names and merges if there are any."""
+        """Return the model's id, and one for the names, merges and themes if there are any."""
         own, edited = model_id(self.run.finished_model()), self.catalog
-        if (edited.ids, edited.names) == (self.model.ids, self.model.names):
+        shown = edited.ids, edited.names, *(edited.themes or ())
+        if shown == (self.model.ids, self.model.names):
             return own
-        return f"{own}-{hashlib.sha256(ascii((edited.ids, edited.names)).encode()).hexdigest()[:8]}"
+        return f"{own}-{hashlib.sha256(ascii(shown).encode()).hexdigest()[:8]}"
 
     def add(self, by: str, edits: Iterable[Edit], base: int | None = None) -> int | None:
         """Add an entry and return its number, or None if there are no `edits`."""
@@ -124,12 +126,13 @@ class EditRecord:
         if len(self.entries) > self._saved or not run.edits.is_file():
             write_log(run.edits, self.entries)
             self._saved = len(self.entries)
-        self._write(run.names, functools.partial(names_content, taxonomy, parts))
+        themes = taxonomy.own_themes(self.model)
+        self._write(run.names, functools.partial(names_content, taxonomy, parts, themes))
         if taxonomy.answers or run.answers.name in self.stamps.files:
             self._write(run.answers, functools.partial(answers_content, taxonomy))
         copy = RunFolder(run.finished_model()).names
-        if any(taxonomy.fields.values()):
-            copy.write_bytes(model_names_content(taxonomy, self.model.ids))
+        if themes or any(taxonomy.fields.values()):
+            copy.write_bytes(model_names_content(taxonomy, self.model.ids, themes))
         else:
             copy.delete()
         self._stamps_file.write_json(self.stamps.model_dump())
@@ -193,12 +196,18 @@ class EditRecord:
             file, dict(zip(self.model.ids, self.model.coarse, strict=True))
         ):
             self._notice(notice)
-        base = self._base(file, saved.mark)
-        edits = self._unread(file, base, saved.edits(self.after(base)))
+        earlier = self.after(base := self._base(file, saved.mark))
+        themes = theme_edits(saved.themes, self.model, earlier, self.taxonomy)
+        edits = self._unread(file, base, [*saved.edits(earlier), *themes])
         merges = [e for e in edits if isinstance(e, Change) and e.field == "merge_into"]
         # Two merges that are turned round together would otherwise pass through a circle.
         cleared = [merge.model_copy(update={"value": None}) for merge in merges if merges[1:]]
         self.add(file.name, [*cleared, *edits], base)
+        for name, own in foreign_themes(saved.themes, self.model, self.taxonomy).items():
+            self._notice(
+                f"{file}: a theme stays within one coarse label, and {name!r} is under another. "
+                f"So this one is named {own!r}."
+            )
         for merge in merges:
             if self.taxonomy.fields["merge_into"].get(merge.id) != merge.value:
                 raise InputError(
@@ -294,7 +303,7 @@ def _subject(edit: Edit) -> object:
     """Return what an edit is about. A later edit about the same thing replaces it."""
     if isinstance(edit, Answer | Withdraw):
         return text_key(edit.row, edit.text)
-    return edit.kind, getattr(edit, "id", None), getattr(edit, "field", None)
+    return edit.kind, *(getattr(edit, key, None) for key in ("id", "field", "theme"))
 
 
 def _content(file: Location) -> bytes | None:

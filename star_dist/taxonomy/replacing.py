@@ -36,7 +36,7 @@ def clear_edits(run: RunFolder) -> None:
     if run.names.is_file():
         try:
             name, taxonomy = model_id(run.finished_model()), EditRecord(run).taxonomy
-            is_work = bool(taxonomy.title) or any(taxonomy.fields.values())
+            is_work = any([taxonomy.title, taxonomy.theme_names, *taxonomy.fields.values()])
         except InputError:  # What cannot be read may still be someone's work.
             name, is_work = "earlier", True
         if is_work:

@@ -123,4 +123,8 @@ def listed(model: Catalog, taxonomy: Taxonomy, parts: list[dict[str, Any]]) -> l
     }
     if not (model.taught and any(part["size"] for part in parts)):
         shown = set(model.ids) - set(model.emptied)
-    return [entry for entry in taxonomy.described(parts) if entry["size"] or entry["id"] in shown]
+    entries = [own for own in taxonomy.described(parts) if own["size"] or own["id"] in shown]
+    if (catalog := taxonomy.edited(model)).themes:
+        themes = dict(zip(catalog.ids, catalog.themes, strict=True))
+        return [{**entry, "theme": themes[entry["id"]]} for entry in entries]
+    return entries

@@ -15,6 +15,8 @@ from star_dist.taxonomy.edits import (
     Create,
     Edit,
     Entry,
+    Group,
+    NameTheme,
     Offered,
     Split,
     TakeBack,
@@ -34,7 +36,7 @@ class Division(NamedTuple):
 
 @dataclass
 class Taxonomy:
-    """Names, merges, answers and splits. `teaching/learning.py` turns the last two into a model.
+    """Names, merges, themes, answers and splits. `teaching/learning.py` learns the last two.
 
     A category that answers made exists only while it has an answer. Its other edits wait for it.
     """
@@ -45,6 +47,9 @@ class Taxonomy:
     created: set[int] = field(default_factory=set)  # The user gave these their first names.
     former_names: dict[str, int] = field(default_factory=dict)  # By `name_key`
     fields: dict[str, dict[int, Any]] = field(default_factory=lambda: defaultdict(dict))
+    found_themes: dict[int, int] = field(default_factory=dict)  # By category
+    first_theme_names: dict[int, str] = field(default_factory=dict)  # Of every theme there has been
+    theme_names: dict[int, str] = field(default_factory=dict)  # From a person or a language model
     title: str = ""
     answers: dict[TextKey, Answer] = field(default_factory=dict)
     rounds: dict[TextKey, int] = field(default_factory=dict)  # Of each answer
@@ -78,6 +83,12 @@ class Taxonomy:
                 self.fields[edit.field][edit.id] = edit.value
                 if edit.field == "name":
                     self.former_names[name_key(str(edit.value))] = edit.id
+            case Group():
+                self.found_themes = ({} if edit.replaces else self.found_themes) | edit.themes
+            case NameTheme(name=str(name)):
+                self.theme_names[edit.theme] = name
+            case NameTheme():
+                self.theme_names.pop(edit.theme, None)
             case Title():
                 self.title = edit.lines
             case Answer():
@@ -111,6 +122,10 @@ class Taxonomy:
             self.created.add(edit.id)
         elif isinstance(edit, Split):
             names = dict(zip(edit.ids[1:], edit.names, strict=True))
+        elif isinstance(edit, Group):
+            self.first_theme_names |= edit.names
+        elif isinstance(edit, NameTheme) and edit.name:
+            self.first_theme_names.setdefault(edit.theme, edit.name)
         self.first_names |= names
         self.next_id = max([self.next_id, *(id + 1 for id in names)])
 
@@ -180,12 +195,35 @@ class Taxonomy:
             ids[name_key(self.name(id))] = id
         return ids
 
+    def theme(self, id: int) -> int | None:
+        """Return the number of a category's own theme, whether or not it is merged or ignored."""
+        return self.fields["theme"].get(id, self.found_themes.get(id))
+
+    def own_themes(self, model: Catalog) -> dict[int, str]:
+        """Return the name of each category's own theme, for those that have one.
+
+        No theme spans coarse labels. A name belongs to the label that had it first, and under any
+        other it gets that label after it.
+        """
+        coarse, moved = dict(zip(model.ids, model.coarse, strict=True)), self.fields["theme"]
+        first = sorted(self.found_themes, key=lambda id: self.found_themes[id] in self.theme_names)
+        owners, names = dict[str, tuple[str | None, str]](), {}
+        for id in (*(id for id in first if id not in moved), *moved):
+            if id in coarse and (theme := self.theme(id)) is not None:
+                name = self.theme_names.get(theme) or self.first_theme_names[theme]
+                while owners.setdefault(name_key(name), (coarse[id], name))[0] != coarse[id]:
+                    name = f"{name} ({coarse[id] or 'no label'})"
+                names[id] = owners[name_key(name)][1]
+        return names
+
     def edited(self, model: Catalog) -> Catalog:
-        """Return `model` with the names and merges. Merged parts keep their centroids."""
+        """Return `model` with the names, merges and themes. Merged parts keep their centroids."""
         coarse = dict(zip(model.ids, model.coarse, strict=True))
         ids = [self.target(id, coarse) for id in model.ids]
         names = list(map(self.shown_name, ids))
-        model = replace(model, own_labels=model.coarse)
+        own, pairs = self.own_themes(model), zip(ids, map(name_key, names), strict=True)
+        themes = [None if name == IGNORE else own.get(id) for id, name in pairs] if own else None
+        model = replace(model, own_labels=model.coarse, themes=themes)
         return replace(model, ids=ids, names=names, coarse=[coarse[id] for id in ids])
 
     def described(self, parts: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
@@ -206,13 +244,15 @@ class Taxonomy:
         return list(wholes.values())
 
     def changes_since(self, earlier: Self) -> int:
-        """Count the answers, audited rows, edits of categories and splits that differ."""
+        """Count the answers, audited rows, splits and other edits that differ."""
         sides = [
             [
                 own.answered,
                 own.audited,
                 {split.ids[1]: split.ids for split, _ in own.divisions},
                 *(own.fields[name] for name in ("name", "description", "merge_into", "ignored")),
+                own.fields["theme"],
+                own.theme_names,
             ]
             for own in (self, earlier)
         ]

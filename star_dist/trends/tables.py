@@ -43,18 +43,20 @@ class Trends:
         np.add.at(counts, (np.searchsorted(starts, own), places[is_dated]), 1)
         return cls(ids, periods, starts, counts, np.bincount(places[~is_dated], minlength=len(ids)))
 
-    def write(self, file: Location, names: Mapping[int, str]) -> None:
+    def write(self, file: Location, categories: Sequence[Mapping[str, Any]]) -> None:
         """Write trends.csv. A share is of all the dated texts of its period."""
         shares = self.counts / self.counts.sum(axis=1, keepdims=True).clip(min=1)
         table = pa.table(
             {
                 "period": np.repeat(self.starts.astype(str), len(self.ids)),
                 "category": self.ids * len(self.starts),
-                "name": [names[id] for id in self.ids] * len(self.starts),
+                "name": [category["name"] for category in categories] * len(self.starts),
                 "count": self.counts.ravel(),
                 "share": shares.ravel().round(6),
             }
         )
+        if themes := [category["theme"] for category in categories if "theme" in category]:
+            table = table.append_column("theme", pa.array(themes * len(self.starts), pa.string()))
         write_tables(file, table.schema, [table])
 
     def content(self, ignored: Sequence[int] = ()) -> dict[str, Any]:

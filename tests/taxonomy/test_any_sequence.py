@@ -5,6 +5,7 @@ The run is a real one on vectors. Only its report is left out, which would take 
 
 import copy
 import csv
+import functools
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -49,6 +50,7 @@ class Reference:
     descriptions: dict = field(default_factory=dict)
     ignored: set = field(default_factory=set)
     made: set = field(default_factory=set)  # These exist only while they have an answer.
+    themes: dict = field(default_factory=dict)  # Each category's own, by name
 
     def exists(self, id):
         return id not in self.made or id in self.answers.values()
@@ -61,6 +63,9 @@ class Reference:
 
     def shown(self, id):
         return IGNORE if id in self.ignored else self.names[id]
+
+    def theme(self, id):
+        return None if id in self.ignored else self.themes[id]
 
     def answer(self, row, id):
         if row not in self.answers or self.target(self.answers[row]) != id:
@@ -77,6 +82,7 @@ class Editing(RuleBasedStateMachine):
         self.folder, self.patch, self.count = folders.mktemp("sequence"), patch, 0
         self.open(shutil.copytree(first, self.folder / "run"))
         self.expected = Reference({id: own["name"] for id, own in categories_of(self.run).items()})
+        self.apply()
 
     def open(self, run):
         self.run, self.page, self.undos, self.stale = run, Session(str(run)), [], {}
@@ -172,6 +178,48 @@ class Editing(RuleBasedStateMachine):
         self.on_page(self.page.edit, CategoryEdit(ids=[id], ignored=ignored))
         self.expected.ignored ^= {id}
 
+    def record(self):
+        return publishing.EditRecord(self.page._run, rows=self.page._rows)
+
+    @rule(
+        one=picks,
+        other=picks,
+        kind=st.sampled_from(["move", "new", "rename"]),
+        in_file=st.booleans(),
+    )
+    def change_a_theme(self, one, other, kind, in_file):
+        self.apply()
+        themes, listed = self.expected.themes, categories_of(self.run)
+        if (id := self.pick(one, unignored=True)) is None:
+            return
+        shown = [own for own in listed if listed[own]["theme"]]
+        siblings = [own for own in shown if listed[own]["coarse"] == listed[id]["coarse"]]
+        name = themes[siblings[other % len(siblings)]] if kind == "move" else self.new_name()
+        whole = [own for own in self.record().model.ids if themes.get(own) == themes[id]]
+        ids = whole if kind == "rename" else [id]
+        if in_file:
+            edit_names(self.run, {own: {"theme": name} for own in ids})
+            self.undos = []
+        else:
+            ids = [own for own in ids if own in shown]
+            self.on_page(self.page.edit, CategoryEdit(ids=ids, theme=name))
+            ids = ids if set(whole) & set(shown) - set(ids) else whole
+        themes.update(dict.fromkeys(ids, name))
+
+    @rule(count=st.integers(3, 5), writes=st.integers(0, 40))
+    def recut_into_other_themes(self, count, writes):
+        self.apply()
+        new, before = self.folder / self.new_name(), pq.read_table(self.run / "assignments")
+        recut = functools.partial(operations.recut, str(self.run), str(new), None, QUIET, count)
+        if self.killed(writes, recut):
+            recut()
+        assert pq.read_table(new / "assignments").drop("theme").equals(before.drop("theme"))
+        counted = [own for own in categories_of(new).values() if own["name"] != IGNORE]
+        assert len({own["theme"] for own in counted}) == min(count, len(counted))
+        self.open(new)
+        self.expected.themes = {}
+        self.apply()
+
     @precondition(lambda self: self.undos)
     @rule()
     def undo(self):
@@ -190,6 +238,7 @@ class Editing(RuleBasedStateMachine):
             operations.split(str(self.run), id, 2, QUIET)
         (part,) = (own for own in categories_of(self.run).values() if own["id"] not in before)
         assert part["id"] not in self.expected.names
+        assert part["theme"] in (before[id]["theme"], self.expected.themes[id])
         self.expected.names[part["id"]], self.undos = part["name"], []
 
     @rule()
@@ -235,12 +284,20 @@ class Editing(RuleBasedStateMachine):
         old.names = taxonomy.first_names | old.names
         old.made = old.names.keys() - set(taxonomy.found)
         assert all(own["size"] for own in categories_of(new).values())
+        self.apply()
 
     @rule()
     def apply(self):
         operations.teach(str(self.run), None, QUIET)
         expected, categories = self.expected, categories_of(self.run)
         assigned = pq.read_table(self.run / "assignments")[:ROWS].to_pydict()
+        # A category that is new, or that comes back, is told its theme. Any other keeps its own.
+        record = self.record()
+        own = record.taxonomy.own_themes(record.model)
+        expected.themes = {id: expected.themes.get(id, name) for id, name in own.items()}
+        assert assigned["theme"] == [expected.theme(id) for id in assigned["category"]]
+        labels = {(own["theme"], own["coarse"]) for own in categories.values() if own["theme"]}
+        assert len(labels) == len(dict(labels))
         for row, id in expected.answers.items():
             assert assigned["category"][row] == expected.target(id)
         assert assigned["name"] == [expected.shown(id) for id in assigned["category"]]
@@ -250,6 +307,7 @@ class Editing(RuleBasedStateMachine):
             assert all(expected.target(part) == id for part in category.get("merged", []))
         alone = star_dist.load(self.run / "model").predict(np.stack(VECTORS))
         assert alone["name"].to_pylist() == assigned["name"]
+        assert alone["theme"].to_pylist() == assigned["theme"]
 
     @invariant()
     def the_page_counts_every_answer(self):
@@ -263,7 +321,7 @@ class Editing(RuleBasedStateMachine):
 def test_any_sequence_ends_as_the_reference_says(sequences, tmp_path_factory, monkeypatch):
     monkeypatch.setattr(publishing, "write_report", lambda *_: None)
     monkeypatch.setattr(publishing.Overview, "points", lambda _: None)
-    star_dist.fit(DATA, first := tmp_path_factory.mktemp("first") / "run", 6, **OPTIONS)
+    star_dist.fit(DATA, first := tmp_path_factory.mktemp("first") / "run", 6, themes=4, **OPTIONS)
     chosen = settings(
         max_examples=sequences,
         stateful_step_count=20,
