@@ -10,7 +10,6 @@ import shutil
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import HealthCheck, Phase, settings
@@ -305,7 +304,7 @@ class Editing(RuleBasedStateMachine):
             assert (expected.target(id), category["name"]) == (id, expected.shown(id))
             assert category["description"] == expected.descriptions.get(id)
             assert all(expected.target(part) == id for part in category.get("merged", []))
-        alone = star_dist.load(self.run / "model").predict(np.stack(VECTORS))
+        alone = star_dist.load(self.run / "model").predict(DATA)
         assert alone["name"].to_pylist() == assigned["name"]
         assert alone["theme"].to_pylist() == assigned["theme"]
 

@@ -168,7 +168,7 @@ def test_a_language_model_names_only_the_themes_that_nobody_has(run, monkeypatch
 
 
 def test_a_released_run_gets_themes_from_recut_or_from_a_column_of_the_users(tmp_path):
-    run = shutil.copytree(RELEASED / "v3/adapter", tmp_path / "run")
+    run = shutil.copytree(RELEASED / "v5/adapter", tmp_path / "run")
     operations.recut(str(run), str(new := tmp_path / "new"), None, QUIET, 5)
     assert len(themes_of(new)) == 5
     before, after = (pq.read_table(own / "assignments")["category"] for own in (run, new))
