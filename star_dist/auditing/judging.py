@@ -10,6 +10,7 @@ import numpy as np
 from star_dist.auditing.bounds import lowest_threshold, rows_needed, share, total
 from star_dist.auditing.sample import unseen_rows
 from star_dist.errors import InputError
+from star_dist.model.inputs import opening_words
 from star_dist.model.rows import read_assigned
 from star_dist.taxonomy.edits import Audited, name_key
 from star_dist.taxonomy.results import Results
@@ -42,8 +43,9 @@ class Audit:
         if not (sample and rows.run.embeddings.files()):
             return None
         catalog = results.catalog
-        features = rows.features_of([own.row for own in sample], [own.text for own in sample])[0]
-        choice = catalog.choose(features, [own.coarse for own in sample])
+        texts = [own.row for own in sample], [own.text for own in sample]
+        features, words = rows.features_of(*texts)[0], opening_words(rows.cleaned_of(*texts))
+        choice = catalog.choose(features, [own.coarse for own in sample], words=words)
         ids, standing = taxonomy.ids_by_name(), set(results.model.ids) - set(catalog.emptied)
 
         def present_name(audited: Audited) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute as pc
 
-from star_dist.categories.linear import SHARPNESS, Head, softmax
+from star_dist.categories.linear import SHARPNESS, Calibration, Head, softmax
 from star_dist.categories.taught import BARRED, NOT_PINNED, TaughtSteps
 from star_dist.corpus.columns import column_key, free_name
 from star_dist.corpus.shard import NO_LABEL
@@ -81,12 +81,17 @@ class Catalog:
         """Return the ids of the categories that the answers have left no text."""
         return self.taught.emptied if self.taught else []
 
+    @property
+    def reads_words(self) -> bool:
+        return bool(self.taught and any(step.word_head for step in self.taught.steps))
+
     def assign(
         self,
         features: np.ndarray,
         within: Sequence[str | None] | None = None,
         pinned: np.ndarray | None = None,
         top: int = 1,
+        words: np.ndarray | None = None,
     ) -> pa.Table:
         """Give each row its category, in fp32.
 
@@ -96,8 +101,9 @@ class Catalog:
             within: coarse labels. A row whose label has categories gets one of those.
             pinned: the position of each row's answer, where it has one.
             top: how many categories to give each row, in order of their chances.
+            words: the hashes of each row's words, which a catalog that `reads_words` should get.
         """
-        choice = self.choose(features, within, pinned, top)
+        choice = self.choose(features, within, pinned, top, words)
         table = self.predictions(*map(pa.array, choice[:3]))
         for place, chances in zip(choice.others.T, choice.other_chances.T, strict=True):
             positions = pa.array(place, mask=chances <= 0)
@@ -123,13 +129,15 @@ class Catalog:
         within: Sequence[str | None] | None = None,
         pinned: np.ndarray | None = None,
         top: int = 1,
+        words: np.ndarray | None = None,
     ) -> Choice:
         """Return what `assign` does, with each category as its position."""
         blocks = []
         for first in range(0, max(1, len(features)), ROWS_PER_PRODUCT):
             block = slice(first, first + ROWS_PER_PRODUCT)
             allowed = None if within is None else self._allowed(within[block])
-            positions, chances = self.decide(features[block], allowed)
+            own_words = None if words is None else words[block]
+            positions, chances = self.decide(features[block], allowed, own_words)
             if pinned is not None and len(rows := np.flatnonzero(pinned[block] != NOT_PINNED)):
                 positions[rows], chances[rows] = pinned[block][rows], 0
                 chances[rows, positions[rows]] = 1
@@ -139,19 +147,24 @@ class Catalog:
         return Choice(*map(np.concatenate, zip(*blocks, strict=True)))
 
     def decide(
-        self, features: np.ndarray, allowed: np.ndarray | None = None
+        self,
+        features: np.ndarray,
+        allowed: np.ndarray | None = None,
+        words: np.ndarray | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the position of each row's category, and the chances of all: [rows, centroids]."""
         chances = np.zeros((len(features), len(self.ids)), np.float32)
         found = slice(self.found)
         positions, chances[:, found] = _pick(self.scores(features), allowed, found)
-        is_taught = np.zeros(len(features), bool)
+        is_taught, is_calibrated = np.zeros((2, len(features)), bool)
         for step in self.taught.steps if self.taught else ():
             is_own = positions[:, None] == step.sources
             sources = (chances[:, step.sources] + is_own).argmax(axis=1)
-            chosen, shares = _pick(step.scores(features, sources), allowed, step.targets)
+            scores = step.scores(features, sources, words)
+            chosen, shares = _pick(scores, allowed, step.targets, step.calibration)
             positions = np.where(is_own.any(axis=1), step.targets[chosen], positions)
             is_taught |= is_own.any(axis=1) & step.is_answered
+            is_calibrated |= is_own.any(axis=1) & bool(step.calibration)
             moving = chances[:, step.sources].sum(axis=1, keepdims=True)
             chances[:, step.sources] = 0
             chances[:, step.targets] += moving * shares
@@ -160,7 +173,8 @@ class Catalog:
             # answered, the outskirts of a category are less often about its topic than its core.
             cosines = np.vecdot(features[:, : self.centroids.shape[1]], self.centroids[positions])
             typical = np.where(is_taught, self.threshold * TAUGHT_REACH, (1 + self.threshold) / 2)
-            chances *= (cosines / typical).clip(0.01, 1).astype(np.float32)[:, None]
+            factors = np.where(is_calibrated, 1, cosines / typical)
+            chances *= factors.clip(0.01, 1).astype(np.float32)[:, None]
         return positions, chances
 
     def scores(self, features: np.ndarray) -> np.ndarray:
@@ -210,14 +224,17 @@ class Catalog:
 
 
 def _pick(
-    scores: np.ndarray, allowed: np.ndarray | None, candidates: np.ndarray | slice
+    scores: np.ndarray,
+    allowed: np.ndarray | None,
+    candidates: np.ndarray | slice,
+    calibration: Calibration | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each row's best candidate, and the chances of all. If none is allowed, all are."""
     if allowed is not None:
         own = allowed[:, candidates] & (scores > BARRED / 2)
         scores = np.where(own | ~own.any(axis=1, keepdims=True), scores, np.float32(BARRED))
     best = (scores >= scores.max(axis=1, keepdims=True) - TIE).argmax(axis=1)
-    return best, softmax(SHARPNESS * scores)
+    return best, calibration.chances(scores) if calibration else softmax(SHARPNESS * scores)
 
 
 def prediction_schema(top: int = 1) -> pa.Schema:

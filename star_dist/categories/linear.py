@@ -18,6 +18,18 @@ class Head(NamedTuple):
         return features[:, : self.weights.shape[1]] @ self.weights.T + self.biases
 
 
+class Calibration(NamedTuple):
+    """Turns scores into chances that leave room for a text to be in none of the categories."""
+
+    sharpness: float
+    none: float  # The logit of being in none
+    ceiling: float  # No chance is higher.
+
+    def chances(self, scores: np.ndarray) -> np.ndarray:
+        logits = np.pad(self.sharpness * scores, [(0, 0), (0, 1)], constant_values=self.none)
+        return (self.ceiling * softmax(logits)[:, :-1]).astype(np.float32)
+
+
 def softmax(logits: np.ndarray) -> np.ndarray:
     """Return the chances of each row, of which at least one logit must be finite."""
     powers = np.exp(logits - logits.max(axis=1, keepdims=True))

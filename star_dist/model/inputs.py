@@ -1,7 +1,7 @@
 """What an encoder reads of some rows, in training and in prediction alike."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from star_dist.encoders.hosted import HostedEncoder
 from star_dist.encoders.loading import TextEncoder
 from star_dist.encoders.shape import NO_WORD, WORD_PLACES
 from star_dist.naming.words import words_of
+from star_dist.run.embedded import EXAMPLE_CHARACTERS
 from star_dist.storage import Location
 
 READ_CHARACTERS = 2000
@@ -52,6 +53,11 @@ def new_inputs(
     """Return the same of texts that have yet to be cleaned, or with no `backbone` of vectors."""
     texts = values if backbone else [getattr(vector, "text", "") for vector in values]
     return encoder_inputs(backbone, has_adapter, [*map(cleaner.clean, texts)], values)
+
+
+def opening_words(cleaned: Iterable[str | None]) -> np.ndarray:
+    """Return the `word_hashes` of as much of each text as a run keeps. A taught step reads them."""
+    return word_hashes([(text or "")[:EXAMPLE_CHARACTERS] for text in cleaned])
 
 
 def word_hashes(texts: Sequence[str]) -> np.ndarray:

@@ -29,7 +29,7 @@ from star_dist.model.description import (
     read_description,
     read_head,
 )
-from star_dist.model.inputs import new_inputs
+from star_dist.model.inputs import new_inputs, opening_words
 from star_dist.run.folder import MODEL_FILE
 from star_dist.run.prepared import Prepared
 from star_dist.sections import EncoderSettings
@@ -158,7 +158,11 @@ class Predictor:
         labels = None if within is None else [within[row] for row in rows]
         present, taught = [texts[row] for row in rows], self.catalog.taught
         pinned = taught.pinned(present) if taught and taught.pins else None
-        assigned = self.catalog.assign(self.features(present), labels, pinned, top)
+        words = None
+        if self.catalog.reads_words:
+            written = present if self.backbone else [getattr(own, "text", "") for own in present]
+            words = opening_words(self.cleaner.clean(text or "") for text in written)
+        assigned = self.catalog.assign(self.features(present), labels, pinned, top, words)
         if len(rows) == len(texts):
             return assigned
         absent = np.array([text is None for text in texts], dtype=bool)

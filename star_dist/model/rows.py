@@ -1,6 +1,7 @@
 """A finished run's rows: their texts and features, and their categories under any catalog."""
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,7 +15,8 @@ from star_dist.categories.taught import NOT_PINNED
 from star_dist.corpus.shard import NO_LABEL, label_names
 from star_dist.corpus.writer import write_parquet
 from star_dist.errors import InputError
-from star_dist.model.description import read_description, read_found
+from star_dist.model.description import read_cleaner, read_description, read_found
+from star_dist.model.inputs import opening_words
 from star_dist.model.layout import beside
 from star_dist.run.embedded import Embedded
 from star_dist.run.folder import RunFolder
@@ -103,6 +105,13 @@ class RunRows:
             features[~inside] = new[:, : kept.shape[1]]
         return features, labels
 
+    def cleaned_of(self, rows: Sequence[int | None], texts: Sequence[str]) -> list[str]:
+        """Return what the encoder read of some rows, or would read of a text that has no row."""
+        kept = iter(self.cleaned(self.slots[[row for row in rows if row is not None]]))
+        clean = read_cleaner(self.run.finished_model()).clean
+        pairs = zip(rows, texts, strict=True)
+        return [clean(text) if row is None else next(kept) for row, text in pairs]
+
     def cleaned(self, slots: np.ndarray) -> list[str]:
         """Return the start of what the encoder read of some slots, in their order."""
         wanted, texts = pa.array(slots, pa.int64()), dict[int, str | None]()
@@ -122,12 +131,15 @@ class RunRows:
     def assigned(self, catalog: Catalog) -> Assigned:
         """Return the category of each row, from its features, its label and its answer."""
         taught, parts = catalog.taught, []
+        cleaned = (text for own in self.embedded.sources() for text in own["cleaned"].to_pylist())
         for features, codes in self.embedded.features():
-            pinned = None
+            pinned, words = None, None
+            if catalog.reads_words:
+                words = opening_words(itertools.islice(cleaned, len(features)))
             if taught and taught.pins and self.has_vectors:
                 vectors = features[:, catalog.centroids.shape[1] :]
                 pinned = taught.pinned([vector.tobytes() for vector in vectors])
-            parts.append(catalog.choose(features, self.within(codes), pinned)[:3])
+            parts.append(catalog.choose(features, self.within(codes), pinned, words=words)[:3])
         of_slots = Assigned(*map(np.concatenate, zip(*parts, strict=True)))
         of_rows = Assigned(*(column[self.slots] for column in of_slots))
         if taught and taught.pins and not self.has_vectors:

@@ -6,13 +6,14 @@ whole or not at all, and without it the model is exactly what it was.
 
 import json
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
 
 from star_dist.categories.catalog import Catalog
-from star_dist.categories.linear import Head
-from star_dist.categories.taught import Step, TaughtSteps
+from star_dist.categories.linear import Calibration, Head
+from star_dist.categories.taught import Step, TaughtSteps, WordHead
 from star_dist.errors import InputError
 from star_dist.run.migrations.edits import upgraded_taught
 from star_dist.storage import Location
@@ -20,7 +21,7 @@ from star_dist.storage import Location
 FORMAT_VERSION = 2
 TAUGHT_FILE = "lessons.safetensors"
 PLAIN_PARTS = ("sources", "targets", "offsets", "exception_targets")
-HEADS = ("head", "exceptions")
+HEADS: dict[str, Any] = {"head": Head, "exceptions": Head, "word_head": WordHead}
 
 
 def write_taught(file: Location, catalog: Catalog) -> None:
@@ -31,6 +32,7 @@ def write_taught(file: Location, catalog: Catalog) -> None:
         **{key: getattr(catalog, key)[made] for key in ("ids", "names", "coarse")},
         "next_id": catalog.next_id,
         "is_answered": [step.is_answered for step in taught.steps],
+        "calibrations": [step.calibration for step in taught.steps],
         "entries": taught.entries,
         "emptied": taught.emptied,
     }
@@ -41,7 +43,7 @@ def write_taught(file: Location, catalog: Catalog) -> None:
     }
     for number, step in enumerate(taught.steps):
         arrays |= {f"{number}.{part}": getattr(step, part) for part in PLAIN_PARTS}
-        for head in HEADS:
+        for head in (head for head in HEADS if getattr(step, head)):
             arrays |= {f"{number}.{head}.{n}": a for n, a in getattr(step, head)._asdict().items()}
     file.write_bytes(
         safetensors.numpy.save({n: np.ascontiguousarray(a) for n, a in arrays.items()})
@@ -61,8 +63,12 @@ def with_taught(found: Catalog, file: Location) -> Catalog:
     steps = [
         Step(
             is_answered=is_answered,
-            head=Head(arrays[f"{n}.head.weights"], arrays[f"{n}.head.biases"]),
-            exceptions=Head(arrays[f"{n}.exceptions.weights"], arrays[f"{n}.exceptions.biases"]),
+            calibration=(own := record["calibrations"][n]) and Calibration(*own),
+            **{
+                head: kind(*(arrays[f"{n}.{head}.{part}"] for part in kind._fields))
+                for head, kind in HEADS.items()
+                if f"{n}.{head}.weights" in arrays
+            },
             **{part: arrays[f"{n}.{part}"] for part in PLAIN_PARTS},
         )
         for n, is_answered in enumerate(record["is_answered"])

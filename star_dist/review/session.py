@@ -15,6 +15,7 @@ import numpy as np
 from star_dist import operations
 from star_dist.auditing.sample import draw
 from star_dist.errors import InputError
+from star_dist.model.inputs import opening_words
 from star_dist.model.rows import NO_SLOT
 from star_dist.model.totals import UNSURE
 from star_dist.operations.publishing import editing, finished_run, publish, save
@@ -106,7 +107,8 @@ class Session:
         rows = questions(results, QUESTIONS, Progress(quiet=True))["row"].to_numpy()
         catalog, items = results.catalog, self._items(rows)
         features, codes = self._rows.features(self._rows.slots[rows])
-        choice = catalog.choose(features, self._rows.within(codes), top=OPTIONS)
+        words = opening_words(self._rows.cleaned(self._rows.slots[rows]))
+        choice = catalog.choose(features, self._rows.within(codes), top=OPTIONS, words=words)
         for item, first, others, chances in zip(items, choice.positions, *choice[3:], strict=True):
             item["options"] = [catalog.names[own] for own in (first, *others[chances > 0])]
         return items

@@ -10,8 +10,10 @@ from sklearn.preprocessing import normalize
 
 from star_dist.categories.catalog import Catalog
 from star_dist.categories.taught import TaughtSteps, key_of
+from star_dist.corpus.shard import NO_LABEL
 from star_dist.errors import InputError
-from star_dist.model.description import read_cleaner, read_found
+from star_dist.model.description import read_found
+from star_dist.model.inputs import opening_words
 from star_dist.model.rows import RunRows
 from star_dist.taxonomy.edits import IGNORE, TextKey, name_key
 from star_dist.taxonomy.state import Taxonomy
@@ -21,7 +23,7 @@ from star_dist.teaching.splitting import with_split
 from star_dist.teaching.spreading import Spread, follow, spread
 
 CONTEXT_ROWS, ANSWERED_CATEGORY_ROWS, SEARCHED_ROWS = 4000, 9000, 200_000
-MOST_SPREAD_ANSWERS = 3000  # The others still get their answers, and do not move other texts.
+ONE_LABEL_SHARE = 0.8  # A new category with less of its texts under one label is open to all.
 
 
 class AnsweredTexts(NamedTuple):
@@ -105,7 +107,8 @@ class Learner:
             [*latest, *(n for n in _spread_order(ids, self._texts.pins) if n not in new)]
         )
         pool, answered = self._pool(model, order, np.array(latest))
-        wanted = np.array([places[whole.ids[n]] for n in whole.choose(pool.features).positions])
+        chosen = whole.choose(pool.features, words=pool.hashes).positions
+        wanted = np.array([places[whole.ids[position]] for position in chosen])
         wanted[answered] = [places[ids[number]] for number in order]
         result = follow(pool, answered, wanted, answered[: len(latest)])
         return self._with_step(model, known, pool, result)
@@ -118,8 +121,9 @@ class Learner:
         for place in range(known, len(model.ids)):
             members = result.positions == place
             centroids[place] = normalize(pool.features[members, : pool.dimension].sum(axis=0)[None])
-            if labels and model.names[place] != IGNORE:
-                coarse[place] = labels[Counter(pool.labels[members].tolist()).most_common(1)[0][0]]
+            ((code, count),) = Counter(pool.labels[members].tolist()).most_common(1)
+            has_one = code != NO_LABEL and count >= ONE_LABEL_SHARE * members.sum()
+            coarse[place] = labels[code] if has_one and model.names[place] != IGNORE else None
         emptied = [id for id in model.emptied if model.ids.index(id) not in result.step.targets]
         emptied += [model.ids[place] for place in result.emptied]
         taught = replace(model.taught, steps=[*model.taught.steps, result.step], emptied=emptied)
@@ -146,7 +150,8 @@ class Learner:
         It has some of all the slots, and more of the categories that the `leading` answers are in.
         """
         rows, texts, is_source = self.rows, self._texts, np.zeros(0, bool)
-        sources = model.choose(texts.features[leading]).positions
+        words = opening_words(texts.cleaned[number] for number in leading)
+        sources = model.choose(texts.features[leading], words=words).positions
         for features, _ in rows.embedded.features():
             is_source = np.append(is_source, np.isin(model.choose(features).positions, sources))
             is_enough = is_source.sum() >= ANSWERED_CATEGORY_ROWS or len(is_source) >= SEARCHED_ROWS
@@ -180,15 +185,13 @@ class Learner:
             if answer.id is not None and rows.can_read(answer.row)
         }
         answers = list(usable.values())
-        features, labels = rows.features_of([a.row for a in answers], [a.text for a in answers])
+        texts = [answer.row for answer in answers], [answer.text for answer in answers]
+        (features, labels), cleaned = rows.features_of(*texts), rows.cleaned_of(*texts)
         if rows.has_vectors and features.shape[1] == dimension:
             raise InputError(
                 f"{rows.run.root} did not keep the vectors that it was trained on, which teaching "
                 f"needs. Fit its input, {rows.record.data.files[0]}, again with a new --out."
             )
-        kept = iter(rows.cleaned(rows.slots[[a.row for a in answers if a.row is not None]]))
-        clean = read_cleaner(rows.run.finished_model()).clean
-        cleaned = [clean(a.text) if a.row is None else next(kept) for a in answers]
         if rows.has_vectors:
             pins = [key_of(vector.tobytes()) for vector in features[:, dimension:]]
         else:
@@ -198,10 +201,10 @@ class Learner:
 
 
 def _spread_order(ids: dict[int, int], keys: list[int]) -> list[int]:
-    """Return the answers to spread, by their keys. Each name has a turn before any has two."""
+    """Return the answers in order of key, but each name has a turn before any has two."""
     seen: Counter[int] = Counter()
     turns = []
     for number in sorted(ids, key=keys.__getitem__):
         seen[ids[number]] += 1
         turns.append((seen[ids[number]], keys[number], number))
-    return [number for *_, number in sorted(turns)[: max(MOST_SPREAD_ANSWERS, len(seen))]]
+    return [number for *_, number in sorted(turns)]

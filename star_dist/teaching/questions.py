@@ -73,7 +73,7 @@ def _most_informative(
     questions apart, and turns to whatever is like no answered text. Each `unasked` region comes
     first, with a typical row.
     """
-    own, answered = slice(size), np.arange(size, len(pool.texts))
+    own, answered = slice(size), np.arange(size, len(pool.features))
     covariance, doubts = pool.kernel(own, own), np.ones(size, np.float32)
     if len(answered):
         influences = pool.influences(own, answered)

@@ -2,7 +2,8 @@
 
 A Gaussian process spreads the answers over the pool, against a prior for each text's present
 category. Where the answers have replaced that category, a few passes by centroids and words then
-tidy the result. A linear head learns it, so that prediction needs neither the pool nor the words.
+tidy the result. A linear head learns it, so that prediction does not need the pool, and the
+process's weights for single words are added to that head's scores.
 """
 
 from typing import NamedTuple
@@ -10,25 +11,29 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.preprocessing import normalize
 
-from star_dist.categories.linear import SHARPNESS, Head
+from star_dist.categories.linear import SHARPNESS, Calibration, Head
 from star_dist.categories.taught import BARRED, Step
 from star_dist.discovery.classifier import fit_head_with_offsets
 from star_dist.discovery.evidence import WordModel, centroid_cosines, whitening
 from star_dist.discovery.refining import SIZE_WEIGHT
-from star_dist.teaching.pool import NOISE, Pool
+from star_dist.teaching.pool import Pool
 
 # Against this prior, one answer moves only texts that are much like it.
 STRONG_PRIOR, WEAK_PRIOR = 1.5, 0.75
 PRIOR_NAMES = 3
-HEIR_PRIOR = 0.25
 # A category that no answer names goes if it keeps less than this, or under a weak prior twice it.
 LEFT_OVER_SHARE = 0.25
 SUBTOPIC_LIKENESS, SUBTOPIC_QUANTILE = 1.08, 0.25
 SURVEY_SHARE, FEWEST_SURVEYED = 0.75, 8
 FEWEST_PAIRS, MOST_COMPARED = 6, 500
 PASSES, SPREAD_WEIGHT = 3, 20.0
-ANSWER_WEIGHT = 5.0
+ANSWER_WEIGHT, WORD_WEIGHT = 5.0, 8.0
+MOST_IN_PROCESS = 3000  # Its cost is cubic. Further answers teach through the tidying and the head.
+# An answer is doubted if the others give some name this vote, and its own this share of that.
+CLEAR_VOTE, DOUBTED_SHARE, FEWEST_TRUSTED = 0.3, 0.1, 2
 COPY_NEIGHBORS = 5
+# These maximise the likelihood of right and wrong on HWU64, MTOP and StackOverflow.
+BEST_SHARPNESS, SHARPNESS_LOSS, CEILING_LOSS, NONE_LOGIT = 0.9, 0.38, 0.02, 2.5
 
 
 class Spread(NamedTuple):
@@ -42,8 +47,10 @@ def spread(pool: Pool, answered: np.ndarray, answers: np.ndarray, is_new: np.nda
 
     `is_new` says for each position whether an answer made that category.
     """
+    is_trusted = ~_is_doubted(pool, answered, answers)
+    answered, answers = answered[is_trusted], answers[is_trusted]
     sources = np.unique(pool.positions[answered])
-    rows = np.union1d(np.flatnonzero(np.isin(pool.positions, sources)), answered)
+    rows = np.flatnonzero(np.isin(pool.positions, sources))
     targets, is_answered = np.union1d(sources, answers), np.isin(rows, answered)
     origins = np.searchsorted(sources, pool.positions[rows])
     priors = _priors(sources, pool.positions[answered], answers, is_new)
@@ -57,13 +64,10 @@ def spread(pool: Pool, answered: np.ndarray, answers: np.ndarray, is_new: np.nda
     expected = np.zeros((len(rows), len(targets)), np.float32)
     expected[np.arange(len(rows)), np.searchsorted(targets, sources)[origins]] = priors[origins]
     places, given = np.searchsorted(rows, answered), np.searchsorted(targets, answers)
-    # A replaced category's texts lean towards its own answers, or a neighbour with more takes them.
-    votes = np.zeros((len(sources), len(targets)), np.float32)
-    np.add.at(votes, (origins[places], given), is_weak[origins[places]])
-    expected += HEIR_PRIOR * normalize(votes, "l1")[origins]
-    surprises = -expected[places]
-    surprises[np.arange(len(places)), given] += 1
-    scores = expected + pool.influences(rows, answered) @ surprises
+    surprises = np.eye(len(targets), dtype=np.float32)[given] - expected[places]
+    first = answered[:MOST_IN_PROCESS]
+    weights = pool.precision(first) @ surprises[:MOST_IN_PROCESS]
+    scores = expected + pool.kernel_sums(rows, first, weights)
 
     is_named = np.isin(targets, answers)
     is_open = is_named | (targets == sources[:, None])  # No text enters an unnamed category.
@@ -83,7 +87,14 @@ def spread(pool: Pool, answered: np.ndarray, answers: np.ndarray, is_new: np.nda
     is_reached[origins[~is_answered], chosen[~is_answered]] = True
     is_gone = np.isin(sources, emptied)
     is_open &= is_reached | (is_weak | is_gone)[:, None] | (targets == sources[:, None])
-    return _as_step(pool, rows, targets[chosen], answered, targets, is_open)
+    result = _as_step(pool, rows, targets[chosen], answered, targets, is_open)
+    weights = weights[:, np.isin(targets, result.step.targets)] * WORD_WEIGHT / SHARPNESS
+    step = result.step._replace(
+        word_head=pool.word_head(first, weights) if pool.words.nnz else None
+    )
+    typical = np.median(step.scores(pool.features[rows], origins, pool.hashes[rows]).max(axis=1))
+    calibration = _calibration(len(answered) / len(sources), float(typical))
+    return result._replace(step=step._replace(calibration=calibration))
 
 
 def follow(pool: Pool, answered: np.ndarray, wanted: np.ndarray, new: np.ndarray) -> Spread:
@@ -126,6 +137,35 @@ def _as_step(
     return Spread(step, positions, np.setdiff1d(sources, targets[used]))
 
 
+def _is_doubted(pool: Pool, answered: np.ndarray, answers: np.ndarray) -> np.ndarray:
+    """Return which answers the others contradict. Those keep their own texts, and teach nothing.
+
+    A name with few answers has nothing else to speak for it, so those are never doubted.
+    """
+    names, first = np.unique(answers, return_inverse=True)[1], slice(MOST_IN_PROCESS)
+    precision, own = pool.precision(answered[first]), np.eye(names.max() + 1, dtype="f4")[names]
+    weights = precision @ own[first]
+    left_out = own[first] - weights / precision.diagonal()[:, None]
+    further = pool.kernel_sums(answered[MOST_IN_PROCESS:], answered[first], weights)
+    votes = np.vstack([left_out, further])
+    best = votes.max(axis=1)
+    is_doubted = (best > CLEAR_VOTE) & (votes[own > 0] < DOUBTED_SHARE * best)
+    has_others = np.bincount(names, ~is_doubted) >= FEWEST_TRUSTED
+    return is_doubted & has_others[names]
+
+
+def _calibration(answers_per_category: float, typical_score: float) -> Calibration:
+    """Return how far to trust a head that has learned the answers' spread, and not the truth.
+
+    Few answers leave borders loose and some kinds of text with no name, which the head cannot see.
+    Among few categories all scores are low, so the logit of none stays below a typical text's.
+    """
+    scarcity = min(1, answers_per_category**-0.5)
+    sharpness = SHARPNESS * (BEST_SHARPNESS - SHARPNESS_LOSS * scarcity)
+    none = min(NONE_LOGIT, sharpness * typical_score - NONE_LOGIT)
+    return Calibration(sharpness, none, 1 - CEILING_LOSS * scarcity)
+
+
 def _priors(
     sources: np.ndarray, before: np.ndarray, answers: np.ndarray, is_new: np.ndarray
 ) -> np.ndarray:
@@ -158,7 +198,7 @@ def _subtopic_prior(
     inner, has_mate = pool.kernel(own, own), is_pair.any(axis=1)
     if inner[is_pair].mean() < SUBTOPIC_LIKENESS * pool.kernel(own[has_mate], rest).mean():
         return 0
-    precision = np.linalg.inv(inner + NOISE * np.eye(len(own)))
+    precision = pool.precision(own)
     left_out = 1 - precision.sum(axis=1) / precision.diagonal()
     bar = min(np.quantile(left_out[has_mate], SUBTOPIC_QUANTILE), 0.95)
     return float(bar / (1 - bar))

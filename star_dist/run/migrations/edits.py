@@ -34,7 +34,7 @@ Edit = dict[str, Any]
 
 def upgraded_taught(record: dict[str, Any]) -> dict[str, Any]:
     """Return the record of lessons.safetensors. Format 1 was taught the log's first entry."""
-    return {"entries": 1, **record}
+    return {"entries": 1, "calibrations": [None] * len(record["is_answered"]), **record}
 
 
 def upgrade_in_place(run: RunFolder) -> None:
