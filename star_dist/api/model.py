@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from star_dist.api.data import Data, PathLike, as_files, as_texts, converted, is_column, is_vectors
 from star_dist.api.messages import PythonProgress, rewording_errors
-from star_dist.categories.catalog import Catalog
+from star_dist.categories.catalog import Catalog, require_threshold
 from star_dist.corpus.reader import as_read
 from star_dist.corpus.source import DEFAULT_ENCODING, Source
 from star_dist.corpus.vectors import row_values
@@ -80,6 +80,7 @@ class Model:
         encoding: str = DEFAULT_ENCODING,
         quotes: bool = True,
         top: int = 1,
+        threshold: float | None = None,
     ) -> pa.Table:
         """Give each row of `data` one of the categories.
 
@@ -94,6 +95,7 @@ class Model:
             quotes: Whether a quotation mark in a CSV or TSV file opens a quoted cell.
             top: How many categories to give each row. The second is in category_2, name_2 and
                 confidence_2, and so on.
+            threshold: A confidence, as `audit` finds one. It adds the last column accepted.
 
         Returns:
             A row for each of `data`, in its order: category, name, coarse, similarity, outlier and
@@ -107,9 +109,13 @@ class Model:
             >>> model.predict(tickets, text="body", coarse="team").to_pandas()
         """
         require_top(top)
+        require_threshold(threshold)
+        model = replace(
+            self._model, catalog=replace(self._model.catalog, least_confidence=threshold)
+        )
         rows = self._rows(data, coarse, _source(text, embedding, encoding, quotes))
-        tables = [self._model.predict(texts, labels, top) for texts, labels in rows]
-        return pa.concat_tables(tables or [self._model.catalog.schema(top).empty_table()])
+        tables = [model.predict(texts, labels, top) for texts, labels in rows]
+        return pa.concat_tables(tables or [model.catalog.schema(top).empty_table()])
 
     @rewording_errors()
     def embed(

@@ -13,6 +13,7 @@ from star_dist.categories.linear import SHARPNESS, Calibration, Head, softmax
 from star_dist.categories.taught import BARRED, NOT_PINNED, TaughtSteps
 from star_dist.corpus.columns import column_key, free_name
 from star_dist.corpus.shard import NO_LABEL
+from star_dist.errors import InputError
 
 PREDICTION_SCHEMA = pa.schema(
     {
@@ -55,6 +56,7 @@ class Catalog:
     head: Head | None = None  # Without one, a text's category is its nearest centroid.
     taught: TaughtSteps | None = None
     themes: list[str | None] | None = None  # Only the user's taxonomy has them.
+    least_confidence: float | None = None  # With one, predictions say which rows reach it.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "ids", self.ids or list(range(len(self.names))))
@@ -114,7 +116,15 @@ class Catalog:
 
     def schema(self, top: int = 1) -> pa.Schema:
         """Return the columns that `assign` gives."""
-        return self.with_themes(unassigned(0, top), pa.array([], pa.int64())).schema
+        table = self.with_themes(unassigned(0, top), pa.array([], pa.int64()))
+        return self.with_accepted(table).schema
+
+    def with_accepted(self, table: pa.Table) -> pa.Table:
+        """Add whether each row reaches `least_confidence` as the last column, if there is one."""
+        if self.least_confidence is None:
+            return table
+        confidences = table["confidence"].cast(pa.float64())
+        return table.append_column("accepted", pc.greater_equal(confidences, self.least_confidence))
 
     def with_themes(self, table: pa.Table, positions: pa.Array) -> pa.Table:
         """Add the theme of each row as the last column, if the categories have themes."""
@@ -235,6 +245,11 @@ def _pick(
         scores = np.where(own | ~own.any(axis=1, keepdims=True), scores, np.float32(BARRED))
     best = (scores >= scores.max(axis=1, keepdims=True) - TIE).argmax(axis=1)
     return best, calibration.chances(scores) if calibration else softmax(SHARPNESS * scores)
+
+
+def require_threshold(threshold: float | None) -> None:
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise InputError(f"--threshold takes a confidence from 0 to 1, not {threshold:g}.")
 
 
 def prediction_schema(top: int = 1) -> pa.Schema:

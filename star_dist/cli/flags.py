@@ -38,6 +38,13 @@ NoQuotes = Annotated[
     Option("--no-quotes", help="Read quotation marks in CSV and TSV files as ordinary characters."),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Precision = Annotated[
+    float | None,
+    Option(metavar="P", help="Add accepted: true where the audit vouches for this precision."),
+]
+Threshold = Annotated[
+    float | None, Option(metavar="T", help="Add accepted: true from this confidence on.")
+]
 Verbose = Annotated[bool, Option("--verbose", help="Show Ray's logs.")]
 Categories = Annotated[
     str | None,

@@ -63,9 +63,12 @@ def predict(
         int, Option(metavar="N", min=1, help="Give each row its N likeliest categories.")
     ] = 1,
     verbose: flags.Verbose = False,
+    precision: flags.Precision = None,
+    threshold: flags.Threshold = None,
 ) -> None:
     """Give each row of DATA one of the run's categories."""
     from star_dist import operations
+    from star_dist.auditing.accepting import chosen_threshold
     from star_dist.storage import without_secrets
 
     if no_coarse and coarse is not None:
@@ -73,17 +76,18 @@ def predict(
     coarse = "" if no_coarse else coarse
     kept = None if keep_all else keep or ()
     source = Source(data, text or (), coarse, id, embedding, encoding, not no_quotes, keep=kept)
+    threshold = chosen_threshold(run, precision, threshold, Progress())
     if sharded:
         runtime = flags.runtime_settings(workers, assignments)
         with resumable("finished files") as progress:
             rows, skipped = operations.predict_sharded(
-                run, source, out, runtime, progress, verbose, top
+                run, source, out, runtime, progress, verbose, top, threshold
             )
     elif workers or assignments:
         raise typer.BadParameter(f"--{'workers' if workers else 'set'} needs --sharded.")
     else:
         with Progress() as progress:
-            rows, skipped = operations.predict(run, source, out, progress, top)
+            rows, skipped = operations.predict(run, source, out, progress, top, threshold)
     print(f"Wrote {rows:,} rows to {without_secrets(out)}.")
     if skipped:
         print(f"Rows with no text, vector or answer, kept with a null category: {skipped:,}.")

@@ -63,16 +63,20 @@ def serve(
         str, Option(metavar="ADDRESS", help="Where to listen. There is no authentication.")
     ] = "127.0.0.1",
     verbose: flags.Verbose = False,
+    precision: flags.Precision = None,
+    threshold: flags.Threshold = None,
 ) -> None:
     """Label texts over HTTP, until Ctrl-C."""
     from star_dist import operations
+    from star_dist.auditing.accepting import chosen_threshold
 
     def ready() -> None:
         address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
         print(f"Serving at {address}. {address}/docs describes the routes.", flush=True)
 
     with suppress(KeyboardInterrupt):
-        operations.serve(run, host, port, Progress(), verbose, ready)
+        threshold = chosen_threshold(run, precision, threshold, progress := Progress())
+        operations.serve(run, host, port, progress, verbose, ready, threshold)
 
 
 def export(

@@ -6,6 +6,8 @@ import ray
 from fastapi import FastAPI
 from ray import serve
 
+from star_dist.auditing.accepting import chosen_threshold
+from star_dist.progress import Progress
 from star_dist.run.folder import RunFolder
 from star_dist.serving.application import load_app, require_servable
 from star_dist.serving.batching import MAX_WAITING_REQUESTS
@@ -25,9 +27,9 @@ def hide_unreserved_gpus() -> None:
 class Labeller:
     """One replica, with its own copy of the model."""
 
-    def __init__(self, run: RunFolder) -> None:
+    def __init__(self, run: RunFolder, threshold: float | None = None) -> None:
         hide_unreserved_gpus()
-        self._app = load_app(run)
+        self._app = load_app(run, threshold)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return self._app
@@ -46,4 +48,7 @@ def application(args: dict[str, str]) -> serve.Application:
     """Return the application for the run at `args["run"]`. jobs/serve.yaml imports this."""
     run = RunFolder(Location.parse(args["run"]))
     require_servable(run)
-    return deployment.bind(run)
+    precision, threshold = (
+        float(args[key]) if key in args else None for key in ("precision", "threshold")
+    )
+    return deployment.bind(run, chosen_threshold(args["run"], precision, threshold, Progress()))

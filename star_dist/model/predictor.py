@@ -163,6 +163,7 @@ class Predictor:
             written = present if self.backbone else [getattr(own, "text", "") for own in present]
             words = opening_words(self.cleaner.clean(text or "") for text in written)
         assigned = self.catalog.assign(self.features(present), labels, pinned, top, words)
+        assigned = self.catalog.with_accepted(assigned)
         if len(rows) == len(texts):
             return assigned
         absent = np.array([text is None for text in texts], dtype=bool)

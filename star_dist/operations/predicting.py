@@ -1,6 +1,7 @@
 """`predict`: a run's categories on new rows, in one file or in shards."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -43,11 +44,17 @@ def edited_model(run: str, progress: Progress | None = None) -> tuple[Location, 
 
 
 def predict(
-    run: str, source: Source, out: str, progress: Progress, top: int = 1
+    run: str,
+    source: Source,
+    out: str,
+    progress: Progress,
+    top: int = 1,
+    threshold: float | None = None,
 ) -> tuple[int, int]:
     """Write a prediction for each row. Return the counts of all rows and of those with none."""
     require_top(top)
     folder, edited = edited_model(run, progress)
+    edited = replace(edited, least_confidence=threshold)
     corpus = open_for_model(folder, source, progress)
     target = output_file(out, source.paths, run)
     layout = Layout.of(corpus, edited, top, reads_spelling=output_format(target) == "xlsx")

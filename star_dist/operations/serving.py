@@ -8,7 +8,13 @@ from star_dist.storage import Location
 
 
 def serve(
-    run: str, host: str, port: int, progress: Progress, verbose: bool, ready: Callable[[], None]
+    run: str,
+    host: str,
+    port: int,
+    progress: Progress,
+    verbose: bool,
+    ready: Callable[[], None],
+    threshold: float | None = None,
 ) -> None:
     """Answer requests until Ctrl-C or SIGTERM. `ready` is called once clients may connect."""
     from star_dist.serving.application import load_app, require_servable
@@ -18,6 +24,6 @@ def serve(
     require_servable(folder, progress)
     progress.stage("Starting the server")
     with listen(host, port) as listener:
-        server = Server(load_app(folder), verbose)
+        server = Server(load_app(folder, threshold), verbose)
         ready()
         server.run([listener])

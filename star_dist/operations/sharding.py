@@ -31,6 +31,7 @@ def predict_sharded(
     progress: Progress,
     verbose: bool = False,
     top: int = 1,
+    threshold: float | None = None,
 ) -> tuple[int, int]:
     """Predict into a folder of Parquet files. Repeating the call fills the gaps.
 
@@ -44,7 +45,8 @@ def predict_sharded(
     shards, model_id = Shards(target), edits.version()
     shards.check_model(model_id)
     corpus = open_for_model(model, source, progress)
-    layout = Layout.of(corpus, edits.catalog, top)
+    catalog = replace(edits.catalog, least_confidence=threshold)
+    layout = Layout.of(corpus, catalog, top)
     most, runtime = runtime.workers, runtime.model_copy(update={"workers": 1})
     with (
         locked(target, progress) as claim,
@@ -68,6 +70,7 @@ def predict_sharded(
                 skipped=rows - summary.texts.total(),
                 kept=layout.kept.names,
                 top=top,
+                threshold=threshold,
             ),
             progress,
         )
@@ -81,9 +84,7 @@ def predict_sharded(
             pool = _pool(engine, runtime, most, count)
             progress.stage("Predicting")
             hosted = own.for_workers() if (own := hosted_encoder(model)) else None
-            predictor = PartPredictor(
-                model, edits.catalog, shards, manifest, layout, pool.gpu, hosted
-            )
+            predictor = PartPredictor(model, catalog, shards, manifest, layout, pool.gpu, hosted)
             blocks = engine.read(parts.reads(corpus, layout.kept), feeding=pool.workers)
             done = 0
             for table in blocks.map_on_workers(predictor, pool, batch_rows=1).tables():

@@ -26,6 +26,7 @@ class Manifest(BaseModel):
     part_rows: int = PART_ROWS
     kept: list[str] = []
     top: int = 1
+    threshold: float | None = None
     resumable: bool = True  # Whether this release may add files
 
     @model_validator(mode="before")
@@ -76,10 +77,12 @@ class Shards:
             self.manifest.write_json(wanted.model_dump())
         elif (stored.fingerprint, stored.id) != (wanted.fingerprint, wanted.id):
             raise InputError(f"{self.root} holds predictions of other rows. {ELSEWHERE}")
-        elif (stored.kept, stored.top) != (wanted.kept, wanted.top):
+        elif any(
+            getattr(stored, key) != getattr(wanted, key) for key in ("kept", "top", "threshold")
+        ):
             raise InputError(
-                f"{self.root} holds predictions with other columns. Repeat --keep and --top as "
-                f"they were, or start anew. {ELSEWHERE}"
+                f"{self.root} holds predictions with other columns. Repeat --keep, --top and "
+                f"the threshold as they were, or start anew. {ELSEWHERE}"
             )
         return stored or wanted
 

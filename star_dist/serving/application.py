@@ -1,5 +1,7 @@
 """A run's model behind the routes. uvicorn and Ray Serve both run this application."""
 
+from dataclasses import replace
+
 from fastapi import FastAPI
 
 from star_dist.errors import InputError
@@ -17,10 +19,11 @@ def require_servable(run: RunFolder, progress: Progress | None = None) -> None:
     read_edits(run, progress)
 
 
-def load_app(run: RunFolder) -> FastAPI:
+def load_app(run: RunFolder, threshold: float | None = None) -> FastAPI:
     """Load the run's model with the edits in names.csv, and return its application."""
     from star_dist.model.predictor import Predictor
 
     edits, folder = read_edits(run), run.finished_model()
-    model = Predictor.load(folder, edits.catalog, hosted=hosted_encoder(folder))
+    catalog = replace(edits.catalog, least_confidence=threshold)
+    model = Predictor.load(folder, catalog, hosted=hosted_encoder(folder))
     return build_app(model.predict, edits.version())

@@ -52,6 +52,7 @@ class Prediction(BaseModel):
     outlier: bool | None = Field(description="Whether the text fits no category well.")
     confidence: float | None = Field(description="The chance that the category is right.")
     theme: str | None = Field(None, description="Given only if the run has themes.")
+    accepted: bool | None = Field(None, description="Whether it reaches the threshold, if any.")
 
 
 class Predictions(BaseModel):

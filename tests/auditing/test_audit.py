@@ -5,7 +5,9 @@ import json
 import shutil
 
 import numpy as np
+import pyarrow as pa
 import pytest
+from fastapi.testclient import TestClient
 from pyarrow import parquet as pq
 
 import star_dist
@@ -13,6 +15,8 @@ from star_dist import cli, operations
 from star_dist.errors import InputError
 from star_dist.model.description import model_id
 from star_dist.operations import summaries
+from star_dist.run.folder import RunFolder
+from star_dist.serving.application import load_app
 from star_dist.storage import Location
 from tests.helpers import Recorded, demo_rows, edit_names
 
@@ -140,3 +144,30 @@ def test_a_refresh_keeps_the_audited_rows_even_those_that_it_lacks(run, tmp_path
     now = np.mean(model.predict(ROWS[:100])["name"].to_numpy() == FINE[:100])
     changes = json.loads((new / "changes.json").read_bytes())["audit"]
     assert (changes["rows"], changes["before"], changes["accuracy"]) == (100, before, now)
+
+
+def test_predict_and_serve_accept_the_texts_that_the_audit_vouches_for(run, tmp_path):
+    def predict(*flags):
+        arguments = ["predict", run, data, "--out", out := tmp_path / "out.parquet", *flags]
+        cli.app(list(map(str, arguments)), standalone_mode=False)
+        return pq.read_table(out)
+
+    texts = [row["text"] for row in ROWS[:30]] + ["The ambassador dines at eight", None]
+    pq.write_table(pa.table({"text": texts}), data := tmp_path / "data.parquet")
+    with pytest.raises(InputError, match="needs a whole run with audited rows"):
+        predict("--precision", 0.9)
+    answers = filled(range(300))
+    for row in np.argsort(column(run, "confidence")[:300])[:80]:
+        answers["answer"][row] = "Other"
+    threshold = star_dist.audit(run, answers, precision=0.85)["threshold"]
+    with pytest.raises(InputError, match="cannot vouch"):
+        predict("--precision", 0.999)
+    table = predict("--precision", 0.85)
+    expected = [own and own >= threshold for own in table["confidence"].to_pylist()]
+    assert table.columns[-1].to_pylist() == expected and set(expected) == {True, False, None}
+    assert (
+        star_dist.load(run).predict(texts, threshold=threshold)["accepted"].to_pylist() == expected
+    )
+    with TestClient(load_app(RunFolder(Location.parse(run)), threshold)) as client:
+        served = client.post("/predict", json={"texts": texts}).json()["predictions"]
+    assert [own["accepted"] for own in served] == expected

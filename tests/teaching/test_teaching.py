@@ -24,6 +24,7 @@ from star_dist.storage import Location
 from star_dist.taxonomy.answer_files import NamedAnswer
 from star_dist.taxonomy.matching import matched
 from star_dist.taxonomy.record import EditRecord
+from star_dist.teaching import spreading
 from tests.helpers import RELEASED, Recorded, categories_of, demo_rows, edit_names, write_vectors
 
 ROWS = demo_rows()
@@ -77,6 +78,26 @@ def test_two_rounds_give_the_users_own_names_everywhere(run):
     predicted = star_dist.load(run).predict([row["text"] for row in ROWS])
     assert (predicted["name"].to_numpy() == column(run)).all()
     np.testing.assert_allclose(predicted["confidence"], column(run, "confidence"), atol=1e-3)
+
+
+def test_wrong_answers_among_many_teach_nothing_and_every_answer_counts(run, monkeypatch):
+    monkeypatch.setattr(spreading, "MOST_IN_PROCESS", 60)
+    answers = {row: FINE[row] for row in range(0, 480, 2)}
+    wrong = {row: FINE[(row + 7) % 480] for row in range(0, 480, 16)}
+    teach(run, answers | wrong)
+    assert list(column(run)[list(wrong)]) == list(wrong.values())
+    is_right, confidences = (column(run) == FINE)[1::2], column(run, "confidence")[1::2]
+    assert is_right.mean() > 0.96
+    assert abs(confidences.mean() - is_right.mean()) < 0.1
+    odd = star_dist.load(run).predict(["The ambassador dines at eight"])
+    assert odd["confidence"][0].as_py() < 0.5
+
+
+def test_an_answer_that_spans_coarse_labels_is_open_to_all(run):
+    rows = [*rows_of("crashes", 8), *rows_of("late_parcel", 8)]
+    teach(run, dict.fromkeys(rows, "Broken"))
+    assert (column(run) == "Broken")[np.isin(FINE, ["crashes", "late_parcel"])].mean() > 0.8
+    assert categories_of(run)[id_of(run, "crashes")]["coarse"] is None
 
 
 def test_a_stray_answer_moves_only_its_neighbours_and_can_be_taken_back_exactly(run):
