@@ -21,7 +21,7 @@ from star_dist.teaching.pool import Pool
 # Against this prior, one answer moves only texts that are much like it.
 STRONG_PRIOR, WEAK_PRIOR = 1.5, 0.75
 PRIOR_NAMES = 3
-# A category that no answer names goes if it keeps less than this, or under a weak prior twice it.
+# A category that no answer names goes if its prior is weak, or if it keeps less than this.
 LEFT_OVER_SHARE = 0.25
 SUBTOPIC_LIKENESS, SUBTOPIC_QUANTILE = 1.08, 0.25
 SURVEY_SHARE, FEWEST_SURVEYED = 0.75, 8
@@ -32,8 +32,9 @@ MOST_IN_PROCESS = 3000  # Its cost is cubic. Further answers teach through the t
 # An answer is doubted if the others give some name this vote, and its own this share of that.
 CLEAR_VOTE, DOUBTED_SHARE, FEWEST_TRUSTED = 0.3, 0.1, 2
 COPY_NEIGHBORS = 5
-# These maximise the likelihood of right and wrong on HWU64, MTOP and StackOverflow.
+# These were fitted to the right and wrong predictions on HWU64, MTOP and StackOverflow.
 BEST_SHARPNESS, SHARPNESS_LOSS, CEILING_LOSS, NONE_LOGIT = 0.9, 0.38, 0.02, 2.5
+USUAL_ROWS, ROWS_POWER, MOST_SHARPENING = 9000, 0.15, 1.45
 
 
 class Spread(NamedTuple):
@@ -74,8 +75,7 @@ def spread(pool: Pool, answered: np.ndarray, answers: np.ndarray, is_new: np.nda
     scores[~is_open[origins]] = BARRED
     stays = (targets[scores.argmax(axis=1)] == sources[origins]) & ~is_answered
     sizes = np.bincount(origins, ~is_answered, len(sources))
-    most = np.where(is_weak, 2 * LEFT_OVER_SHARE, LEFT_OVER_SHARE) * sizes
-    is_left_over = np.bincount(origins, stays, len(sources)) <= most
+    is_left_over = is_weak | (np.bincount(origins, stays, len(sources)) <= LEFT_OVER_SHARE * sizes)
     emptied = sources[is_left_over & ~np.isin(sources, answers)]
     scores[:, np.isin(targets, emptied)] = BARRED
     chosen = scores.argmax(axis=1)
@@ -86,14 +86,14 @@ def spread(pool: Pool, answered: np.ndarray, answers: np.ndarray, is_new: np.nda
     is_reached = np.zeros_like(is_open)
     is_reached[origins[~is_answered], chosen[~is_answered]] = True
     is_gone = np.isin(sources, emptied)
-    is_open &= is_reached | (is_weak | is_gone)[:, None] | (targets == sources[:, None])
+    is_open &= is_reached | is_gone[:, None] | (targets == sources[:, None])
     result = _as_step(pool, rows, targets[chosen], answered, targets, is_open)
     weights = weights[:, np.isin(targets, result.step.targets)] * WORD_WEIGHT / SHARPNESS
     step = result.step._replace(
         word_head=pool.word_head(first, weights) if pool.words.nnz else None
     )
     typical = np.median(step.scores(pool.features[rows], origins, pool.hashes[rows]).max(axis=1))
-    calibration = _calibration(len(answered) / len(sources), float(typical))
+    calibration = _calibration(len(answered) / len(sources), len(rows), float(typical))
     return result._replace(step=step._replace(calibration=calibration))
 
 
@@ -154,16 +154,18 @@ def _is_doubted(pool: Pool, answered: np.ndarray, answers: np.ndarray) -> np.nda
     return is_doubted & has_others[names]
 
 
-def _calibration(answers_per_category: float, typical_score: float) -> Calibration:
+def _calibration(answers_per_category: float, rows: int, typical_score: float) -> Calibration:
     """Return how far to trust a head that has learned the answers' spread, and not the truth.
 
     Few answers leave borders loose and some kinds of text with no name, which the head cannot see.
     Among few categories all scores are low, so the logit of none stays below a typical text's.
+    A head that has learned from few `rows` is held back more by its penalty, and is sharpened.
     """
     scarcity = min(1, answers_per_category**-0.5)
     sharpness = SHARPNESS * (BEST_SHARPNESS - SHARPNESS_LOSS * scarcity)
     none = min(NONE_LOGIT, sharpness * typical_score - NONE_LOGIT)
-    return Calibration(sharpness, none, 1 - CEILING_LOSS * scarcity)
+    sharpening = min((USUAL_ROWS / rows) ** ROWS_POWER, MOST_SHARPENING)
+    return Calibration(sharpness * sharpening, none, 1 - CEILING_LOSS * scarcity)
 
 
 def _priors(
