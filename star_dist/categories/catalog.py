@@ -181,10 +181,13 @@ class Catalog:
         if self.threshold is not None and self.threshold > 0:
             # A softmax is sure even of a text that is like no category. And until someone has
             # answered, the outskirts of a category are less often about its topic than its core.
-            cosines = np.vecdot(features[:, : self.centroids.shape[1]], self.centroids[positions])
+            trained = features[:, : self.centroids.shape[1]]
+            cosines = np.vecdot(trained, self.centroids[positions])
             typical = np.where(is_taught, self.threshold * TAUGHT_REACH, (1 + self.threshold) / 2)
-            factors = np.where(is_calibrated, 1, cosines / typical)
-            chances *= factors.clip(0.01, 1).astype(np.float32)[:, None]
+            # A calibrated step allows for those itself, and only an outlier to all is marked down.
+            cosines[is_calibrated] = (trained[is_calibrated] @ self.centroids.T).max(axis=1)
+            typical[is_calibrated] = self.threshold
+            chances *= (cosines / typical).clip(0.01, 1).astype(np.float32)[:, None]
         return positions, chances
 
     def scores(self, features: np.ndarray) -> np.ndarray:

@@ -75,7 +75,7 @@ def test_two_rounds_give_the_users_own_names_everywhere(run):
     assert 15 < result.foreseen <= result.new_answers == 30
     assert (column(run) == FINE).mean() > 0.94
     assert {entry["name"] for entry in categories_of(run).values()} == set(FINE)
-    predicted = star_dist.load(run).predict([row["text"] for row in ROWS])
+    predicted = star_dist.load(run).predict(ROWS)
     assert (predicted["name"].to_numpy() == column(run)).all()
     np.testing.assert_allclose(predicted["confidence"], column(run, "confidence"), atol=1e-3)
 
@@ -90,7 +90,7 @@ def test_wrong_answers_among_many_teach_nothing_and_every_answer_counts(run, mon
     assert is_right.mean() > 0.91
     assert abs(confidences.mean() - is_right.mean()) < 0.05
     odd = star_dist.load(run).predict(["The ambassador dines at eight"])
-    assert odd["confidence"][0].as_py() < 0.5
+    assert odd["confidence"][0].as_py() < 0.6
 
 
 def test_an_answer_that_spans_coarse_labels_is_open_to_all(run):
