@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import resources
@@ -13,11 +14,14 @@ from star_dist.auditing.judging import USUAL_PRECISION, Audit
 from star_dist.auditing.wording import summary_lines
 from star_dist.model.description import read_cleaner
 from star_dist.model.rows import RunRows, read_assigned
+from star_dist.model.totals import UNSURE
 from star_dist.report.figures import map_points
 from star_dist.run.texts import Texts
 from star_dist.taxonomy.edits import IGNORE, name_key
 from star_dist.taxonomy.results import Results
-from star_dist.trends.tables import NO_CATEGORY, Trends, breakdown
+from star_dist.trends.tables import NO_CATEGORY, Breakdown, Trends
+
+TYPICAL_TEXTS, READABLE_CHARACTERS = 10, range(30, 200)
 
 
 def shared_part(name: str) -> str:
@@ -52,6 +56,29 @@ class Overview:
         return [c["id"] for c in self.categories if name_key(c["name"]) == IGNORE]
 
     @functools.cached_property
+    def by_id(self) -> dict[int, dict[str, Any]]:
+        return dict(zip(self.ids, self.categories, strict=True))
+
+    @functools.cached_property
+    def by_size(self) -> list[dict[str, Any]]:
+        """Return the categories that are not ignored, from the largest."""
+        counted = (own for own in self.categories if name_key(own["name"]) != IGNORE)
+        return sorted(counted, key=lambda category: -category["size"])
+
+    @functools.cached_property
+    def themes(self) -> list[dict[str, Any]]:
+        """Return each theme's `name`, `coarse` label, `size` and `ids`, from the largest."""
+        members = defaultdict(list)
+        for category in (own for own in self.by_size if own.get("theme")):
+            members[category["theme"], category["coarse"]].append(category["id"])
+        themes = (
+            {"name": name, "coarse": label, "ids": ids}
+            | {"size": sum(self.by_id[id]["size"] for id in ids)}
+            for (name, label), ids in members.items()
+        )
+        return sorted(themes, key=lambda theme: -theme["size"])
+
+    @functools.cached_property
     def places(self) -> np.ndarray:
         """Return the place in `categories` of each row's, or `NO_CATEGORY` if it has no text."""
         places = {id: place for place, id in enumerate(self.ids)}
@@ -65,9 +92,47 @@ class Overview:
         return None if np.isnan(stored).all() else np.nan_to_num(stored, nan=1)
 
     @functools.cached_property
+    def unsure(self) -> Counter[int]:
+        """Count the rows of each id that have a low confidence."""
+        return Counter(np.array(self.ids)[self.places[self._unsure_rows]].tolist())
+
+    def least_sure(self, count: int) -> dict[int, list[str]]:
+        """Return for each id the texts of its `count` least sure rows, if they are unsure."""
+        rows, texts = self._unsure_rows, defaultdict(list)
+        chosen = [rows[self.places[rows] == place][:count] for place in range(len(self.ids))]
+        rows = np.concatenate(chosen)
+        for place, text in zip(self.places[rows], self._readable(rows), strict=True):
+            texts[self.ids[place]].append(text)
+        return texts
+
+    def typical_texts(self, ids: list[int], among: np.ndarray | bool = True) -> list[str]:
+        """Return typical texts `among` some rows, of the category that is most central to `ids`."""
+        catalog, sizes = self.results.catalog, [self.by_id[id]["size"] for id in ids]
+        centroids = catalog.centroids[[self.results.model.ids.index(id) for id in ids]]
+        for id in np.array(ids)[np.argsort(-centroids @ (sizes @ centroids))].tolist():
+            if len(rows := np.flatnonzero((self.places == self.ids.index(id)) & among)):
+                rows = rows[np.argsort(-self.results.assigned.similarities[rows], kind="stable")]
+                texts = [*filter(None, self._readable(rows[:TYPICAL_TEXTS]))]
+                texts = texts or self.by_id[id]["examples"] * (among is True)
+                return sorted(texts, key=lambda text: len(text) not in READABLE_CHARACTERS)
+        return []
+
+    @functools.cached_property
     def trends(self) -> Trends | None:
         is_dated = self.rows.record.settings.columns.date and self._texts.files()
         return Trends.count(self._texts, self.places, self.ids) if is_dated else None
+
+    @functools.cached_property
+    def drawn_trends(self) -> dict[str, Any] | None:
+        return self.trends.content(self.ignored) if self.trends else None
+
+    @functools.cached_property
+    def theme_trends(self) -> dict[str, Any] | None:
+        """Return the same for the `themes`, by their places."""
+        groups = [theme["ids"] for theme in self.themes]
+        return (
+            self.trends.grouped(groups).content([len(groups)]) if self.trends and groups else None
+        )
 
     def audit(self) -> dict[str, Any] | None:
         """Return the figures of the audited rows, with `lines` that put them in words."""
@@ -75,26 +140,42 @@ class Overview:
         figures = audit.figures(USUAL_PRECISION) if audit else None
         return figures and {**figures, "lines": list(summary_lines(figures))}
 
-    def breakdowns(self) -> list[dict[str, Any]]:
-        columns = self.rows.record.settings.columns.by if self._texts.files() else ()
+    @functools.cached_property
+    def by_values(self) -> list[Breakdown]:
+        count = len(self.rows.record.settings.columns.by) if self._texts.files() else 0
         return [
-            {"column": column, **breakdown(self._texts, f"by-{number}", self.places, self.ids)}
-            for number, column in enumerate(columns)
+            Breakdown.count(self._texts, f"by-{n}", self.places, self.ids) for n in range(count)
         ]
+
+    def breakdowns(self) -> list[dict[str, Any]]:
+        pairs = zip(self.rows.record.settings.columns.by, self.by_values, strict=False)
+        return [{"column": column, **own.content(self.ignored)} for column, own in pairs]
 
     def points(self) -> dict[str, Any] | None:
         """Return the map's points, each with its row, its category and its text."""
         if points := map_points(self.rows, self.places, self.results.model):
             rows = np.array(points["rows"])
             points["ids"] = np.array(self.ids)[self.places[rows]].tolist()
-            texts = self.rows.take(rows)["text"].fill_null("").to_pylist()
-            points["texts"] = list(map(self.unwrapped, texts))
+            points["texts"] = self._readable(rows)
         return points
 
     @functools.cached_property
     def unwrapped(self) -> Callable[[str], str]:
         """Return a function that leaves of a text what is worth reading."""
         return read_cleaner(self.rows.run.finished_model()).unwrapped
+
+    def _readable(self, rows: np.ndarray) -> list[str]:
+        if not self._texts.files():
+            return [""] * len(rows)
+        return list(map(self.unwrapped, self.rows.take(rows)["text"].fill_null("").to_pylist()))
+
+    @functools.cached_property
+    def _unsure_rows(self) -> np.ndarray:
+        """Return the rows that have a low confidence, from the lowest."""
+        if self.confidences is None:
+            return np.empty(0, np.int64)
+        rows = np.flatnonzero((self.confidences < UNSURE) & (self.places != NO_CATEGORY))
+        return rows[np.argsort(self.confidences[rows], kind="stable")]
 
     @property
     def _texts(self) -> Texts:

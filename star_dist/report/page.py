@@ -7,20 +7,21 @@ from typing import Any
 import numpy as np
 
 from star_dist.categories.catalog import Catalog
-from star_dist.model.totals import UNSURE
 from star_dist.naming.masking import MASKED, masked, masked_opening
 from star_dist.naming.people import may_be_people
 from star_dist.progress import Progress
 from star_dist.report import figures
+from star_dist.report.findings import Findings, percent
 from star_dist.report.overview import Overview, shared_part
 from star_dist.report.privacy import Privacy, read_privacy
 from star_dist.run.embedded import EXAMPLE_CHARACTERS
-from star_dist.trends.tables import EMPTY, NO_CATEGORY, OTHER
+from star_dist.trends.tables import EMPTY, OTHER
 
 SHOWN_EXAMPLES = 8
 EXAMPLE_BYTES = 4 * 2**20  # All categories share this, so that the page stays small.
 LEAST_EXAMPLE_BYTES = 80
-POINT_BYTES = 400
+POINT_BYTES, QUOTED_BYTES = 400, 180
+UNSURE_EXAMPLES = 2
 SET_APART = "Set apart"
 
 
@@ -35,6 +36,10 @@ def write_report(overview: Overview, progress: Progress) -> None:
     catalog, ignored = results.catalog, overview.ignored
     categories = [_as_shown(category, texts, shown) for category in overview.categories]
     _note_shared_names([c for c in overview.categories if c["id"] not in ignored], progress)
+
+    def quoted(text: str, size: int = QUOTED_BYTES) -> str:
+        return _cut(_shown_text(text, texts), size)
+
     sizes = {category["id"]: category["size"] for category in categories}
     ids = results.model.ids  # Merged ids are included.
     own_names = map(results.taxonomy.name, ids)
@@ -46,10 +51,13 @@ def write_report(overview: Overview, progress: Progress) -> None:
         search, search_plots = search_content(run.search)
         plots |= {name: plot for name, plot in search_plots.items() if plot}
     if points := overview.points():
-        points["texts"] = [_cut(_shown_text(text, texts), POINT_BYTES) for text in points["texts"]]
+        points["texts"] = [quoted(text, POINT_BYTES) for text in points["texts"]]
         del points["rows"]
-    trends = overview.trends.content(ignored) if overview.trends else None
-    by_size = sorted(sizes.keys() - ignored, key=lambda id: (-sizes[id], id))
+    trends, by_size = overview.drawn_trends, [category["id"] for category in overview.by_size]
+    breakdowns = [
+        {**own, "labels": _shown_values(own["column"], own["labels"], texts)}
+        for own in overview.breakdowns()
+    ]
     content = {
         "names": dict(zip(ids, catalog.names, strict=True)),
         "links": dict(zip(ids, catalog.ids, strict=True)),
@@ -57,22 +65,18 @@ def write_report(overview: Overview, progress: Progress) -> None:
         "points": points,
         "plots": plots,
         "trends": trends,
-        "breakdowns": [
-            {**own, "labels": _shown_values(own["column"], own["labels"], texts)}
-            for own in overview.breakdowns()
-        ],
+        "themes": [{key: theme[key] for key in ("name", "ids")} for theme in overview.themes],
+        "theme_trends": overview.theme_trends,
+        "breakdowns": breakdowns,
     }
     tree = _tree(categories, ignored, record.data.coarse)
-    for family in tree:
-        family["label"] = family["label"] and shown(family["label"])
-    confidences, has_text = overview.confidences, overview.places != NO_CATEGORY
 
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.loader = jinja2.FunctionLoader(shared_part)
     environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
-    environment.filters.update(count="{:,}".format, percent=_percent, shown=shown)
+    environment.filters.update(count="{:,}".format, percent=percent, shown=shown, quoted=quoted)
     page = environment.from_string(shared_part("page.html")).render(
         **content,
         content=content,
@@ -85,9 +89,10 @@ def write_report(overview: Overview, progress: Progress) -> None:
         sizes=sizes,
         largest=max(sizes.values()),
         ignored=sum(sizes[id] for id in ignored),
-        unsure=None if confidences is None else int((confidences[has_text] < UNSURE).sum()),
-        unsure_below=UNSURE,
-        is_taught=bool(catalog.taught and catalog.taught.pins),
+        labels=len({category["coarse"] for category in overview.by_size} - {None}),
+        cards=Findings(overview, breakdowns, shown, quoted).cards(),
+        unsure=overview.unsure,
+        least_sure=overview.least_sure(UNSURE_EXAMPLES),
         rises={rise["id"]: rise for rise in trends["rises"]} if trends else {},
         nearest=nearest_categories(catalog, by_size),
         own_names=dict(zip(ids, own_names, strict=True)),
@@ -121,6 +126,7 @@ def _as_shown(
 ) -> dict[str, Any]:
     return {
         **category,
+        "theme": category.get("theme"),
         "description": category["description"] or "",
         "keywords": list(map(shown, category.get("keywords", []))),
         "examples": [own for text in category["examples"] if (own := _shown_text(text, texts))],
@@ -170,10 +176,6 @@ def _tree(
         }
         for is_apart, label in sorted(sizes, key=lambda key: (key[0], -sizes[key]))
     ]
-
-
-def _percent(share: float) -> str:
-    return f"{share:.1%}" if 0 < share < 0.095 else f"{share:.0%}"
 
 
 def _cut(text: str, size: int) -> str:

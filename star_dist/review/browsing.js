@@ -1,26 +1,27 @@
 // The view of the categories and their texts.
 
 // The address holds all that chooses the texts, so a reload and the Back button keep it.
-const browsing = { category: null, rows: null, page: 0, found: null, selected: new Set(), request: 0, map: null };
+const browsing = { category: null, theme: null, rows: null, page: 0, found: null, selected: new Set(), request: 0, map: null };
 const FILTERS = ["words", "coarse", "confidence", "order"];
 const NEARBY_POINTS = 25;
 const LONG_TEXT = 100;
+const MOST_UNFOLDED = 150;
 const isNarrow = () => matchMedia("(max-width: 720px)").matches;
-const dot = (id) => el("span", { className: "dot", style: `background: ${hue(id)}` });
+const themeOf = (name) => state.overview.themes.find((theme) => theme.name === name);
 
 function readAddress() {
   const given = new URLSearchParams(location.hash.split("?")[1]);
   const numbers = (key) => given.get(key)?.match(/\d{1,15}/g)?.map(Number);
   for (const id of FILTERS) byId(id).value = given.get(id) ?? "";
   for (const id of FILTERS) if (byId(id).selectedIndex < 0) byId(id).selectedIndex = 0;
-  Object.assign(browsing, { category: numbers("category")?.[0] ?? null, rows: numbers("rows") ?? null, page: (numbers("page")?.[0] || 1) - 1 });
+  Object.assign(browsing, { category: numbers("category")?.[0] ?? null, theme: given.get("theme"), rows: numbers("rows") ?? null, page: (numbers("page")?.[0] || 1) - 1 });
   browsing.selected.clear();
   document.querySelector("nav a").hash = addressOfTexts();
 }
 
 function addressOfTexts() {
-  const { category, rows, page } = browsing;
-  const parts = [["category", category], ...FILTERS.map((id) => [id, byId(id).value]), ["rows", rows], ["page", page ? page + 1 : null]];
+  const { category, theme, rows, page } = browsing;
+  const parts = [["category", category], ["theme", theme], ...FILTERS.map((id) => [id, byId(id).value]), ["rows", rows], ["page", page ? page + 1 : null]];
   return `#browse?${new URLSearchParams(parts.filter(([, value]) => value !== null && value !== ""))}`;
 }
 
@@ -33,64 +34,102 @@ function browse(changes, isNewPlace = false) {
   return showView();
 }
 
-function openCategory(id) {
+function openCategory(id, theme = null) {
   clearTimeout(typing);
   if (isNarrow()) byId("sidebar").open = false;
   if (currentView() !== "browse") byId("filters").reset();
   scrollTo(0, 0);
-  return browse({ category: id, rows: null }, true);
+  return browse({ category: id, theme, rows: null }, true);
 }
 
 function categoryLink(id) {
   return el("button", { className: "plain name", dir: "auto", onclick: () => openCategory(id) }, nameOf(id));
 }
 
+function themeLink(place) {
+  const { name } = state.overview.themes[place];
+  return el("button", { className: "plain name", dir: "auto", onclick: () => openCategory(null, name) }, name);
+}
+
+// Return what the parts that the report shares need to know.
+function sharedView() {
+  const counted = state.overview.categories.filter((own) => !own.is_ignored).sort((a, b) => b.size - a.size);
+  return { ...state.overview, by_size: counted.map((own) => own.id), nameOf, link: categoryLink, themeLink };
+}
+
+function riseBadge(id) {
+  const rise = state.overview.trends?.rises.find((own) => own.id === id);
+  return rise && el("span", { className: "badge" }, rise.is_new ? "new" : "rising");
+}
+
+// In a long list, only the open theme shows its categories, until a name is searched for.
 function showCategories() {
-  const { categories, texts, trends } = state.overview;
+  const { categories, themes, texts } = state.overview;
   const wanted = byId("category-filter").value.trim().toLowerCase();
   const hadFocus = byId("categories").contains(document.activeElement);
-  const entry = (id, name, size, ...marks) =>
-    el("button", { ariaCurrent: `${id === browsing.category}`, onclick: () => openCategory(id) },
+  const entry = (id, theme, className, name, size, ...marks) =>
+    el("button", { className, ariaCurrent: `${id === browsing.category && theme === browsing.theme}`, onclick: () => openCategory(id, theme) },
       marks[0], el("span", { className: "name", dir: "auto" }, name), marks[1], el("span", { className: "size" }, count(size)));
-  const shown = categories.filter(({ id, name }) => name.toLowerCase().includes(wanted) || `${id}` === wanted);
+  const shown = categories.filter(({ id, name, theme }) => `${name}\n${theme ?? ""}`.toLowerCase().includes(wanted) || `${id}` === wanted);
   shown.sort((a, b) => a.is_ignored - b.is_ignored || b.size - a.size);
   const families = Map.groupBy(shown, (category) => (category.is_ignored ? "Set apart" : (category.coarse ?? "")));
-  const badge = (id) => {
-    const rise = trends?.rises.find((own) => own.id === id);
-    return rise && el("span", { className: "badge" }, rise.is_new ? "new" : "rising");
-  };
+  const open = browsing.theme ?? categoryOf(browsing.category)?.theme;
+  const colourOf = colouring(themes);
+  const listed = (own = []) => own.map(({ id, name, size, theme }) => entry(id, null, theme ? "member" : "", name, size, !theme && dot(colourOf(id)), riseBadge(id)));
+  const themed = (members) => [
+    ...themes.flatMap(({ name, size }, place) => members.has(name) ? [
+      entry(null, name, "theme", name, size, dot(hue(place))),
+      ...listed(name === open || shown.length <= MOST_UNFOLDED ? members.get(name) : []),
+    ] : []),
+    ...listed(members.get(null)),
+  ];
   byId("categories").replaceChildren(
-    entry(null, "All texts", texts),
-    ...[...families].flatMap(([label, own]) => [
-      el("h3", { dir: "auto" }, label),
-      ...own.map(({ id, name, size }) => entry(id, name, size, dot(id), badge(id))),
-    ]),
+    entry(null, null, "", "All texts", texts),
+    ...[...families].flatMap(([label, own]) => [el("h3", { dir: "auto" }, label), ...themed(Map.groupBy(own, ({ theme }) => theme))]),
   );
   if (hadFocus) byId("categories").querySelector('[aria-current="true"]')?.focus();
 }
 
 function showHeading() {
-  const category = categoryOf(browsing.category);
-  const { categories, texts, trends } = state.overview;
-  const unsure = category?.unsure ?? categories.reduce((sum, own) => sum + own.unsure, 0);
-  const size = category?.size ?? texts;
-  const facts = [category ? `Id ${category.id}` : `${count(categories.length)} categories`, counted(size, "text"), `${percent(unsure / (size || 1))} unsure`];
-  const action = (label, work) => el("button", { onclick: () => work(category) }, label);
-  const actions = category && isSetApart(category) ? [action("Bring back", bringBack)] : category && [
+  const { categories, themes, texts, trends, theme_trends } = state.overview;
+  const [category, theme] = [categoryOf(browsing.category), themeOf(browsing.theme)];
+  const members = category ? [category] : (theme?.ids.map(categoryOf) ?? categories);
+  const unsure = members.reduce((sum, own) => sum + own.unsure, 0);
+  const size = (category ?? theme)?.size ?? texts;
+  const kind = category ? `Id ${category.id}` : `${theme ? "A theme of " : ""}${count(members.length)} categor${members.length === 1 ? "y" : "ies"}`;
+  const facts = [kind, category?.theme && `Theme: ${category.theme}`, counted(size, "text"), `${percent(unsure / (size || 1))} unsure`];
+  const action = (label, work) => el("button", { onclick: () => work(category ?? theme) }, label);
+  const actions = theme ? [action("Rename", renameTheme)] : category && isSetApart(category) ? [action("Bring back", bringBack)] : category && [
     action("Rename", rename),
     categories.length > 1 && action("Merge into…", merge),
     action("Split", split),
+    !category.is_ignored && action("Theme…", moveToTheme),
     !category.is_ignored && action("Ignore all", ignoreCategory),
     category.merged.length > 0 && action("Unmerge", unmerge),
     category.is_split && action("Take the split back", ({ id }) => divide(id, 1, "Split it again")),
   ];
   byId("heading").replaceChildren(
-    el("h2", { className: "name", dir: "auto" }, category ? nameOf(category.id) : "All texts"),
+    el("h2", { className: "name", dir: "auto" }, category ? nameOf(category.id) : (theme?.name ?? "All texts")),
     el("p", { className: "quiet text" }, [...facts, category?.keywords?.join(", ")].filter(Boolean).join(" · ")),
     actions ? el("div", { className: "toolbar" }, actions) : "",
   );
-  byId("own-trend").hidden = !(trends && category);
+  byId("own-trend").hidden = !(trends && (category || theme));
   if (trends && category) drawShares(byId("own-trend"), trends, [category.id], nameOf);
+  if (trends && theme) drawShares(byId("own-trend"), theme_trends, [themes.indexOf(theme)], () => theme.name);
+}
+
+async function moveToTheme({ id, name, coarse, theme }) {
+  const others = state.overview.themes.filter((own) => own.coarse === coarse && own.name !== theme);
+  byId("themes").replaceChildren(...others.map((own) => el("option", { value: own.name })));
+  const field = el("input", { list: "themes", maxLength: 200, autocomplete: "off" });
+  const use = (wanted) => edit({ ids: [id], theme: wanted }, `Move “${name}” back`);
+  await prompted(`Move “${name}” to the theme`, "Give a theme's name, old or new. No text changes its category.", field, "Move", use);
+}
+
+async function renameTheme({ name, ids }) {
+  const field = el("input", { value: name, maxLength: 200 });
+  const use = (wanted) => edit({ ids, theme: wanted }, `Name the theme “${name}” again`);
+  if (await prompted("Rename the theme", "Another theme's name joins the two.", field, "Rename", use)) openCategory(null, categoryOf(ids[0]).theme);
 }
 
 async function rename({ id, name }) {
@@ -137,9 +176,6 @@ function divide(id, into, what) {
   });
 }
 
-// Every second piece of a text is a match of the search.
-const marked = (pieces) => pieces.map((piece, n) => (n % 2 ? el("mark", {}, piece) : piece));
-
 function textItem({ row, excerpt, is_whole, details, coarse, category, confidence, answer: given }) {
   const body = el("div", { className: "text", dir: "auto" }, marked(excerpt));
   const toggle = async ({ target }) => {
@@ -166,8 +202,8 @@ function textItem({ row, excerpt, is_whole, details, coarse, category, confidenc
 
 async function showTexts() {
   const [bound, level] = byId("confidence").value.split(" ");
-  const { category, rows, page } = browsing;
-  const query = { category, rows, page, words: byId("words").value, order: byId("order").value || "input", coarse: byId("coarse").value || null };
+  const { category, theme, rows, page } = browsing;
+  const query = { category, theme, rows, page, words: byId("words").value, order: byId("order").value || "input", coarse: byId("coarse").value || null };
   const request = ++browsing.request;
   const found = await call("texts", { ...query, ...(bound && { [bound]: +level }) }).catch((error) => {
     byId("texts").replaceChildren();
@@ -182,7 +218,7 @@ async function showTexts() {
   byId("previous").disabled = found.page === 0;
   byId("next").disabled = found.page + 1 >= pages;
   byId("clear-map").hidden = !rows;
-  byId("search-all").hidden = !query.words.trim() || category === null;
+  byId("search-all").hidden = !query.words.trim() || (category === null && theme === null);
   byId("search-hint").hidden = !query.words.trim() || found.total > 0;
   showSelection();
 }
@@ -221,19 +257,21 @@ function pickOnMap(point, lists) {
   const distance = (other) => Math.hypot(x[other] - x[point], y[other] - y[point]);
   const nearby = [...x.keys()].sort((a, b) => distance(a) - distance(b)).slice(0, NEARBY_POINTS);
   byId("filters").reset();
-  browse({ category: null, rows: nearby.map((other) => rows[other]) });
+  browse({ category: null, theme: null, rows: nearby.map((other) => rows[other]) });
 }
 
 function showBrowsing() {
   const { points } = state.overview;
   if (!categoryOf(browsing.category)) browsing.category = null;
+  if (browsing.category !== null || !themeOf(browsing.theme)) browsing.theme = null;
   showCategories();
   showHeading();
-  byId("map").hidden = byId("reading").hidden = !points;
+  byId("map").parentElement.hidden = byId("reading").hidden = !points;
   if (points) {
-    browsing.map ??= new TextMap(byId("map"), points, nameOf, pickOnMap);
-    const isChosen = (point) => browsing.rows?.includes(points.rows[point]) ?? points.ids[point] === browsing.category;
-    browsing.map.highlight(browsing.rows || browsing.category !== null ? [...points.ids.keys()].filter(isChosen) : null);
+    browsing.map ??= new TextMap(byId("map"), points, sharedView(), pickOnMap);
+    const ids = browsing.category === null ? themeOf(browsing.theme)?.ids : [browsing.category];
+    const isChosen = (point) => browsing.rows?.includes(points.rows[point]) ?? ids.includes(points.ids[point]);
+    browsing.map.highlight(browsing.rows || ids ? [...points.ids.keys()].filter(isChosen) : null);
   }
   return showTexts();
 }
@@ -246,7 +284,7 @@ let typing;
 // A search goes through all the texts. A category that is opened afterwards narrows it.
 byId("words").oninput = ({ target }) => {
   clearTimeout(typing);
-  typing = setTimeout(() => currentView() === "browse" && browse(target.value.trim() ? { category: null, rows: null } : {}), 200);
+  typing = setTimeout(() => currentView() === "browse" && browse(target.value.trim() ? { category: null, theme: null, rows: null } : {}), 200);
 };
 for (const id of FILTERS.slice(1)) byId(id).onchange = () => browse({});
 byId("filters").onsubmit = byId("pager").onsubmit = (event) => event.preventDefault();

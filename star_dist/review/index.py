@@ -23,6 +23,7 @@ EXCERPT_CHARACTERS, CHARACTERS_BEFORE_MATCH = 600, 60
 class Query(BaseModel):
     words: str = Field("", max_length=500)
     category: int | None = None
+    theme: str | None = None
     coarse: str | None = None
     below: float | None = None  # A confidence
     at_least: float | None = None
@@ -72,6 +73,9 @@ class TextIndex:
             wanted &= np.isin(
                 overview.places, np.flatnonzero(np.equal(overview.ids, query.category))
             )
+        if query.theme is not None:
+            is_member = [own.get("theme") == query.theme for own in overview.categories]
+            wanted &= np.isin(overview.places, np.flatnonzero(is_member))
         if query.coarse is not None:
             labels = list(self._rows.record.data.coarse)
             wanted &= self._labels == (labels.index(query.coarse) if query.coarse in labels else -1)

@@ -1,28 +1,26 @@
 // Which view is shown, the view of trends, and the start.
 
+function findingsCard({ title, findings, note }) {
+  const sentence = ({ kind, id, label, rest, example }) => el("div", { className: "finding" },
+    el("div", { className: "quiet under", dir: "auto" }, label),
+    el("p", { className: "text" }, (kind === "theme" ? themeLink : categoryLink)(id), ` ${rest}`),
+    example && el("blockquote", { className: "text", dir: "auto" }, example));
+  return el("div", { className: "card" }, el("h3", { className: "text" }, title), findings.map(sentence), note && el("p", { className: "text note" }, note));
+}
+
 function showTrends() {
-  const { categories, trends, breakdowns } = state.overview;
-  const ids = categories.filter((own) => !own.is_ignored).sort((a, b) => b.size - a.size).map((own) => own.id);
+  const { cards, trends, breakdowns, by_size } = sharedView();
   const view = byId("trends-view");
-  const [shares, volume] = [0, 1].map(() => el("div", { className: "plot" }));
   for (const plot of view.querySelectorAll(".plot")) Plotly.purge(plot);
-  view.replaceChildren();
+  view.replaceChildren(el("div", { className: "cards" }, cards.map(findingsCard)));
   if (trends) {
-    const rises = trends.rises.map((rise) => el("div", { className: "card" }, riseLine(rise, categoryLink)));
-    const line = (id) =>
-      el("div", { className: "line" }, categoryLink(id), sparkline(trends, id), el("span", { className: "size" }, count(categoryOf(id).size)));
-    view.append(
-      el("h2", {}, "Rising"),
-      rises.length ? el("div", { className: "cards" }, rises) : el("p", {}, "No category is rising by more than chance would explain."),
-      el("h2", {}, "Over time"),
-      el("div", { className: "charts" }, shares, volume),
-      el("p", { className: "quiet" }, trendNotes(trends)),
-      el("div", { className: "multiples" }, ids.map(line)),
-    );
-    drawShares(shares, trends, [...new Set([...trends.rises.map((rise) => rise.id), ...ids])].slice(0, 6), nameOf);
-    drawVolume(volume, trends);
+    view.append(el("h2", {}, "Over time"));
+    addTrends(view, sharedView());
   }
-  for (const own of breakdowns) view.append(el("h2", { className: "text" }, `By ${own.column}`), breakdownTable(own, ids, categoryLink));
+  for (const own of breakdowns) view.append(el("h2", { className: "text" }, `By ${own.column}`), breakdownTable(own, by_size, categoryLink));
+  const line = (id) =>
+    el("div", { className: "line" }, categoryLink(id), riseBadge(id), sparkline(trends, id), el("span", { className: "size" }, count(categoryOf(id).size)));
+  if (trends) view.append(el("h2", {}, "Each category over time"), el("div", { className: "multiples" }, by_size.map(line)));
 }
 
 const VIEWS = { browse: showBrowsing, questions: showQuestion, audit: showAudit, trends: showTrends };

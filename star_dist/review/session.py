@@ -6,7 +6,6 @@ and a spreadsheet can all work on the run meanwhile, and an undo takes back just
 
 import functools
 import threading
-from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,10 +16,10 @@ from star_dist.auditing.sample import draw
 from star_dist.errors import InputError
 from star_dist.model.inputs import opening_words
 from star_dist.model.rows import NO_SLOT
-from star_dist.model.totals import UNSURE
 from star_dist.operations.publishing import editing, finished_run, publish, save
 from star_dist.operations.teaching import note_asked, questions
 from star_dist.progress import Progress
+from star_dist.report.findings import Findings
 from star_dist.report.overview import Overview
 from star_dist.review.changes import AuditReply, CategoryEdit, Division, Replies, Skip, Undo
 from star_dist.review.index import Query, TextIndex, WholeText
@@ -53,9 +52,8 @@ class Session:
 
     def overview(self) -> dict[str, Any]:
         overview, data = self._overview(), self._rows.record.data
-        assert overview.confidences is not None
-        unsure = Counter(overview.places[overview.confidences < UNSURE].tolist())
-        taxonomy = overview.results.taxonomy
+        taxonomy, breakdowns = overview.results.taxonomy, overview.breakdowns()
+        findings = Findings(overview, breakdowns, example=lambda text: text[:POINT_CHARACTERS])
         splits = {split.ids[0] for split, _ in taxonomy.divisions}
         if points := overview.points():
             points["texts"] = [text[:POINT_CHARACTERS] for text in points["texts"]]
@@ -68,16 +66,19 @@ class Session:
                     **{key: category.get(key) for key in ("id", "coarse", "size", "keywords")},
                     "theme": category.get("theme"),
                     "name": taxonomy.name(category["id"]),
-                    "unsure": unsure[place],
+                    "unsure": overview.unsure[category["id"]],
                     "merged": category.get("merged", []),
                     "is_split": category["id"] in splits,
                     "is_ignored": category["id"] in overview.ignored,
                 }
-                for place, category in enumerate(overview.categories)
+                for category in overview.categories
             ],
             "points": points,
-            "trends": overview.trends.content(overview.ignored) if overview.trends else None,
-            "breakdowns": overview.breakdowns(),
+            "themes": overview.themes,
+            "trends": overview.drawn_trends,
+            "theme_trends": overview.theme_trends,
+            "breakdowns": breakdowns,
+            "cards": findings.cards() if overview.trends or breakdowns else [],
             **self.changes(),
         }
 

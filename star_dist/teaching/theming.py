@@ -139,10 +139,14 @@ def _first_names(results: Results, members: list[list[Category]], taken: list[st
         texts = iter(rows.cleaned(np.concatenate(slots)))
         samples = [[next(texts) for _ in own] for own in slots]
     keywords = find_keywords(samples, labels, [text for own in examples for text in own])
-    for place, (label, categories) in enumerate(zip(labels, members, strict=True)):
-        if label and labels.count(label) == 1:
-            keywords[place] = [masked(label)]
-        elif len(categories) == 1:
-            keywords[place] = [categories[0]["name"]]
-    fallbacks = [own[0] if own else f"theme {n}" for n, own in enumerate(keywords, start=1)]
-    return keyword_names(keywords, fallbacks, taken)
+    whole = [
+        masked(label) if label and labels.count(label) == 1 else own[0]["name"] * (len(own) == 1)
+        for label, own in zip(labels, members, strict=True)
+    ]
+    numbered = [f"theme {number + 1}" for number in range(len(members))]
+    names, used = keyword_names(keywords, numbered, [*taken, *whole]), {"", *map(name_key, taken)}
+    for place, name in enumerate(whole):
+        if name_key(name) not in used:
+            names[place] = name
+            used.add(name_key(name))
+    return names

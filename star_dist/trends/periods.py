@@ -38,6 +38,12 @@ class Periods(NamedTuple):
         covered = np.minimum(ends, last + DAY) - np.maximum(starts, first)
         return cls(unit, starts, covered / (ends - starts) < PART_SHARE)
 
+    def names(self) -> list[str]:
+        """Return each period as a reader would call it. A week goes by its Monday."""
+        forms = {"month": "{0:%b %Y}", "quarter": "Q{1} {0:%Y}", "year": "{0:%Y}"}
+        form = forms.get(self.unit, "{0.day} {0:%b %Y}")
+        return [form.format(day, (day.month + 2) // 3) for day in self.starts.tolist()]
+
 
 def period_starts(days: np.ndarray, unit: str) -> np.ndarray:
     """Return the first day of each date's period. A week starts on Monday."""

@@ -3,13 +3,14 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import xlogy
+from scipy.special import ndtr, xlogy
 
 FALSE_ALARMS = 0.025  # With dates that mean nothing, this share of runs would flag something.
 SHUFFLES = 1000
 LEAST_RATIO = 1.5
 NEW_RATIO = 20  # A category whose share has grown by this factor was as good as absent.
 MOST_RECENT_SHARE = 0.6
+LEAST_SHIFT, LEAST_SIDE = 1.2, 0.1  # The ratio of a shift's two shares, and the texts on each side
 
 
 class Rise(NamedTuple):
@@ -59,6 +60,27 @@ def find_rises(counts: np.ndarray) -> list[Rise]:
                 Rise(int(category), len(counts) - int(lengths[window]), count, share, earlier)
             )
     return rises
+
+
+def find_shifts(counts: np.ndarray, categories: list[int]) -> list[Rise]:
+    """Return the clearest change in the share of each of a few `categories`, if it is no chance.
+
+    A large category matters even if it falls, or grows by less than a rise. Each period is tried
+    as the turning point, with Bonferroni's correction.
+    """
+    rows, latest, shifts = int(counts.sum()), counts[::-1].cumsum(axis=0)[::-1], []
+    sizes = latest.sum(axis=1)
+    turns = np.flatnonzero(np.minimum(sizes, rows - sizes) >= max(1, LEAST_SIDE * rows))
+    for category in categories if len(turns) else ():
+        own, total = latest[turns, category], int(latest[0, category])
+        windows = np.stack([own, sizes[turns] - own], axis=1)
+        surprise = _surprise(windows, np.array([total, rows - total])).max(axis=1)
+        count, size = int(own[best := surprise.argmax()]), int(sizes[turns[best]])
+        shares = count / size, (total - count) / (rows - size)
+        chance = 2 * len(turns) * len(categories) * ndtr(-np.sqrt(2 * max(0, surprise[best])))
+        if chance < FALSE_ALARMS and max(shares) >= LEAST_SHIFT * min(shares):
+            shifts.append(Rise(category, int(turns[best]), count, *shares))
+    return shifts
 
 
 def _surprise(windows: np.ndarray, totals: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,9 +13,11 @@ from star_dist.corpus.writer import write_tables
 from star_dist.run.texts import Texts
 from star_dist.storage import Location
 from star_dist.trends.periods import Periods, period_starts
-from star_dist.trends.rising import find_rises
+from star_dist.trends.rising import Rise, find_rises, find_shifts
+from star_dist.trends.standing_out import FEWEST_TEXTS, find_standouts
 
-SHOWN_VALUES = 10
+USUAL_VALUES, MOST_VALUES = 10, 60  # Past the first number, a rare value is not shown.
+WATCHED = 3  # This many of the largest categories are tested for a shift.
 OTHER, EMPTY = "(other)", "(empty)"
 NO_CATEGORY = -1
 
@@ -27,12 +29,13 @@ class Trends:
     starts: np.ndarray  # Those of the periods, and of any others that have a stray date
     counts: np.ndarray  # [starts, ids]
     undated: np.ndarray  # [ids]
+    days: np.ndarray  # Of each row
 
     @classmethod
     def count(cls, texts: Texts, places: np.ndarray, ids: list[int]) -> Self | None:
         """Count the rows. `places` has each one's place in `ids`, or `NO_CATEGORY`."""
-        parts = [table["date"].to_numpy() for table in texts.tables(["date"])]
-        days, places = np.concatenate(parts)[places != NO_CATEGORY], places[places != NO_CATEGORY]
+        of_rows = np.concatenate([table["date"].to_numpy() for table in texts.tables(["date"])])
+        days, places = of_rows[places != NO_CATEGORY], places[places != NO_CATEGORY]
         is_dated = ~np.isnat(days)
         if not is_dated.any():
             return None
@@ -41,7 +44,15 @@ class Trends:
         starts = np.union1d(periods.starts, own)
         counts = np.zeros((len(starts), len(ids)), np.int64)
         np.add.at(counts, (np.searchsorted(starts, own), places[is_dated]), 1)
-        return cls(ids, periods, starts, counts, np.bincount(places[~is_dated], minlength=len(ids)))
+        undated = np.bincount(places[~is_dated], minlength=len(ids))
+        return cls(ids, periods, starts, counts, undated, of_rows)
+
+    def grouped(self, groups: Sequence[Sequence[int]]) -> Self:
+        """Return the trends of some groups of ids, by their places. A last one has the rest."""
+        is_in = np.array([np.isin(self.ids, own) for own in groups])
+        is_in = np.vstack([is_in, ~is_in.any(axis=0)]).T
+        ids = list(range(len(groups) + 1))
+        return replace(self, ids=ids, counts=self.counts @ is_in, undated=self.undated @ is_in)
 
     def write(self, file: Location, categories: Sequence[Mapping[str, Any]]) -> None:
         """Write trends.csv. A share is of all the dated texts of its period."""
@@ -62,58 +73,79 @@ class Trends:
     def content(self, ignored: Sequence[int] = ()) -> dict[str, Any]:
         """Return what the report and the review page draw. The `ignored` ids are never flagged."""
         counts = self.counts[np.isin(self.starts, self.periods.starts)]
-        starts = self.periods.starts.astype(str).tolist()
+        starts, names = self.periods.starts.astype(str).tolist(), self.periods.names()
+        by_size = np.argsort(-self.counts.sum(axis=0) - self.undated, kind="stable").tolist()
+        largest = [place for place in by_size if self.ids[place] not in ignored]
+
+        def described(changes: list[Rise]) -> list[dict[str, Any]]:
+            return [
+                own._asdict()
+                | {"id": self.ids[own.category], "is_new": own.is_new}
+                | {"since": starts[own.since], "period": names[own.since]}
+                for own in changes
+                if self.ids[own.category] not in ignored
+            ]
+
         return {
             "unit": self.periods.unit,
-            "periods": starts,
+            "periods": names,
             "is_part": self.periods.is_part.tolist(),
             "totals": counts.sum(axis=1).tolist(),
             "counts": dict(zip(self.ids, counts.T.tolist(), strict=True)),
             "undated": int(self.undated.sum()),
             "undated_by_category": dict(zip(self.ids, self.undated.tolist(), strict=True)),
             "stray": int(self.counts.sum() - counts.sum()),
-            "rises": [
-                {
-                    **rise._asdict(),
-                    "id": self.ids[rise.category],
-                    "since": starts[rise.since],
-                    "is_new": rise.is_new,
-                }
-                for rise in find_rises(counts)
-                if self.ids[rise.category] not in ignored
-            ],
+            "rises": described(find_rises(counts)),
+            "shifts": described(find_shifts(counts, largest[:WATCHED])),
         }
 
 
-def breakdown(texts: Texts, column: str, places: np.ndarray, ids: list[int]) -> dict[str, Any]:
-    """Count each category's rows for the commonest values of a `column`, and for all the others.
+@dataclass(frozen=True)
+class Breakdown:
+    ids: list[int]
+    labels: list[str]  # The commonest values, and then `OTHER` and `EMPTY` if any row has those
+    counts: np.ndarray  # [ids, labels]
+    of_rows: np.ndarray  # The place of each row's value in `labels`
 
-    Values that differ only in case are one, in their commonest spelling.
-    """
-    spellings: Counter[str] = Counter()
-    for table in texts.tables(["row", column]):
-        values = table[column].filter(places[table["row"].to_numpy()] != NO_CATEGORY)
-        spellings.update(
-            {e["values"]: e["counts"] for e in values.drop_null().value_counts().to_pylist()}
+    @classmethod
+    def count(cls, texts: Texts, column: str, places: np.ndarray, ids: list[int]) -> Self:
+        """Count the rows. Values that differ only in case are one, in their commonest spelling."""
+        spellings: Counter[str] = Counter()
+        for table in texts.tables(["row", column]):
+            values = table[column].filter(places[table["row"].to_numpy()] != NO_CATEGORY)
+            spellings.update(
+                {e["values"]: e["counts"] for e in values.drop_null().value_counts().to_pylist()}
+            )
+        sizes, names = Counter[str](), dict[str, str]()
+        for value, count in spellings.most_common():
+            sizes[column_key(value)] += count
+            names.setdefault(column_key(value), value)
+        shown = {
+            key: place
+            for place, (key, size) in enumerate(sizes.most_common(MOST_VALUES))
+            if place < USUAL_VALUES or size >= FEWEST_TEXTS
+        }
+        cells = (value for table in texts.tables([column]) for value in table[column].to_pylist())
+        found = np.fromiter(
+            (len(shown) + 1 if v is None else shown.get(column_key(v), len(shown)) for v in cells),
+            np.int8,
         )
-    sizes, names = Counter[str](), dict[str, str]()
-    for value, count in spellings.most_common():
-        sizes[column_key(value)] += count
-        names.setdefault(column_key(value), value)
-    shown = {key: place for place, (key, _) in enumerate(sizes.most_common(SHOWN_VALUES))}
-    counts = np.zeros((len(ids), len(shown) + 2), np.int64)
-    for table in texts.tables(["row", column]):
-        own = places[table["row"].to_numpy()]
-        found = np.array(
-            [
-                len(shown) + 1 if value is None else shown.get(column_key(value), len(shown))
-                for value in table[column].to_pylist()
-            ]
-        )
-        np.add.at(counts, (own[own != NO_CATEGORY], found[own != NO_CATEGORY]), 1)
-    labels, is_used = [*(names[key] for key in shown), OTHER, EMPTY], counts.sum(axis=0) > 0
-    return {
-        "labels": [label for label, used in zip(labels, is_used, strict=True) if used],
-        "totals": counts.sum(axis=0)[is_used].tolist(),
-        "counts": dict(zip(ids, counts[:, is_used].tolist(), strict=True)),
-    }
+        counts, has_text = np.zeros((len(ids), len(shown) + 2), np.int64), places != NO_CATEGORY
+        np.add.at(counts, (places[has_text], found[has_text]), 1)
+        labels, is_used = [*(names[key] for key in shown), OTHER, EMPTY], counts.sum(axis=0) > 0
+        labels = [label for label, used in zip(labels, is_used, strict=True) if used]
+        return cls(ids, labels, counts[:, is_used], (is_used.cumsum(dtype=np.int8) - 1)[found])
+
+    def content(self, ignored: Sequence[int] = ()) -> dict[str, Any]:
+        """Return what the two pages show. The `ignored` ids never stand out."""
+        return {
+            "labels": self.labels,
+            "totals": self.counts.sum(axis=0).tolist(),
+            "counts": dict(zip(self.ids, self.counts.tolist(), strict=True)),
+            "standouts": [
+                {**own._asdict(), "id": self.ids[own.category]}
+                for own in find_standouts(self.counts)
+                if self.ids[own.category] not in ignored
+                and self.labels[own.value] not in (OTHER, EMPTY)
+            ],
+        }

@@ -22,6 +22,16 @@ from tests.helpers import RELEASED, categories_of, demo_rows, edit_names
 
 MARKUP = '</script><img src=x onerror="window.ran=1"><a href="http://x">{{7*7}}</a> &amp; %{x}'
 
+MIDDLE_POINT = """() => {
+  const middle = (part) => {
+    const { x, y, width, height } = part.getBoundingClientRect();
+    return [x + width / 2, y + height / 2];
+  };
+  const distance = ([x, y], [a, b] = middle(map)) => Math.hypot(x - a, y - b);
+  const points = [...map.querySelectorAll(".point")].map(middle);
+  return points.sort((one, other) => distance(one) - distance(other))[0];
+}"""
+
 
 @pytest.fixture
 def visit(browser):
@@ -37,8 +47,7 @@ def visit(browser):
 
 def point_at_the_map(page):
     page.locator("#map").scroll_into_view_if_needed()
-    box = page.locator("#map .point").first.bounding_box()
-    page.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+    page.mouse.move(*page.evaluate(MIDDLE_POINT))
 
 
 def test_search_links_and_the_map_lead_to_categories(demo_run, visit):
@@ -60,13 +69,17 @@ def test_search_links_and_the_map_lead_to_categories(demo_run, visit):
     page.go_back()
     expect(page.locator(".category[open]")).to_have_count(0)
 
-    page.wait_for_function("() => map.layout.xaxis.autorange")
+    page.click("[aria-label='Zoom in']")
+    zoomed = page.evaluate("textMap.ranges")
     point_at_the_map(page)
     name = page.locator("#map .hovertext .line").first.text_content()
     page.mouse.down()
     page.mouse.up()
     expect(page.locator(".category[open] .name")).to_have_text(name)
-    page.wait_for_function("() => map.layout.xaxis.autorange === false")
+    page.wait_for_function("() => textMap.chosen")
+    assert zoomed and np.allclose(page.evaluate("textMap.ranges"), zoomed)
+    page.click("[aria-label='Reset the map']")
+    assert page.evaluate("textMap.ranges") is None
 
 
 def test_every_text_in_the_page_is_searched_and_the_address_opens_a_category(demo_run, visit):
@@ -171,7 +184,7 @@ def test_markup_in_texts_labels_and_names_stays_text(tmp_path, visit):
 
     page = visit(run)
     page.locator(".category summary").first.click()
-    for part in (".label", ".category[open] p.text", ".category[open] li"):
+    for part in (".label", ".category[open] p.text", ".category[open] .examples li"):
         expect(page.locator(part)).to_have_text(MARKUP)
     point_at_the_map(page)
     expect(page.locator("#map .hovertext")).to_contain_text("<i>a</i></script><img src=x")

@@ -11,7 +11,8 @@ from pyarrow import parquet as pq
 
 import star_dist
 from star_dist.trends.periods import Periods
-from star_dist.trends.rising import find_rises
+from star_dist.trends.rising import find_rises, find_shifts
+from star_dist.trends.standing_out import find_standouts
 from tests.helpers import edit_names, write_vectors
 
 
@@ -39,6 +40,22 @@ def test_shuffled_dates_rarely_flag_anything_and_a_tripling_is_flagged():
     rates[:-2, 9] = 0
     rises = {rise.category: rise for rise in find_rises(random.poisson(rates))}
     assert {category: rise.is_new for category, rise in rises.items()} == {6: False, 9: True}
+
+
+def test_chance_rarely_makes_a_shift_or_a_standout_and_real_ones_are_found():
+    random, rates = (
+        np.random.default_rng(0),
+        np.outer(np.geomspace(9, 1, 12), np.geomspace(40, 1, 30)),
+    )
+    draws = [random.poisson(rates) for _ in range(200)]
+    assert sum(bool(find_shifts(counts, [0, 1, 2])) for counts in draws) <= 5
+    assert sum(bool(find_standouts(counts.T)) for counts in draws) <= 5
+    rates[6:, 0] *= 0.6
+    rates[3, 9] *= 2
+    counts = random.poisson(rates)
+    (shift,) = find_shifts(counts, [0, 1, 2])
+    assert (shift.category, shift.since) == (0, 6) and shift.share < shift.earlier_share
+    assert [own[:2] for own in find_standouts(counts.T)] == [(9, 3)]
 
 
 def test_trends_csv_counts_the_assignments_and_dates_never_affect_training(tmp_path):
