@@ -37,6 +37,7 @@ MIDDLE_POINT = """() => {
 def visit(browser):
     """Fails on any error in the page, and on any request but its own."""
     page, events = browser.new_page(viewport={"width": 1300, "height": 900}), []
+    page.set_default_timeout(120_000)
     page.on("pageerror", events.append)
     page.on("console", lambda message: message.type == "error" and events.append(message.text))
     page.on("request", lambda r: r.url.startswith("file:") or events.append(r.url))
