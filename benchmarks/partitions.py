@@ -48,7 +48,7 @@ def main() -> None:
         refiner, partitions = Refiner(evidence, reduced(evidence.untrained, DIMENSIONS), count), []
         for space in (reduced(own, DIMENSIONS) for own in spaces):
             plain = cluster_rows(space, labels, settings.categories, 0)
-            pieces = small_pieces(evidence, space, settings.categories, 0)
+            pieces = small_pieces(evidence, space, space, 3 * count, settings.categories, 0)
             partitions += [plain, refiner.refined(plain)]
             partitions += [merged(pieces, merges_of(evidence, pieces, p), count) for p in POWERS]
         neighbors = np.hstack([nearest_rows(own, labels) for own in spaces])

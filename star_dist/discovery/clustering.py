@@ -2,6 +2,7 @@
 
 import functools
 import warnings
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -58,12 +59,42 @@ def cluster_rows(
     each: Map = in_turn,
 ) -> np.ndarray:
     """Return each row's cluster, by k-means. Either every row has a label, or none has."""
+    return clusterings(embeddings, labels, settings, seed, (0,), each)[0]
+
+
+def clusterings(
+    embeddings: np.ndarray,
+    labels: np.ndarray,
+    settings: CategorySettings,
+    seed: int,
+    extras: Sequence[int],
+    each: Map = in_turn,
+) -> list[np.ndarray]:
+    """Return the same with so many more clusters in each label, for each of the `extras`.
+
+    Only Ward's trees give that choice. Without them, the one result has K clusters.
+    """
     assert isinstance(settings.count, int)
-    if settings.clustering == "per_coarse" and labels[0] != NO_LABEL:
-        with _thread_pools().limit(limits=1):  # Many small fits are slower on several threads.
-            return _split_labels(embeddings, labels, settings, seed, each)
-    flat = functools.partial(k_means, embeddings, settings.count, settings.restarts)
-    return each(flat, [seed])[0].clusters
+    count, restarts = settings.count, settings.restarts
+    if settings.clustering != "per_coarse" or labels[0] == NO_LABEL:
+        return [each(functools.partial(k_means, embeddings, count, restarts), [seed])[0].clusters]
+    members = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+    with _thread_pools().limit(limits=1):  # Many small fits are slower on several threads.
+        found = []
+        if settings.start == "ward":
+            found = _from_trees(embeddings, members, count, extras, each)
+        # Each greedy choice depends on the last, so they are one piece of work.
+        greedily = functools.partial(_greedily, embeddings, members, count, restarts)
+        return [joined(members, parts) for parts in found or each(greedily, [seed])]
+
+
+def joined(members: Sequence[np.ndarray], parts: Sequence[np.ndarray]) -> np.ndarray:
+    """Return each row's cluster, given the rows of each label and their clusters inside it."""
+    clusters, first = np.empty(sum(map(len, members)), dtype=np.int64), 0
+    for rows, part in zip(members, parts, strict=True):
+        clusters[rows] = first + np.unique(part, return_inverse=True)[1]
+        first = clusters[rows].max() + 1
+    return clusters
 
 
 def centroids_of(
@@ -109,41 +140,22 @@ def fill_labels(embeddings: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return filled
 
 
-def _split_labels(
-    embeddings: np.ndarray, labels: np.ndarray, settings: CategorySettings, seed: int, each: Map
-) -> np.ndarray:
-    """Return each row's cluster, out of K clusters of which none spans two labels."""
-    assert isinstance(settings.count, int)
-    members = [np.flatnonzero(labels == label) for label in np.unique(labels)]
-    count, restarts = settings.count, settings.restarts
-    parts = _from_trees(embeddings, members, count, each) if settings.start == "ward" else None
-    # Each greedy choice depends on the last, so they are one piece of work.
-    parts = (
-        parts or each(functools.partial(_greedily, embeddings, members, count, restarts), [seed])[0]
-    )
-    clusters, first = np.empty(len(labels), dtype=np.int64), 0
-    for rows, part in zip(members, parts, strict=True):
-        clusters[rows] = first + part
-        first += part.max() + 1
-    return clusters
-
-
 def _from_trees(
-    embeddings: np.ndarray, members: list[np.ndarray], count: int, each: Map
-) -> list[np.ndarray] | None:
-    """Run k-means in each label from the cut of Ward's trees, unless they are too small to cut."""
+    embeddings: np.ndarray, members: list[np.ndarray], count: int, extras: Sequence[int], each: Map
+) -> list[list[np.ndarray]]:
+    """Run k-means in each label from cuts of Ward's trees, unless they are too small to cut."""
     forest = Forest(embeddings, members, each)
     if forest.share < 1 and count * TREE_ROWS_PER_CLUSTER > forest.most_clusters:
-        return None
-    sizes = forest.sizes(count)
+        return []
+    sizes, most = forest.sizes(count), forest.sizes(forest.most_clusters)
 
-    def split(label: int) -> np.ndarray:
-        tree, size = forest.trees[label], sizes[label]
+    def split(extra: int, label: int) -> np.ndarray:
+        tree, size = forest.trees[label], np.clip(sizes[label] + extra, 1, most[label])
         cut = tree.cut(size)
         means = cluster_sums(embeddings[tree.rows], cut) / np.bincount(cut)[:, None]
         return KMeans(size, init=means, n_init=1).fit_predict(embeddings[members[label]])
 
-    return each(split, range(len(members)))
+    return [each(functools.partial(split, extra), range(len(members))) for extra in extras]
 
 
 def _greedily(

@@ -15,8 +15,7 @@ from star_dist.discovery.ward import cluster_sums
 
 SIZE_POWER = 0.15
 WORD_WEIGHT = 2.0
-# Short requests of one kind share their wording. Long texts of any kind share most of theirs, so
-# their words count for less, and so does the embedding that has learned them.
+# Short requests of one kind share their wording. Long texts of any kind share most of theirs.
 SHORT_TEXT_WORDS = 15
 
 
@@ -31,13 +30,10 @@ def merges_of(
 ) -> list[Merge]:
     """Return the merges that join the `pieces` of each label into one, from the cheapest."""
     words, sizes = evidence.words, np.bincount(pieces).astype(np.float64)
-    shortness = min(1, SHORT_TEXT_WORDS * len(pieces) / max(1, words.nnz))
-    views = [
-        (1 - shortness / 2, cluster_sums(evidence.untrained, pieces)),
-        (shortness / 2, cluster_sums(evidence.trained, pieces)),
-    ]
+    views = [(1.0, cluster_sums(evidence.untrained, pieces))]
     if words.nnz:
-        views.append((WORD_WEIGHT * shortness, cluster_sums(normalize(words), pieces)))
+        weight = WORD_WEIGHT * min(1, SHORT_TEXT_WORDS * len(pieces) / words.nnz)
+        views.append((weight, cluster_sums(normalize(words), pieces)))
     merges = []
     for label in np.unique(evidence.labels):
         own = np.unique(pieces[evidence.labels == label])

@@ -1,11 +1,13 @@
 """Moving rows between clusters by all the evidence. Each pass costs rows × clusters of a label."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from sklearn.preprocessing import normalize
 
 from star_dist.categories.linear import SHARPNESS
+from star_dist.discovery.clustering import joined
 from star_dist.discovery.evidence import UNKNOWN, Evidence, WordModel, centroid_cosines, whitening
 
 PASSES, PASSES_PER_WHITENING = 6, 3
@@ -47,15 +49,32 @@ class Refiner:
                 clusters[rows] = ids[moved]
         return clusters
 
-    def fit(self, clusters: np.ndarray) -> float:
-        """Return how well the clusters predict rows that they have not seen. It reads no label."""
-        spaces, total = (normalize(self._space), self._whitened(clusters)), 0.0
-        for rows, _, own, by_words in self._word_scores(clusters):
+    def best_of(self, candidates: Sequence[np.ndarray]) -> np.ndarray:
+        """Take each label's clusters from the candidate that fits it best.
+
+        The result has as many clusters as the first candidate, so the choice is a knapsack problem.
+        All are judged under that candidate's whitening, since each would do well under its own.
+        """
+        spaces = normalize(self._space), self._whitened(candidates[0])
+        offers = zip(*(self._fits(own, spaces) for own in candidates), strict=True)
+        best: dict[int, tuple[float, list[np.ndarray]]] = {0: (0, [])}  # By the number of clusters
+        for own in offers:
+            before, best = best, {}
+            for (count, (total, parts)), (fit, size, part) in itertools.product(
+                before.items(), own
+            ):
+                if count + size not in best or total + fit > best[count + size][0]:
+                    best[count + size] = total + fit, [*parts, part]
+        return joined([rows for rows, _ in self._labels], best[candidates[0].max() + 1][1])
+
+    def _fits(
+        self, clusters: np.ndarray, spaces: Sequence[np.ndarray]
+    ) -> Iterator[tuple[float, int, np.ndarray]]:
+        """Yield how well each label's clusters predict left-out rows, their number, and them."""
+        for rows, ids, own, by_words in self._word_scores(clusters):
             places = np.arange(len(own)), own
             cosines = np.mean([centroid_cosines(space[rows], own)[places] for space in spaces], 0)
-            # A larger cluster fits its rows more loosely, and says less about them.
-            total += (SHARPNESS * cosines + by_words[places] - np.log(np.bincount(own))[own]).sum()
-        return total / len(clusters)
+            yield (SHARPNESS * cosines + by_words[places]).sum(dtype=float), len(ids), own
 
     def _whitened(self, clusters: np.ndarray) -> np.ndarray:
         return normalize(self._space @ whitening(self._space, clusters))
