@@ -21,8 +21,9 @@ MOST_CATEGORIES = 1000
 GROWTH = 1.07  # From one candidate to the next
 REFINEMENTS = 4
 ENTROPY_WEIGHT = 0.11
-# Scores that differ by less than this share of the rows' distance from their centroids are a tie.
-TOLERANCE = 0.025
+# A cut's shortfall is how far it scores below the best, as a share of the rows' distance from their
+# centroids. People part texts more finely than the score does, so finer cuts may fall further.
+COARSER_SHORTFALL, CHOSEN_SHORTFALL, FINER_SHORTFALL = 0.01, 0.025, 0.06
 HOPELESS = 0.06  # Once the score has fallen this far below the best, finer cuts are not tried.
 
 
@@ -62,14 +63,19 @@ def fit_and_entropy(directions: np.ndarray, clusters: np.ndarray) -> tuple[float
 
 
 def plausible_counts(cuts: dict[int, Cut]) -> list[int]:
-    """Return the candidates that tie with the best, in rising order."""
-    best = max(cuts.values())
-    return [n for n, cut in cuts.items() if best.score - cut.score <= TOLERANCE * abs(best.spread)]
+    """Return the candidates between which the true K is likely to lie, in rising order."""
+    lowest, highest = min(_within(cuts, COARSER_SHORTFALL)), max(_within(cuts, FINER_SHORTFALL))
+    return [count for count in cuts if lowest <= count <= highest]
 
 
 def choose_count(cuts: dict[int, Cut]) -> int:
-    """Return the largest plausible K, since merging two categories is easier than splitting one."""
-    return plausible_counts(cuts)[-1]
+    """Return the largest K that ties with the best, since merging is easier than splitting."""
+    return max(_within(cuts, CHOSEN_SHORTFALL))
+
+
+def _within(cuts: dict[int, Cut], shortfall: float) -> list[int]:
+    best = max(cuts.values())
+    return [n for n, cut in cuts.items() if best.score - cut.score <= shortfall * abs(best.spread)]
 
 
 def _cut(embeddings: np.ndarray, tree: Tree, size: int) -> np.ndarray:

@@ -26,9 +26,10 @@ def test_equal_texts_get_one_category_for_each_label(rows, labels):
     assert list(score_counts(vectors, np.arange(rows) % labels)) == [labels]
 
 
-def test_near_the_best_score_the_finer_cut_wins_and_the_ties_are_listed():
-    cuts = {4: Cut(0.3, 0.5), 5: Cut(0.5, 0.4), 6: Cut(0.495, 0.4), 7: Cut(0.4, 0.3)}
-    assert (plausible_counts(cuts), choose_count(cuts)) == ([5, 6], 6)
+def test_near_the_best_score_the_finer_cut_wins_and_the_range_reaches_further():
+    cuts = {4: Cut(0.3, 0.5), 5: Cut(0.5, 0.4), 6: Cut(0.495, 0.4), 7: Cut(0.48, 0.3)}
+    cuts |= {3: Cut(0.48, 0.5), 8: Cut(0.4, 0.3)}
+    assert (plausible_counts(cuts), choose_count(cuts)) == ([5, 6, 7], 6)
 
 
 def test_it_counts_rare_categories_beside_a_large_one():
