@@ -59,7 +59,7 @@ def test_a_recipe_file_changes_only_what_it_names(tmp_path):
 
 @pytest.mark.parametrize(
     ("k", "rows", "expected"),
-    [(None, 8954, 140), (None, 10**6, 250), (30, 8954, 30), (500, 70, 69)],
+    [(None, 8954, 93), (None, 10**6, 120), (30, 8954, 30), (500, 70, 69)],
 )
 def test_k_follows_the_corpus(k, rows, expected):
     assert Sizes(configured(categories__count=64, neighbors__k=k), rows).neighbors == expected

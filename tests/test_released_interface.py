@@ -68,7 +68,9 @@ class TwoTermLoss(nn.Module):
 
 def test_a_users_own_loss_trains_by_the_released_protocol(tmp_path):
     plugin = {"loss__plugin": f"{__name__}:TwoTermLoss", "loss__options__weight": 0.25}
-    training = on_vectors(*blobs(50)[:2], neighbors__alphas=[2], **plugin)
+    training = on_vectors(
+        *blobs(50)[:2], neighbors__alphas=[2], neighbors__k=8, training__epochs=12, **plugin
+    )
     training.run(Checkpoints(Location.parse(tmp_path)), Steps())
     (loss,) = (part for part in training.learner.objective.modules() if type(part) is TwoTermLoss)
     assert loss.weight == 0.25

@@ -158,7 +158,7 @@ def test_the_run_stores_what_was_requested_beside_what_was_resolved(tmp_path):
     record = json.loads((tmp_path / "run/run.json").read_text())
     requested, resolved = record["requested"], record["settings"]
     assert (requested["neighbors"]["k"], requested["training"]["batch_size"]) == (None, None)
-    assert (resolved["neighbors"]["k"], resolved["training"]["batch_size"]) == (40, 8)
+    assert (resolved["neighbors"]["k"], resolved["training"]["batch_size"]) == (27, 8)
     assert (record["engine"], resolved["runtime"]["engine"]) == ("local", "auto")
 
 

@@ -121,7 +121,7 @@ def test_every_input_row_is_assigned_once_and_in_order(run):
     data = json.loads((run / "run.json").read_text())["data"]
     assert (data["rows"], data["skipped"], data["unlabelled"]) == (483, 3, len(UNLABELLED))
     assert list(data["coarse"]) == ["1.10", *sorted({row["coarse"] for row in demo_rows()})]
-    assert yaml.safe_load((run / "config.yaml").read_text())["neighbors"]["k"] == 37
+    assert yaml.safe_load((run / "config.yaml").read_text())["neighbors"]["k"] == 25
     assert not (run / "prepared").exists()
 
 
@@ -258,7 +258,7 @@ def test_own_vectors_with_copies_train_in_rounds_and_every_row_is_assigned(runti
     result = operations.fit(Source([data]), str(run), settings, Progress())
 
     assert (result.record.data.copies, result.record.data.skipped) == (1000, 1)
-    assert (len(result.categories), result.record.settings.neighbors.k) == (6, 250)
+    assert (len(result.categories), result.record.settings.neighbors.k) == (6, 120)
     assert RunFolder(Location.parse(run)).check_settings(settings).finished
     assert (
         operations.recut(str(run), str(tmp_path / "cut"), 6, Progress()).categories

@@ -60,7 +60,7 @@ def test_a_query_with_no_positive_on_this_shard_has_a_finite_loss_and_gradient()
 
 
 def test_the_automatic_k_follows_a_smaller_round():
-    assert Sizes(configured(categories__count=100, scale__round_rows=4000), 10**6).neighbors == 40
+    assert Sizes(configured(categories__count=100, scale__round_rows=4000), 10**6).neighbors == 27
 
 
 def test_a_sampled_step_costs_the_same_for_any_queue():

@@ -1,5 +1,7 @@
 """Deep embedded clustering: its losses against slow twins, its heads, and two processes."""
 
+import functools
+
 import numpy as np
 import pytest
 import torch
@@ -91,9 +93,8 @@ def test_the_clustering_loss_and_its_gradient_are_the_printed_formulas():
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_each_head_finds_the_clusters_and_draws_them_together(tmp_path, head, device):
     vectors, _, fine = blobs(240)
-    training = on_vectors(
-        vectors, device=torch.device(device), dec__head=head, dec__clustering_weight=10
-    )
+    longer = functools.partial(on_vectors, vectors, training__epochs=8)
+    training = longer(device=torch.device(device), dec__head=head, dec__clustering_weight=10)
     embeddings = run(training, tmp_path / "both")
     catalog, found = categories(training, embeddings)
     assert supervised_scores(fine, found)["acc"] > 95
@@ -107,7 +108,7 @@ def test_each_head_finds_the_clusters_and_draws_them_together(tmp_path, head, de
     def spread(points):
         return np.mean([points[fine == label].std(axis=0).mean() for label in range(6)])
 
-    contrast_alone = run(on_vectors(vectors, dec__clustering_weight=0), tmp_path / "alone").numpy()
+    contrast_alone = run(longer(dec__clustering_weight=0), tmp_path / "alone").numpy()
     assert spread(embeddings.cpu().numpy()) < min(spread(vectors), 0.9 * spread(contrast_alone))
 
 

@@ -96,7 +96,7 @@ def played(search_folder, supervisor):
 def test_every_outcome_is_recorded_and_only_the_leader_keeps_checkpoints(played, supervisor):
     rows = list(csv.DictReader(io.StringIO(played.run.trials_table.read_bytes().decode())))
     assert [(r["neighbors.k"], r["status"], r["score"], r["error"]) for r in rows] == [
-        ("100", "complete", "0.5", ""),
+        ("67", "complete", "0.5", ""),
         ("10", "pruned", "", ""),
         ("20", "complete", "0.62", ""),
         ("30", "diverged", "", "NaN"),
@@ -188,7 +188,7 @@ def test_the_defaults_come_first_and_no_values_come_twice(search_folder, supervi
                 trial.status = "pruned"
         else:
             tried.append(config["trial"]["values"]["neighbors.k"])
-    assert (tried[0], sorted(tried[1:])) == (100, [10, 20, 30, 40])
+    assert (tried[0], sorted(tried[1:])) == (67, [10, 20, 30, 40])
 
 
 def test_pruning_stops_a_poor_trial_early_but_never_the_defaults():
@@ -216,8 +216,8 @@ def test_an_automatic_batch_follows_the_sample_and_then_the_corpus(tmp_path):
 
 def test_k_is_rescaled_from_the_sample_to_the_corpus():
     record = new_record(sample=250)
-    assert record.defaults.neighbors.k == 25
-    for on_sample, on_corpus in ((25, 100), (10, 40)):
+    assert record.defaults.neighbors.k == 17
+    for on_sample, on_corpus in ((17, 67), (10, 40)):
         trial = Trial(number=1, values={"neighbors.k": on_sample})
         assert record.settings_of(trial).neighbors.k == on_sample
         assert record.run_of(trial).settings.neighbors.k == on_corpus
