@@ -1,4 +1,4 @@
-"""The entries of categories.json: each category's size, keywords and most typical texts."""
+"""The entries of categories.json: each category's name, size, keywords and most typical texts."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from star_dist.categories.catalog import Catalog
-from star_dist.naming.keywords import find_keywords, keyword_names
+from star_dist.naming.keywords import Sample, distinct_names, keywords_of
+from star_dist.naming.phrases import Meaning, find_phrases
 from star_dist.run.embedded import EXAMPLE_CHARACTERS
 
 EXAMPLES = 5
@@ -36,8 +37,7 @@ class Findings(NamedTuple):
         """Take each slot's category, as its position among `count`, and its similarity."""
         sizes = np.bincount(positions, minlength=count)
         is_typical = _places_in_category(positions, -similarities) < EXAMPLE_CANDIDATES
-        slots = np.arange(len(positions))  # They are shuffled.
-        is_sampled = _places_in_category(positions, slots) < keyword_texts
+        is_sampled = first_of_each(positions, keyword_texts)
         for batch in copies:
             np.add.at(sizes, positions[batch["slot"].to_numpy() - first_slot], 1)
         texts = []
@@ -61,6 +61,7 @@ def describe(
     findings: Sequence[Findings],
     given: Mapping[int, str],
     taken: Iterable[str] = (),
+    meaning: Meaning | None = None,
 ) -> list[dict[str, Any]]:
     """Return an entry for each category. Unless its name is `given`, it gets one not `taken`."""
     sizes = np.sum([own.sizes for own in findings], axis=0)
@@ -70,10 +71,13 @@ def describe(
         examples[position][text] = None
         if words:
             samples[position].append(words)
-    keywords = find_keywords(samples, catalog.coarse, [text for own in examples for text in own])
+    sample = Sample.of(samples, [text for own in examples for text in own])
+    keywords = keywords_of(sample, catalog.coarse)
     unnamed = [position for position in range(len(sizes)) if position not in given]
-    terms, fallbacks = [keywords[n] for n in unnamed], [catalog.names[n] for n in unnamed]
-    chosen = keyword_names(terms, fallbacks, [*given.values(), *taken])
+    phrases = find_phrases(sample, unnamed) if unnamed else []
+    if meaning:
+        phrases = list(map(meaning.ranked, unnamed, phrases, (keywords[n] for n in unnamed)))
+    chosen = distinct_names(phrases, [catalog.names[n] for n in unnamed], [*given.values(), *taken])
     names = {**dict(zip(unnamed, chosen, strict=True)), **given}
     return [
         {
@@ -88,6 +92,11 @@ def describe(
         }
         for position, id in enumerate(catalog.ids)
     ]
+
+
+def first_of_each(positions: np.ndarray, count: int) -> np.ndarray:
+    """Return which slots are among the first of their category. The slots are shuffled."""
+    return _places_in_category(positions, np.arange(len(positions))) < count
 
 
 def _places_in_category(ids: np.ndarray, keys: np.ndarray) -> np.ndarray:

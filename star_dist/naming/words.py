@@ -16,7 +16,7 @@ UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u34
 LANGUAGE_SHARE = 0.03  # A language's stop words must explain this much of the corpus to count.
 # scikit-learn's list has words that can be the very topic of a message.
 TOPICAL = (
-    "amount back bill call detail empty fill find fire full interest move name part show system"
+    "amount back bill call detail empty fill find fire full interest move name part show system top"
 )
 CHATTY = (
     "did does doing dont cant im ive ca wo hi hello hey dear thanks thank regards sincerely cheers "
@@ -29,14 +29,17 @@ _ASCII_TOKEN = re.compile(r"\w+(?:'\w+)*|\S|\n")
 
 
 def tokens_of(text: str) -> list[str]:
-    """Return the words and the marks between them, in lower case. ICU finds the word breaks."""
-    if text.isascii():
-        tokens = _ASCII_TOKEN.findall(text.lower())
-    else:
-        from icu4py.breakers import WordBreaker
+    """Return the words and the marks between them, in lower case and `bare`."""
+    return [bare(token) if "'" in token or "’" in token else token for token in whole_tokens(text)]
 
-        tokens = [t for t in WordBreaker(text.lower(), "und") if t == "\n" or not t.isspace()]
-    return [_bare(token) if "'" in token or "’" in token else token for token in tokens]
+
+def whole_tokens(text: str) -> list[str]:
+    """Return the same with their contractions, as in "can't". ICU finds the word breaks."""
+    if text.isascii():
+        return _ASCII_TOKEN.findall(text.lower())
+    from icu4py.breakers import WordBreaker
+
+    return [t for t in WordBreaker(text.lower(), "und") if t == "\n" or not t.isspace()]
 
 
 def words_of(text: str) -> list[str]:
@@ -77,5 +80,6 @@ def stop_words(words: Iterable[str]) -> set[str]:
 
 
 @functools.lru_cache(4096)
-def _bare(word: str) -> str:
+def bare(word: str) -> str:
+    """Return a word without what an apostrophe joins to it."""
     return _ELISION.sub("", _ENGLISH_ENDING.sub("", word)) or word

@@ -113,6 +113,7 @@ def _write_recut(
     """Fill the folder `run`, whose settings `record` holds, with other categories."""
     import torch
 
+    from star_dist.encoders.embedding import local_embedding
     from star_dist.model.predictor import save_with_catalog
     from star_dist.stages.categorize import (
         describe_categories,
@@ -154,7 +155,8 @@ def _write_recut(
         predictions = predict_shard(inherited.catalog, features, shard, list(data.coarse))
 
     progress.stage("Writing the run")
-    categories = describe_categories(inherited, rows, predictions, 0)
+    embed = local_embedding(source.finished_model() / "backbone")
+    categories = describe_categories(inherited, rows, features, predictions, 0, embed)
     save = functools.partial(save_with_catalog, source.finished_model(), settings.columns.coarse)
     catalog = write_found(run, inherited, categories, save)
     columns = (predictions[name].to_numpy() for name in ("category", "similarity", "confidence"))

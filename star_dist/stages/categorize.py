@@ -19,8 +19,9 @@ from star_dist.discovery.evidence import UNKNOWN, Evidence
 from star_dist.discovery.forming import form_categories
 from star_dist.discovery.heads import centroids_for
 from star_dist.discovery.seeding import without_strays
-from star_dist.model.describing import KEYWORD_TEXTS, Findings, describe
+from star_dist.model.describing import KEYWORD_TEXTS, Findings, describe, first_of_each
 from star_dist.model.rows import untrained_part
+from star_dist.naming.phrases import Embed, Meaning
 from star_dist.naming.words import word_matrix
 from star_dist.run.embedded import Embedded
 from star_dist.run.folder import RunFolder
@@ -124,21 +125,32 @@ def assignment_tables(
 
 
 def describe_categories(
-    inherited: Inheritance, rows: Rows, predictions: pa.Table, first_slot: int
+    inherited: Inheritance,
+    rows: Rows,
+    features: Embeddings,
+    predictions: pa.Table,
+    first_slot: int,
+    embed: Embed | None,
 ) -> list[dict[str, Any]]:
-    """Return the content of found/categories.json on rank 0. Every rank must call this."""
-    own = Findings.of(
-        len(inherited.ids),
-        predictions["category"].to_numpy(),
-        predictions["similarity"].to_numpy(),
-        rows.sources(),
-        rows.copies(),
-        first_slot,
-        math.ceil(KEYWORD_TEXTS / collectives.world_size()),
-    )
-    findings = collectives.gather_on_rank_0(own)
+    """Return the content of found/categories.json on rank 0. Every rank must call this.
+
+    Rank 0 may have the backbone's `embed`, which then helps to choose the names.
+    """
     catalog = replace(inherited.catalog, ids=inherited.ids)
-    return describe(catalog, findings, inherited.names, inherited.taken) if findings else []
+    positions, similarities = (predictions[name].to_numpy() for name in ("category", "similarity"))
+    count, texts = len(catalog.ids), math.ceil(KEYWORD_TEXTS / collectives.world_size())
+    own = Findings.of(
+        count, positions, similarities, rows.sources(), rows.copies(), first_slot, texts
+    )
+    some = np.flatnonzero(first_of_each(positions, math.ceil(texts / 4)))
+    vectors = untrained_part(features[some].cpu().numpy(), catalog.centroids.shape[1])
+    sums = np.zeros((count, vectors.shape[1]), np.float32)
+    np.add.at(sums, positions[some], vectors)
+    if not (parts := collectives.gather_on_rank_0((own, sums))):
+        return []
+    findings, totals = zip(*parts, strict=True)
+    meaning = Meaning(embed, np.sum(totals, axis=0)) if embed else None
+    return describe(catalog, findings, inherited.names, inherited.taken, meaning)
 
 
 def write_found(

@@ -13,6 +13,7 @@ from star_dist.corpus.shard import Spool, slot_range
 from star_dist.corpus.writer import write_parquet
 from star_dist.encoders.adapter import Adapter
 from star_dist.encoders.base import Encoder
+from star_dist.encoders.embedding import local_embedding
 from star_dist.model.predictor import save_model
 from star_dist.neighbors.protocol import NeighborSearch
 from star_dist.run.embedded import Embedded
@@ -130,7 +131,8 @@ def _write_results(
     assignments = assignment_tables(spool, prepared.copies(slots), predictions)
     write_parquet(run.assigned / f"rank-{collectives.rank()}.parquet", assignments)
     rows = Rows(spool.sources, functools.partial(prepared.copies, slots))
-    categories = describe_categories(inherited, rows, predictions, slots.start)
+    embed = local_embedding(prepared.backbone, encoder)
+    categories = describe_categories(inherited, rows, features, predictions, slots.start, embed)
 
     def save(folder: Location, catalog: Catalog) -> None:
         save_model(folder, encoder, catalog, task.settings, prepared)

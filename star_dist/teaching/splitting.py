@@ -15,7 +15,8 @@ from star_dist.discovery.forming import form_categories
 from star_dist.errors import InputError
 from star_dist.model.describing import KEYWORD_TEXTS
 from star_dist.model.rows import RunRows, untrained_part
-from star_dist.naming.keywords import find_keywords, keyword_names
+from star_dist.naming.keywords import Sample, distinct_names
+from star_dist.naming.phrases import find_phrases
 from star_dist.naming.words import word_matrix
 from star_dist.sections import CategorySettings
 from star_dist.taxonomy.edits import Split
@@ -49,11 +50,11 @@ def find_split(
     samples = [
         [texts[n] for n in np.flatnonzero(parts == part)[:KEYWORD_TEXTS]] for part in range(count)
     ]
-    keywords = find_keywords(samples, [None] * count)[1:]
+    phrases = find_phrases(Sample.of(samples), range(1, count))
     return Split(
-        ids=[id, *range(taxonomy.next_id, taxonomy.next_id + len(keywords))],
+        ids=[id, *range(taxonomy.next_id, taxonomy.next_id + len(phrases))],
         merged=[own for own in model.ids if own != id and taxonomy.target(own, model.ids) == id],
-        names=keyword_names(keywords, [name] * len(keywords), taxonomy.names()),
+        names=distinct_names(phrases, [name] * len(phrases), taxonomy.names()),
         centroids=centroids.vectors[1:].tolist(),
         weights=head.weights.tolist(),
         biases=head.biases.tolist(),
