@@ -47,7 +47,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--sets", nargs="+", default=["hwu64", "clinc", "mtop", "multidogo"])
+    parser.add_argument("--sets", nargs="+", default=["hwu64", "clinc", "mtop"])
     parser.add_argument("--show", type=int, default=0, help="Print so many random categories.")
     options, settings = parser.parse_args(), Settings()
     backbone = Backbone.load(settings.encoder.name, settings.encoder)

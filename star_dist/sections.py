@@ -49,6 +49,8 @@ class TextSettings(Section):
     """Read the notices that differ only in names and numbers without their dates, ids and names."""
     non_answers: bool = True
     """Set apart texts such as "n/a" and "no comment", as rows with no text are."""
+    several: bool = False
+    """Read each text whole, passage by passage, and find every category that it mentions."""
 
 
 class EncoderSettings(Section):

@@ -99,8 +99,8 @@ class Model:
 
         Returns:
             A row for each of `data`, in its order: category, name, coarse, similarity, outlier and
-            confidence, and last the theme if the run has themes. All are null for a row with no
-            text.
+            confidence. Then come the theme if the run has themes, and `also` with the ids of the
+            other categories if it was fitted with `several`. All are null for a row with no text.
 
         Raises:
             InputError: The data cannot be read, or lacks a column.
@@ -116,6 +116,39 @@ class Model:
         rows = self._rows(data, coarse, _source(text, embedding, encoding, quotes))
         tables = [model.predict(texts, labels, top) for texts, labels in rows]
         return pa.concat_tables(tables or [model.catalog.schema(top).empty_table()])
+
+    @rewording_errors()
+    def mentions(
+        self,
+        data: Data,
+        *,
+        text: str | Sequence[str] | None = None,
+        coarse: str | Sequence[Any] | None = None,
+        encoding: str = DEFAULT_ENCODING,
+        quotes: bool = True,
+    ) -> pa.Table:
+        """Find each category that each row of `data` mentions, and where.
+
+        Args:
+            data, text, coarse, encoding, quotes: As for `predict`.
+
+        Returns:
+            The columns of mentions/: row, category, name, confidence, start and end. A row's main
+            category comes first.
+
+        Raises:
+            InputError: The data cannot be read, or the run was not fitted with `several`.
+
+        Example:
+            >>> model.mentions(["I was charged twice. Also, the app crashes."]).to_pylist()
+        """
+        if not self._stored.several:
+            raise InputError("This run gives a text one category. Fit one with several=True.")
+        first, tables = 0, [self._model.mentions([], None, 0)]
+        for texts, labels in self._rows(data, coarse, _source(text, None, encoding, quotes)):
+            tables.append(self._model.mentions(texts, labels, first))
+            first += len(texts)
+        return pa.concat_tables(tables)
 
     @rewording_errors()
     def embed(

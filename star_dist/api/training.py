@@ -28,6 +28,7 @@ def fit(
     categories: int | Literal["auto"] | None = None,
     *,
     themes: int | None = None,
+    several: bool | None = None,
     text: str | Sequence[str] | None = None,
     coarse: str | Sequence[Any] | None = RECIPES,
     id: str | None = None,
@@ -53,6 +54,7 @@ def fit(
         out: The path or URI of the run folder.
         categories: How many to find over all coarse labels, or "auto" to estimate that.
         themes: How many themes to group them into.
+        several: Whether to read each text whole, and find every category that it mentions.
         text: The text column, or several to join.
         coarse: The coarse label's column, or beside a single column a label for each row.
             None trains without labels.
@@ -82,7 +84,7 @@ def fit(
     """
     progress = PythonProgress(quiet)
     base = base_settings(_path(recipe), _path(start_from))
-    given = _given(categories, themes, text, id, embedding, date, by, workers, seed)
+    given = _given(categories, themes, several, text, id, embedding, date, by, workers, seed)
     with _opened(data, out, base, given, coarse, known, answers, settings) as (paths, chosen):
         source = Source(paths, encoding=encoding, quotes=quotes)
         with progress:
@@ -99,6 +101,7 @@ def tune(
     *,
     trials: int,
     themes: int | None = None,
+    several: bool | None = None,
     space: PathLike | None = None,
     sample: int | None = None,
     labelled: Data = None,
@@ -151,7 +154,7 @@ def tune(
             raise InputError(f"{name} must be 1 or more, not {value}.")
     progress = PythonProgress(quiet)
     base = base_settings(_path(recipe), None)
-    given = _given(categories, themes, text, id, embedding, date, by, workers, seed)
+    given = _given(categories, themes, several, text, id, embedding, date, by, workers, seed)
     with ExitStack() as stack:
         opening = _opened(data, out, base, given, coarse, known, answers, settings)
         paths, chosen = stack.enter_context(opening)
@@ -175,7 +178,14 @@ def _path(path: PathLike | None) -> str | None:
 
 def _given(*values: Any) -> dict[str, Any]:
     columns = (f"columns.{name}" for name in ("text", "id", "embedding", "date", "by"))
-    keys = "categories.count", "categories.themes", *columns, "runtime.workers", "seed"
+    keys = (
+        "categories.count",
+        "categories.themes",
+        "texts.several",
+        *columns,
+        "runtime.workers",
+        "seed",
+    )
     return {key: value for key, value in zip(keys, values, strict=True) if value is not None}
 
 

@@ -11,7 +11,7 @@ from star_dist.auditing.bounds import lowest_threshold, rows_needed, share, tota
 from star_dist.auditing.sample import unseen_rows
 from star_dist.errors import InputError
 from star_dist.model.inputs import opening_words
-from star_dist.model.rows import read_assigned
+from star_dist.model.rows import NO_SLOT, read_assigned
 from star_dist.taxonomy.edits import Audited, name_key
 from star_dist.taxonomy.results import Results
 
@@ -43,8 +43,10 @@ class Audit:
         if not (sample and rows.run.embeddings.files()):
             return None
         catalog = results.catalog
-        texts = [own.row for own in sample], [own.text for own in sample]
-        features, words = rows.features_of(*texts)[0], opening_words(rows.cleaned_of(*texts))
+        main, texts = rows.main_slots(catalog), [own.text for own in sample]
+        slots = np.array([NO_SLOT if own.row is None else main[own.row] for own in sample])
+        features = rows.features_of(slots, texts)[0]
+        words = opening_words(rows.cleaned_of(slots, texts))
         choice = catalog.choose(features, [own.coarse for own in sample], words=words)
         ids, standing = taxonomy.ids_by_name(), set(results.model.ids) - set(catalog.emptied)
 

@@ -18,7 +18,7 @@ from star_dist.taxonomy.state import Taxonomy
 def unseen_rows(rows: RunRows, taxonomy: Taxonomy) -> np.ndarray:
     """Return which rows have a text that has taught nothing. An audit is a sample of those."""
     answered = (taxonomy.answers[key].row for key in taxonomy.teaching_answers)
-    slots = rows.slots[[row for row in answered if row is not None]]
+    slots = rows.slots_in([row for row in answered if row is not None])
     return ~np.isin(rows.slots, [NO_SLOT, *slots])
 
 
@@ -46,7 +46,7 @@ def audit_edits(
     if left_out := len(answers) - len(usable):
         notice(f"Rows left out of the audit, since the run was taught their texts: {left_out:,}.")
     inside = [answer.row for answer in usable if answer.row is not None]
-    within = rows.within(rows.features(rows.slots[inside])[1]) if inside else None
+    within = rows.labels(np.array(inside))
     labels: dict[int | None, str | None] = dict(zip(inside, within or (), strict=False))
 
     # After a refresh, the copies of a text may share a row.

@@ -25,6 +25,7 @@ PREDICTION_SCHEMA = pa.schema(
         "confidence": pa.float32(),
     }
 )
+ALSO = pa.field("also", pa.list_(pa.int64()))
 MOST_TOP = 20
 TAUGHT_REACH = 0.75  # Of the outlier threshold. A taught category may be wider than a found one.
 ROWS_PER_PRODUCT = 4096
@@ -57,6 +58,7 @@ class Catalog:
     taught: TaughtSteps | None = None
     themes: list[str | None] | None = None  # Only the user's taxonomy has them.
     least_confidence: float | None = None  # With one, predictions say which rows reach it.
+    several: bool = False  # Whether a text may mention others beside its main one
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "ids", self.ids or list(range(len(self.names))))
@@ -115,8 +117,10 @@ class Catalog:
         return self.with_themes(table, pa.array(choice.positions))
 
     def schema(self, top: int = 1) -> pa.Schema:
-        """Return the columns that `assign` gives."""
+        """Return the columns of a prediction."""
         table = self.with_themes(unassigned(0, top), pa.array([], pa.int64()))
+        if self.several:
+            table = table.append_column(ALSO, pa.array([], ALSO.type))
         return self.with_accepted(table).schema
 
     def with_accepted(self, table: pa.Table) -> pa.Table:
@@ -189,6 +193,14 @@ class Catalog:
             typical[is_calibrated] = self.threshold
             chances *= (cosines / typical).clip(0.01, 1).astype(np.float32)[:, None]
         return positions, chances
+
+    def chances_within(
+        self, features: np.ndarray, within: Sequence[str | None], words: np.ndarray | None
+    ) -> np.ndarray:
+        """Return each row's chance of belonging under its label, or 1 if that has no category."""
+        chances, allowed = self.decide(features, None, words)[1], self._allowed(within)
+        shares = np.vecdot(chances, allowed) / chances.sum(axis=1)
+        return np.where(allowed.any(axis=1), shares, np.float32(1))
 
     def scores(self, features: np.ndarray) -> np.ndarray:
         """Score the found categories by the head, or else by cosine (STAR, section 4.4)."""

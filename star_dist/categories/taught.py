@@ -13,6 +13,7 @@ from star_dist.categories.linear import Calibration, Head
 if TYPE_CHECKING:
     from scipy import sparse
 
+IGNORE = "(ignore)"
 NOT_PINNED = -1
 OPENING_CHARACTERS = 500  # A run's examples show this much of a text.
 EXCEPTION_LEAD = 0.05

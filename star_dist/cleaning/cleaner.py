@@ -8,6 +8,7 @@ from typing import Any, Self
 import pyarrow as pa
 from pydantic import BaseModel
 
+from star_dist.cleaning.cutting import Passage, passages_of
 from star_dist.cleaning.layout import lines_of, message_lines
 from star_dist.cleaning.markup import with_brackets_escaped, without_markup
 from star_dist.cleaning.non_answers import is_non_answer
@@ -40,6 +41,8 @@ class Cleaner(BaseModel):
     """Whether markup, headers and marked signatures are removed, as well as the wrappers."""
     non_answers: bool = False
     """Whether a text such as "n/a" gets no category."""
+    several: bool = False
+    """Whether a text is read passage by passage, and may mention several categories."""
     wrappers: list[Wrapper] = []
     templates: list[Template] = []
     sampled: int = 0
@@ -62,7 +65,7 @@ class Cleaner(BaseModel):
         unwrapped = list(map(cls(cleans=settings.clean).clean, texts))
         for _ in range(PASSES if settings.clean else 0):
             known = {wrapper.digest for wrapper in wrappers}
-            found = learn_wrappers(list(map(lines_of, unwrapped)), labels)
+            found = learn_wrappers(list(map(lines_of, unwrapped)), labels, settings.several)
             if not (new := [wrapper for wrapper in found if wrapper.digest not in known]):
                 break
             wrappers = sorted([*wrappers, *new], key=lambda wrapper: -wrapper.texts)
@@ -70,6 +73,7 @@ class Cleaner(BaseModel):
         return cls(
             cleans=settings.clean,
             non_answers=settings.non_answers,
+            several=settings.several,
             wrappers=wrappers,
             templates=learn_templates(unwrapped) if settings.templates else [],
             sampled=len(texts),
@@ -92,7 +96,7 @@ class Cleaner(BaseModel):
 
     @property
     def is_idle(self) -> bool:
-        return not (self.cleans or self.templates or self.non_answers)
+        return not (self.cleans or self.templates or self.non_answers or self.several)
 
     def sets_apart(self, text: str) -> bool:
         return self.non_answers and is_non_answer(text)
@@ -105,6 +109,11 @@ class Cleaner(BaseModel):
             if varying := self._varying.get(digest(notice.frame)):
                 return notice.without(varying)
         return text
+
+    def passages(self, text: str) -> list[Passage]:
+        """Return the parts of a text that the encoder reads one by one. There is at least one."""
+        cleaned = self.clean(text)
+        return passages_of(text, cleaned) if self.several else [Passage(0, len(text), cleaned)]
 
     def clean_column(self, texts: pa.ChunkedArray) -> pa.ChunkedArray:
         """Clean each text of a column, in which some may be null."""

@@ -19,12 +19,14 @@ from star_dist.cleaning.passages import (
     sentences,
 )
 from star_dist.cleaning.phrases import ABOUT_THE_MAIL, GREETING, PROBLEM, SIGN_OFF
+from star_dist.cleaning.small_talk import is_small_talk
 
 FEWEST_CONTENTS = 4
 FEWEST_CONTENTS_INLINE = 15  # A short sentence that shares a line may well be a request.
 SHORT_WORDS = 12
 ENDING_TOKENS = 4  # A wrapper of this length is also found where no full stop comes before it.
 NEARLY_ALL, TOGETHER = 0.9, 0.7
+FEWEST_ASIDES, ALWAYS_ASIDE = 20, 0.97
 # The contents around a request are about one topic: they are this many times as alike as any.
 TOPICAL_LIKENESS, TOPICAL_MARGIN = 2.0, 0.02
 # Both are values of Cohen's kappa, which is 0 for chance and 1 for certainty.
@@ -57,12 +59,17 @@ class _Passage(NamedTuple):
     line: int
 
 
-def learn_wrappers(texts: Sequence[list[str]], labels: Sequence[str | None]) -> list[Wrapper]:
+def learn_wrappers(
+    texts: Sequence[list[str]], labels: Sequence[str | None], several: bool = False
+) -> list[Wrapper]:
     """Return the wrappers of some texts, each given as its lines. The commonest come first.
 
     A wrapper recurs around contents that are not about one topic, and does not point to a coarse
     label. That alone would also be true of an error message below a vague remark. So the contents
     must tell the labels apart without it, or it must be worded as boilerplate is.
+
+    Where a text may raise `several` issues, all that is true of a second issue too. An issue is
+    sometimes the whole message, so a wrapper must then recur often and hardly ever be that.
     """
     distinct = {tuple(own): label for own, label in zip(texts, labels, strict=True) if own}
     passages = [
@@ -80,12 +87,15 @@ def learn_wrappers(texts: Sequence[list[str]], labels: Sequence[str | None]) -> 
     telling = {key for key, own in recurring.items() if coarse.are_told_by(own)}
     alone = Counter(own[0].key for own in passages if len(own) == 1)
 
+    def says_something(passage: _Passage) -> bool:
+        return _says_something(passage.text) and not (several and is_small_talk(passage.text))
+
     def message_rank(passage: _Passage) -> tuple[float, bool, int]:
         count = len(holders[passage.key])
-        return alone[passage.key] / count, _says_something(passage.text), -count
+        return alone[passage.key] / count, says_something(passage), -count
 
     contents = [
-        [p for p in own if p.key in telling or (p.key not in recurring and _says_something(p.text))]
+        [p for p in own if p.key in telling or (p.key not in recurring and says_something(p))]
         # Where every passage recurs, the message is the one that also comes alone, or the rarest.
         or [max(own, key=message_rank)]
         for own in passages
@@ -114,7 +124,11 @@ def learn_wrappers(texts: Sequence[list[str]], labels: Sequence[str | None]) -> 
             if _come_together(holding.keys(), holders[other.key].keys())
         )
         is_boilerplate = _wording(block) > 0 or _COURTESY.fullmatch(text)
-        is_idle = len(holding) >= NEARLY_ALL * len(passages) or coarse.are_recovered(found, guesses)
+        if several:
+            is_idle = len(found) >= max(FEWEST_ASIDES, ALWAYS_ASIDE * len(holding))
+        else:
+            is_common = len(holding) >= NEARLY_ALL * len(passages)
+            is_idle = is_common or coarse.are_recovered(found, guesses)
         is_everywhere = sum(own.text == text for own in found.values()) == len(passages)
         is_harmless = is_boilerplate or (is_idle and _wording(block) == 0)
         if is_everywhere or (is_harmless and _wording(text) >= 0):

@@ -53,6 +53,9 @@ Categories = Annotated[
 Themes = Annotated[
     int | None, Option(metavar="N", min=1, help="Group the categories into N themes.")
 ]
+Several = Annotated[
+    bool, Option("--several", help="Read each text whole, and find every category it mentions.")
+]
 Recipe = Annotated[
     str | None,
     Option(metavar="NAME|FILE", help="fast, finetune, paper, dec, or a YAML file. [default: fast]"),
@@ -146,6 +149,7 @@ def chosen_settings(
     old: str | None = None,
     answers: str | None = None,
     themes: int | None = None,
+    several: bool = False,
 ) -> "Settings":
     """Return the recipe, with the flags laid over it and --set over those."""
     from star_dist.operations.previous import base_settings
@@ -154,6 +158,7 @@ def chosen_settings(
     flags = {
         "categories.count": None if categories is None else category_count(categories),
         "categories.themes": themes,
+        "texts.several": several or None,
         "runtime.workers": workers,
         "seed": seed,
         "runtime.tracker": track,

@@ -47,6 +47,7 @@ def fit(
     ] = None,
     seed: flags.Seed = None,
     assignments: flags.Assignments = None,
+    several: flags.Several = False,
     text: flags.Text = None,
     embedding: flags.Embedding = None,
     encoding: flags.Encoding = "utf-8",
@@ -69,7 +70,17 @@ def fit(
         text, embedding, coarse, no_coarse, id, known=known, date=date, by=by
     )
     settings = flags.chosen_settings(
-        recipe, categories, workers, seed, assignments, track, columns, old, answers, themes
+        recipe,
+        categories,
+        workers,
+        seed,
+        assignments,
+        track,
+        columns,
+        old,
+        answers,
+        themes,
+        several,
     )
     source = Source(data, encoding=encoding, quotes=not no_quotes)
     with resumable("finished epochs") as progress:
@@ -116,6 +127,7 @@ def tune(
     ] = None,
     seed: flags.Seed = None,
     assignments: flags.Assignments = None,
+    several: flags.Several = False,
     text: flags.Text = None,
     embedding: flags.Embedding = None,
     encoding: flags.Encoding = "utf-8",
@@ -139,7 +151,17 @@ def tune(
         text, embedding, coarse, no_coarse, id, known=known, date=date, by=by
     )
     settings = flags.chosen_settings(
-        recipe, categories, workers, seed, assignments, track, columns, None, answers, themes
+        recipe,
+        categories,
+        workers,
+        seed,
+        assignments,
+        track,
+        columns,
+        None,
+        answers,
+        themes,
+        several,
     )
     seconds = None if time_budget is None else parse_duration(time_budget)
     options = SearchOptions(

@@ -44,6 +44,7 @@ class Description(BaseModel):
     next_id: int
     knows_words: bool  # Whether its adapter reads the words too
     cleans: bool  # Whether it has a cleaning.json
+    several: bool = False  # Whether it reads a text passage by passage
 
     @model_validator(mode="before")
     @classmethod
@@ -97,6 +98,7 @@ def read_found(model: Location) -> Catalog:
         ids=[category.id for category in stored.categories],
         threshold=stored.threshold,
         next_id=stored.next_id,
+        several=stored.several,
     )
 
 

@@ -1,18 +1,20 @@
 """What an encoder reads of some rows, in training and in prediction alike."""
 
+import itertools
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from star_dist.categories.catalog import Catalog
 from star_dist.cleaning.cleaner import Cleaner
 from star_dist.corpus.vectors import vector_inputs
 from star_dist.encoders.hosted import HostedEncoder
 from star_dist.encoders.loading import TextEncoder
 from star_dist.encoders.shape import NO_WORD, WORD_PLACES
 from star_dist.naming.words import words_of
-from star_dist.run.embedded import EXAMPLE_CHARACTERS
+from star_dist.run.embedded import EXAMPLE_CHARACTERS, Embedded
 from star_dist.storage import Location
 
 READ_CHARACTERS = 2000
@@ -58,6 +60,16 @@ def new_inputs(
 def opening_words(cleaned: Iterable[str | None]) -> np.ndarray:
     """Return the `word_hashes` of as much of each text as a run keeps. A taught step reads them."""
     return word_hashes([(text or "")[:EXAMPLE_CHARACTERS] for text in cleaned])
+
+
+def slot_batches(
+    embedded: Embedded, catalog: Catalog
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray | None]]:
+    """Yield the features and labels of a run's slots, with their words if `catalog` reads them."""
+    cleaned = (text for own in embedded.sources() for text in own["cleaned"].to_pylist())
+    for features, codes in embedded.features():
+        texts = itertools.islice(cleaned, len(features))
+        yield features, codes, opening_words(texts) if catalog.reads_words else None
 
 
 def word_hashes(texts: Sequence[str]) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,8 @@ import safetensors.torch
 import torch
 
 from star_dist import devices
-from star_dist.categories.catalog import Catalog
+from star_dist.categories.catalog import ALSO, Catalog
+from star_dist.categories.taught import NOT_PINNED
 from star_dist.cleaning.cleaner import Cleaner
 from star_dist.config import Settings
 from star_dist.corpus.vectors import row_values
@@ -29,7 +30,8 @@ from star_dist.model.description import (
     read_description,
     read_head,
 )
-from star_dist.model.inputs import new_inputs, opening_words
+from star_dist.model.inputs import encoder_inputs, new_inputs, opening_words
+from star_dist.model.mentions import Mentions, find_mentions, pinned_passages, read_passages
 from star_dist.run.folder import MODEL_FILE
 from star_dist.run.prepared import Prepared
 from star_dist.sections import EncoderSettings
@@ -37,6 +39,8 @@ from star_dist.storage import Location
 
 if TYPE_CHECKING:
     from star_dist.encoders.backbone import Backbone
+
+PASSAGES_PER_CALL = 4096
 
 
 def save_model(
@@ -62,6 +66,7 @@ def save_model(
         dimension=adapter.vector_size if adapter and settings.columns.embedding else None,
         knows_words=bool(adapter and adapter.words),
         cleans=cleans,
+        several=settings.texts.several,
         **_fields(catalog),
     )
     (folder / MODEL_FILE).write_json(description.model_dump())  # Last: it marks the model as whole.
@@ -101,6 +106,17 @@ def load_adapter(folder: Location, device: torch.device) -> Adapter | None:
     arrays = _adapter_arrays(folder)
     weights = {name.removeprefix("adapter."): torch.tensor(own) for name, own in arrays.items()}
     return Adapter.restored(weights).to(device) if weights else None
+
+
+class Read(NamedTuple):
+    """Some texts, passage by passage. Each array has an entry for each passage."""
+
+    mentions: Mentions
+    features: np.ndarray
+    starts: np.ndarray
+    ends: np.ndarray
+    pinned: np.ndarray  # Its text's answer, or else its own
+    words: np.ndarray | None
 
 
 @dataclass(frozen=True)
@@ -143,31 +159,83 @@ class Predictor:
 
     def features(self, texts: Sequence[Any]) -> np.ndarray:
         """Return the trained embeddings, and after them the untrained ones under an adapter."""
-        encoder = self.adapter or cast("Backbone", self.backbone)
+        encoder = self._encoder
         if not len(texts):  # No vector shows how many numbers it would have.
             width = encoder.dimension + (self.adapter.vector_size if self.adapter else 0)
             return np.empty((0, width), np.float32)
         return encoder.features(*new_inputs(self.backbone, bool(self.adapter), self.cleaner, texts))
 
+    def read(self, texts: Sequence[str], within: Sequence[str | None] | None = None) -> Read:
+        """Cut some texts into passages, and find the categories that each text mentions."""
+        cut = list(map(self.cleaner.passages, texts))
+        rows = np.repeat(np.arange(len(cut)), np.array(list(map(len, cut)), np.int64))
+        passages = [passage for own in cut for passage in own]
+        starts, ends = np.array([own[:2] for own in passages], np.int64).reshape(-1, 2).T
+        parts = [self.features([])]
+        for first in range(0, len(passages), PASSAGES_PER_CALL):
+            cleaned = [own.cleaned for own in passages[first : first + PASSAGES_PER_CALL]]
+            inputs = encoder_inputs(self.backbone, bool(self.adapter), cleaned)
+            parts.append(self._encoder.features(*inputs))
+        features = np.concatenate(parts)
+        pins = pinned_passages(self.catalog, texts, rows, starts, ends)
+        labels = None if within is None else [within[row] for row in rows]
+        words = opening_words(p.cleaned for p in passages) if self.catalog.reads_words else None
+        readings = read_passages(self.catalog, features, words, labels, pins)
+        mentions = find_mentions(self.catalog, rows, ends - starts, readings)
+        pinned = np.where(pins[1] == NOT_PINNED, *pins)
+        return Read(mentions, features, starts, ends, pinned, words)
+
+    def main_features(self, texts: Sequence[str]) -> np.ndarray:
+        """Return the features by which each text gets its category."""
+        if not self.catalog.several:
+            return self.features(texts)
+        read = self.read(texts)
+        return read.features[read.mentions.main().passages]
+
+    @property
+    def _encoder(self) -> Encoder:
+        return self.adapter or cast("Backbone", self.backbone)
+
     def predict(
         self, texts: Sequence[Any], within: Sequence[str | None] | None = None, top: int = 1
     ) -> pa.Table:
         """Return a row for each text, null for none or a non-answer. `within` has labels."""
-        texts = [None if text and self.cleaner.sets_apart(text) else text for text in texts]
-        rows = [row for row, text in enumerate(texts) if text is not None]
-        labels = None if within is None else [within[row] for row in rows]
-        present, taught = [texts[row] for row in rows], self.catalog.taught
-        pinned = taught.pinned(present) if taught and taught.pins else None
-        words = None
-        if self.catalog.reads_words:
-            written = present if self.backbone else [getattr(own, "text", "") for own in present]
-            words = opening_words(self.cleaner.clean(text or "") for text in written)
-        assigned = self.catalog.assign(self.features(present), labels, pinned, top, words)
-        assigned = self.catalog.with_accepted(assigned)
+        (rows, present, labels), catalog = self._present(texts, within), self.catalog
+        if catalog.several:
+            read = self.read(present, labels)
+            main = read.mentions.main().passages
+            words = None if read.words is None else read.words[main]
+            assigned = catalog.assign(read.features[main], labels, read.pinned[main], top, words)
+            assigned = assigned.append_column(ALSO, read.mentions.also(catalog))
+        else:
+            taught, words = catalog.taught, None
+            pinned = taught.pinned(present) if taught and taught.pins else None
+            if catalog.reads_words:
+                written = present if self.backbone else [getattr(v, "text", "") for v in present]
+                words = opening_words(self.cleaner.clean(text or "") for text in written)
+            assigned = catalog.assign(self.features(present), labels, pinned, top, words)
+        assigned = catalog.with_accepted(assigned)
         if len(rows) == len(texts):
             return assigned
-        absent = np.array([text is None for text in texts], dtype=bool)
+        absent = ~np.isin(np.arange(len(texts)), rows)
         return assigned.take(pa.array(np.cumsum(~absent) - 1, mask=absent))
+
+    def mentions(
+        self, texts: Sequence[str | None], within: Sequence[str | None] | None, first_row: int
+    ) -> pa.Table:
+        """Return what mentions/ would hold of some texts."""
+        rows, present, labels = self._present(texts, within)
+        mentions, _, starts, ends, *_ = self.read(present, labels)
+        mentions = mentions._replace(rows=first_row + np.array(rows, np.int64)[mentions.rows])
+        return mentions.table(self.catalog, starts, ends)
+
+    def _present(
+        self, texts: Sequence[Any], within: Sequence[str | None] | None
+    ) -> tuple[list[int], list[Any], list[str | None] | None]:
+        """Return the rows that have a text which is no non-answer, with their texts and labels."""
+        is_apart = self.cleaner.sets_apart
+        rows = [n for n, own in enumerate(texts) if own is not None and not (own and is_apart(own))]
+        return rows, [texts[n] for n in rows], None if within is None else [within[n] for n in rows]
 
     def predict_table(self, table: pa.Table, top: int = 1) -> pa.Table:
         """Assign the reader's rows, each within its label if labels were read."""

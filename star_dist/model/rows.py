@@ -1,9 +1,8 @@
 """A finished run's rows: their texts and features, and their categories under any catalog."""
 
 import functools
-import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +15,10 @@ from star_dist.corpus.shard import NO_LABEL, label_names
 from star_dist.corpus.writer import write_parquet
 from star_dist.errors import InputError
 from star_dist.model.description import read_cleaner, read_description, read_found
-from star_dist.model.inputs import opening_words
+from star_dist.model.inputs import slot_batches
 from star_dist.model.layout import beside
+from star_dist.model.mentions import Mentions
+from star_dist.model.passages import RunPassages
 from star_dist.run.embedded import Embedded
 from star_dist.run.folder import RunFolder
 from star_dist.run.records import RunRecord
@@ -64,16 +65,62 @@ class RunRows:
                 )
 
     @functools.cached_property
+    def passages(self) -> RunPassages | None:
+        """Return the passages of a run with `--several`. They have the slots, not the rows."""
+        if not (count := self.record.data.passages):
+            return None
+        self.require_kept("a run with --several")
+        return RunPassages(self.run, *self.embedded.passages(count))
+
+    @functools.cached_property
     def slots(self) -> np.ndarray:
-        """Return each row's slot, or `NO_SLOT` if it has no text."""
+        """Return each row's slot, or that of its main passage, or `NO_SLOT` if it has no text."""
+        if self.passages:
+            return self.main_slots(read_found(self.run.finished_model()))
         data = self.record.data
         return self.embedded.slots_of_rows(data.rows, data.texts).fill_null(NO_SLOT).to_numpy()
 
     @functools.cached_property
     def first_rows(self) -> np.ndarray:
         """Return the first row of each slot."""
+        if self.passages:
+            return self.passages.rows[self.passages.firsts]
         rows = np.flatnonzero(self.slots != NO_SLOT)
         return rows[np.unique(self.slots[rows], return_index=True)[1]]
+
+    def main_slots(self, catalog: Catalog) -> np.ndarray:
+        """Return the slot by which `catalog` would assign each row if it had no answer."""
+        if not self.passages:
+            return self.slots
+        unanswered = replace(catalog, taught=catalog.taught and replace(catalog.taught, pins={}))
+        main, slots = (
+            self.passages.mentions(unanswered).main(),
+            np.full(self.record.data.rows, NO_SLOT),
+        )
+        slots[main.rows] = self.passages.slots[main.passages]
+        return slots
+
+    def slots_in(self, rows: Sequence[int]) -> np.ndarray:
+        """Return the slots of some rows, or of all their passages."""
+        own = self.passages
+        return own.slots[np.isin(own.rows, rows)] if own else self.slots[list(rows)]
+
+    def quotes(self, slots: np.ndarray) -> pa.Table:
+        """Return what `take` does of each slot's first row, with the slot's own text."""
+        table = self.take(self.first_rows[slots])
+        if own := self.passages:
+            texts = list(map(own.quote, own.firsts[slots], table["text"].to_pylist()))
+            table = table.set_column(1, "text", pa.array(texts, table["text"].type))
+        return table
+
+    def passages_of(self, row: int, text: str) -> list[str]:
+        """Return the passages of a row's `text`. Without `--several` there are none."""
+        own = self.passages
+        return [own.quote(number, text) for number in own.within(row, row + 1)] if own else []
+
+    def labels(self, rows: np.ndarray) -> list[str | None] | None:
+        """Return the coarse labels of some rows, if the run's model keeps rows in them."""
+        return self.take(rows)["coarse"].to_pylist() if self._holds_labels else None
 
     def tables(self) -> Iterator[pa.Table]:
         """Yield `row`, `text` and `coarse` of every row, in input order."""
@@ -87,30 +134,28 @@ class RunRows:
         """Return the features and the coarse label's index of some slots, in their order."""
         return self.embedded.take(slots)
 
-    def features_of(
-        self, rows: Sequence[int | None], texts: Sequence[str]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the `features` of some rows, and embed each text that has no row."""
-        inside = np.array([row is not None for row in rows], bool)
-        kept, codes = self.features(self.slots[[row for row in rows if row is not None]])
-        features = np.empty((len(rows), kept.shape[1]), np.float32)
-        labels = np.full(len(rows), NO_LABEL)
+    def features_of(self, slots: np.ndarray, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Return the `features` of some slots, and embed each text that has `NO_SLOT`."""
+        inside = slots != NO_SLOT
+        kept, codes = self.features(slots[inside])
+        features = np.empty((len(slots), kept.shape[1]), np.float32)
+        labels = np.full(len(slots), NO_LABEL)
         features[inside], labels[inside] = kept, codes
         if not inside.all():
             from star_dist.model.predictor import Predictor
 
             folder = self.run.finished_model()
-            outside = [text for row, text in zip(rows, texts, strict=True) if row is None]
-            new = Predictor.load(folder, read_found(folder)).features(outside)
+            outside = [texts[number] for number in np.flatnonzero(~inside)]
+            new = Predictor.load(folder, read_found(folder)).main_features(outside)
             features[~inside] = new[:, : kept.shape[1]]
         return features, labels
 
-    def cleaned_of(self, rows: Sequence[int | None], texts: Sequence[str]) -> list[str]:
-        """Return what the encoder read of some rows, or would read of a text that has no row."""
-        kept = iter(self.cleaned(self.slots[[row for row in rows if row is not None]]))
+    def cleaned_of(self, slots: np.ndarray, texts: Sequence[str]) -> list[str]:
+        """Return what the encoder read of some slots, or would read of a text with `NO_SLOT`."""
+        kept = iter(self.cleaned(slots[slots != NO_SLOT]))
         clean = read_cleaner(self.run.finished_model()).clean
-        pairs = zip(rows, texts, strict=True)
-        return [clean(text) if row is None else next(kept) for row, text in pairs]
+        pairs = zip(slots, texts, strict=True)
+        return [clean(text) if slot == NO_SLOT else next(kept) for slot, text in pairs]
 
     def cleaned(self, slots: np.ndarray) -> list[str]:
         """Return the start of what the encoder read of some slots, in their order."""
@@ -128,20 +173,37 @@ class RunRows:
     def _holds_labels(self) -> bool:
         return read_description(self.run.finished_model()).coarse_column is not None
 
-    def assigned(self, catalog: Catalog) -> Assigned:
-        """Return the category of each row, from its features, its label and its answer."""
+    def of_slots(self, catalog: Catalog) -> Assigned:
+        """Return the category of each slot, from its features and its label."""
         taught, parts = catalog.taught, []
-        cleaned = (text for own in self.embedded.sources() for text in own["cleaned"].to_pylist())
-        for features, codes in self.embedded.features():
-            pinned, words = None, None
-            if catalog.reads_words:
-                words = opening_words(itertools.islice(cleaned, len(features)))
+        for features, codes, words in slot_batches(self.embedded, catalog):
+            pinned = None
             if taught and taught.pins and self.has_vectors:
                 vectors = features[:, catalog.centroids.shape[1] :]
                 pinned = taught.pinned([vector.tobytes() for vector in vectors])
             parts.append(catalog.choose(features, self.within(codes), pinned, words=words)[:3])
-        of_slots = Assigned(*map(np.concatenate, zip(*parts, strict=True)))
-        of_rows = Assigned(*(column[self.slots] for column in of_slots))
+        return Assigned(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def by_slot(self, assigned: Assigned, catalog: Catalog) -> Assigned:
+        """Return each slot's category, given what `catalog` has `assigned` to the rows."""
+        if self.passages:
+            return self.of_slots(catalog)
+        return Assigned(*(column[self.first_rows] for column in assigned))
+
+    def main(self, mentions: Mentions) -> Assigned:
+        """Return the main category of each row."""
+        main, count = mentions.main(), self.record.data.rows
+        assigned = Assigned(np.full(count, NO_CATEGORY), *np.full((2, count), np.nan, np.float32))
+        for column, values in zip(assigned, main[2:], strict=True):
+            column[main.rows] = values
+        return assigned
+
+    def assigned(self, catalog: Catalog) -> Assigned:
+        """Return the category of each row, from its features, its label and its answer."""
+        if self.passages:
+            return self.main(self.passages.mentions(catalog))
+        taught = catalog.taught
+        of_rows = Assigned(*(column[self.slots] for column in self.of_slots(catalog)))
         if taught and taught.pins and not self.has_vectors:
             pinned = np.concatenate([taught.pinned(t["text"].to_pylist()) for t in self.tables()])
             rows = np.flatnonzero(pinned != NOT_PINNED)

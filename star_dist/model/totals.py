@@ -28,17 +28,24 @@ class Totals:
             zip(catalog.ids, zip(catalog.names, catalog.coarse, strict=True), strict=True)
         )
         self._themes = dict(zip(catalog.ids, catalog.themes or (), strict=False))
+        self._several = catalog.several
         self.rows: Counter[int | None] = Counter()
         self.unsure: Counter[int | None] = Counter()
 
     def add(self, predictions: pa.Table) -> None:
         categories = predictions["category"]
         self.rows.update(categories.to_pylist())
+        if self._several:
+            self.rows.update(pc.list_flatten(predictions["also"]).to_pylist())
         is_unsure = pc.less(predictions["confidence"], UNSURE)
         self.unsure.update(categories.filter(is_unsure).to_pylist())
 
     def sheets(self) -> dict[str, pa.Table]:
         """Return a row for each category that has any, and for each theme, from the largest."""
+        names = {"rows": "mentions"} if self._several else {}
+        return {title: table.rename_columns(names) for title, table in self._sheets().items()}
+
+    def _sheets(self) -> dict[str, pa.Table]:
         table = self._categories()
         if not self._themes:
             return {"Categories": table}

@@ -29,7 +29,9 @@ def draw_audit(run: str, out: str | None, count: int | None, progress: Progress)
     rows, target = finished_run(run), None if out is None else output_file(out, [], run)
     with editing(rows, progress) as edits:
         rows.require_kept("audit")
-        table = blank_form(rows, draw(rows, edits.taxonomy, count or DEFAULT_ROWS)).drop("coarse")
+        table = blank_form(rows.take(draw(rows, edits.taxonomy, count or DEFAULT_ROWS))).drop(
+            "coarse"
+        )
         hand_out(table, target, rows, edits)
         rows.run.drawn.write_json(table["row"].to_pylist())
     return table

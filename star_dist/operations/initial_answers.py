@@ -116,11 +116,14 @@ class InitialAnswers:
         settings: Settings,
     ) -> None:
         """Write the answers as the workers read them."""
-        if not self.answers:
+        # Only teaching can tell which of several passages an answer is about.
+        read = ((answer, cleaner.passages(answer.text)) for answer in self.answers)
+        if not (single := [(answer, own[0].cleaned) for answer, own in read if len(own) == 1]):
             return
-        names = {name_key(answer.name): answer.name for answer in reversed(self.answers)}
+        answers = [answer for answer, _ in single]
+        names = {name_key(answer.name): answer.name for answer in reversed(answers)}
         codes = {key: code for code, key in enumerate(sorted(names))}
-        texts = ["" if a.row is not None else cleaner.clean(a.text) for a in self.answers]
+        texts = ["" if answer.row is not None else cleaned for answer, cleaned in single]
         inputs, lengths = np.empty((0, 0)), np.empty(0)
         if backbone and any(texts):
             inputs, lengths = encoder_inputs(
@@ -128,8 +131,8 @@ class InitialAnswers:
             )
         Known(
             [names[key] for key in codes],
-            np.array([codes[name_key(answer.name)] for answer in self.answers]),
-            np.array([NO_ROW if answer.row is None else answer.row for answer in self.answers]),
+            np.array([codes[name_key(answer.name)] for answer in answers]),
+            np.array([NO_ROW if answer.row is None else answer.row for answer in answers]),
             texts,
             inputs,
             lengths,

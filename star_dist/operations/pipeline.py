@@ -113,7 +113,8 @@ class Pipeline:
             found["encoder.max_tokens"] = limit.tokens
             data.texts_cut, data.share_cut = limit.texts_cut, limit.share_cut
         shuffled = shuffle(scanned, requested, cleaner)
-        data.copies, data.cleaning = data.texts - shuffled.slots, cleaner.described()
+        data.copies, data.cleaning = shuffled.copies, cleaner.described()
+        data.passages = shuffled.slots + shuffled.copies if cleaner.several else 0
         if (requested.neighbors.k or 0) > (most := max(1, data.trained - 1)):
             notice(f"neighbors.k is lowered to {most:,}.")
         settings = resolve(requested, data.trained, found)
@@ -153,6 +154,7 @@ class Pipeline:
             task, _Display(task.settings.training.epoch_count, tracker, self.progress)
         )
         self.progress.stage("Writing the assignments")
+        task.prepared.passages.copy_to(self.run.embeddings)
         id = task.settings.columns.id
         write_assignments(self.engine, task.prepared, self.run, record.data.rows, id)
         record = record.model_copy(update={"finished": True})

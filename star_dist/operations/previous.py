@@ -36,6 +36,7 @@ def _with_old_task(recipe: Settings, old: str) -> Settings:
         return recipe
     own, default, stored = recipe.flat(), Settings().flat(), record.settings.flat()
     keys = ["categories.count", "categories.themes", "encoder.name", "encoder.url"]
+    keys.append("texts.several")
     keys += [key for key in own if key.startswith("columns.")]
     return recipe.updated({key: stored[key] for key in keys if own[key] == default[key]})
 

@@ -13,7 +13,7 @@ from star_dist.corpus.writer import write_tables
 from star_dist.errors import InputError
 from star_dist.model.description import read_found
 from star_dist.model.misrouted import misrouted_rows
-from star_dist.model.rows import NO_CATEGORY, RunRows
+from star_dist.model.rows import NO_CATEGORY, RunRows, write_assigned
 from star_dist.model.taught_file import TAUGHT_FILE, write_taught
 from star_dist.progress import Progress
 from star_dist.report.overview import Overview
@@ -141,6 +141,9 @@ def publish_first(
 ) -> None:
     """Start a new model's log with the edits of the `old` run, and publish."""
     run = rows.run
+    if rows.passages:  # The ranks have assigned the passages, and only all of those show the rest.
+        found = read_found(run.finished_model())
+        write_assigned(found, rows.assigned(found), run.found, run.found)
     write_log(run.edits, old.carried(rows, progress.notice) if old else [])
     add_answers(edits := EditRecord(run, progress.notice, rows))
     if old:

@@ -36,6 +36,8 @@ def summary_lines(result: FitResult, out: str, with_score: bool = True) -> Itera
     yield f"Found {len(sizes):,} categories{under} in {data.texts:,} texts."
     if themes := {category.get("theme") for category in result.categories} - {None}:
         yield f"Themes that they are grouped into: {len(themes):,}."
+    if data.passages:
+        yield f"They make {sum(sizes):,} mentions, which mentions/ lists. The sizes count mentions."
     if childless := data.coarse.keys() - parents:
         yield f"Coarse labels that are the majority of no category: {len(childless):,}."
     if settings.estimates_count:
@@ -49,7 +51,8 @@ def summary_lines(result: FitResult, out: str, with_score: bool = True) -> Itera
         yield from _collapse_lines(sizes, data.copies > 0)
     yield from cleaning_lines(data.cleaning, SUMMARY_PASSAGES)
     if data.copies:
-        yield f"Rows that repeat another, assigned but not trained on: {data.copies:,}."
+        copies = "Passages" if data.passages else "Rows"
+        yield f"{copies} that repeat another, assigned but not trained on: {data.copies:,}."
     if data.non_answers:
         yield f"Non-answers such as 'n/a', set apart with a null category: {data.non_answers:,}."
     if empty := data.skipped - data.non_answers:
@@ -58,9 +61,10 @@ def summary_lines(result: FitResult, out: str, with_score: bool = True) -> Itera
     if data.coarse and data.unlabelled:
         yield f"Rows with no coarse label, assigned like the rest: {data.unlabelled:,}."
     if data.texts_cut:
+        unit = "passage" if data.passages else "text"
         yield (
-            f"The token limit cuts {data.texts_cut:.1%} of the texts, and on average "
-            f"{data.share_cut:.1%} of a text is not read. encoder.max_tokens sets it."
+            f"The token limit cuts {data.texts_cut:.1%} of the {unit}s, and on average "
+            f"{data.share_cut:.1%} of a {unit} is not read. encoder.max_tokens sets it."
         )
     if result.history:
         kept = result.history[kept_epoch(result.history, settings.training) - 1]

@@ -45,7 +45,7 @@ def ask(run: str, out: str | None, count: int | None, progress: Progress) -> pa.
 
 def questions(results: Results, count: int | None, progress: Progress) -> pa.Table:
     """Choose texts that have no answer, and have not been asked about."""
-    from star_dist.teaching.questions import FEWEST_BY_DEFAULT, MOST_QUESTIONS, choose_rows
+    from star_dist.teaching.questions import FEWEST_BY_DEFAULT, MOST_QUESTIONS, choose_slots
 
     if count is not None and not 1 <= count <= MOST_QUESTIONS:
         raise InputError(f"--count takes a number from 1 to {MOST_QUESTIONS:,}, not {count:,}.")
@@ -56,14 +56,13 @@ def questions(results: Results, count: int | None, progress: Progress) -> pa.Tab
     found = read_found(rows.run.finished_model())
     count = count or min(max(len(found.ids), FEWEST_BY_DEFAULT), MOST_QUESTIONS)
     audited = [*taxonomy.audited_rows, *listed_rows(rows.run.drawn)]
-    chosen = choose_rows(rows, found, answers, listed_rows(rows.run.asked), audited, count)
-    names = pa.array(results.catalog.names, pa.string()).take(results.assigned.positions[chosen])
-    return blank_form(rows, chosen).add_column(3, "suggestion", names)
+    chosen = choose_slots(rows, found, answers, listed_rows(rows.run.asked), audited, count)
+    names = pa.array(results.catalog.names, pa.string()).take(results.of_slots.positions[chosen])
+    return blank_form(rows.quotes(chosen)).add_column(3, "suggestion", names)
 
 
-def blank_form(rows: RunRows, chosen: np.ndarray) -> pa.Table:
-    """Return `row`, `text`, `coarse` and an empty `answer` for the `chosen` rows."""
-    table = rows.take(chosen)
+def blank_form(table: pa.Table) -> pa.Table:
+    """Add an empty `answer` to the `row`, `text` and `coarse` of some rows."""
     table = table.set_column(1, "text", pc.utf8_slice_codeunits(table["text"], 0, SHOWN_CHARACTERS))
     return table.append_column("answer", pa.nulls(len(table), pa.string()))
 
@@ -143,7 +142,7 @@ def _division(
         raise InputError(f"The run has no category {id}.{merged} names.csv lists the ids.")
     if count == 1:
         raise InputError(f"Category {id} has not been split, so --into 1 takes nothing back.")
-    if not len(slots := np.flatnonzero(results.ids[rows.first_rows] == id)):
+    if not len(slots := np.flatnonzero(results.slot_ids == id)):
         raise InputError(f"Category {id} is empty: the answers have moved all its texts.")
     progress.stage("Splitting")
     return [find_split(rows, slots, id, count, edits.model, taxonomy)]

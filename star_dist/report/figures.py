@@ -28,29 +28,29 @@ def as_text(text: str) -> str:
 
 
 def map_points(rows: RunRows, places: np.ndarray, model: Catalog) -> dict[str, Any] | None:
-    """Return the `rows`, `x` and `y` of a t-SNE of a random sample (STAR, section 5.7).
+    """Return the `slots`, `x` and `y` of a t-SNE of a random sample (STAR, section 5.7).
 
-    `places` has each row's category. One that the sample misses gets points beside its nearest
-    texts. The sample's places are kept with the embeddings, since t-SNE takes seconds.
+    `places` has each slot's category, or −1. One that the sample misses gets points beside its
+    nearest texts. The sample's places are kept with the embeddings, since t-SNE is slow.
     """
     wanted = min(
         max(POINTS_PER_CATEGORY * model.found, FEWEST_POINTS), MOST_POINTS, rows.record.data.trained
     )
-    if wanted < 4 or not rows.run.embeddings.files():
+    if wanted < 4:
         return None
     vectors = rows.embedded.first(wanted)[:, : model.centroids.shape[1]]
     kept = rows.run.embeddings / f"map-{wanted}.json"
     if not kept.is_file():
         kept.write_json(map_places(vectors).astype(float).round(2).tolist())
-    points, of_slots = np.array(read_part(kept)), places[rows.first_rows]
-    rare = np.flatnonzero(np.bincount(of_slots[:wanted], minlength=places.max() + 1) == 0)
+    points, rare = np.array(read_part(kept)), np.setdiff1d(places, places[:wanted])
     extra = np.array(
-        [n for own in rare for n in np.flatnonzero(of_slots == own)[:LEAST_POINTS_PER_CATEGORY]],
+        [n for own in rare for n in np.flatnonzero(places == own)[:LEAST_POINTS_PER_CATEGORY]],
         int,
     )
     nearest = (rows.features(extra)[0][:, : vectors.shape[1]] @ vectors.T).argmax(axis=1)
-    x, y = np.concatenate([points, points[nearest] + 0.3]).round(2).T.tolist()
-    return {"rows": rows.first_rows[np.append(np.arange(wanted), extra)].tolist(), "x": x, "y": y}
+    slots = np.append(np.arange(wanted), extra)
+    x, y = np.concatenate([points, points[nearest] + 0.3])[places[slots] >= 0].round(2).T.tolist()
+    return {"slots": slots[places[slots] >= 0], "x": x, "y": y}
 
 
 def map_places(vectors: np.ndarray) -> np.ndarray:

@@ -55,7 +55,7 @@ class Findings:
             rest = "follows" if rank else "is the largest category"
             rest += f", with {self._size(category)}."
             if shift := shifts.get(category["id"]):
-                rest += f" Its share has gone {_course(shift)}."
+                rest += f" Its share has gone {_course(shift, overview.noun)}."
             yield self._about("category", category["id"], rest)
 
     def _growing(self) -> tuple[str, str, list[Finding], str]:
@@ -71,8 +71,8 @@ class Findings:
             self._about(
                 kind,
                 own["id"],
-                f"{'is new. It has' if own['is_new'] else 'has'} grown {_course(own)}, "
-                f"which is {own['texts']:,} texts.",
+                f"{'is new. It has' if own['is_new'] else 'has'} grown "
+                f"{_course(own, overview.noun)}, which is {own['texts']:,} {overview.noun}.",
                 overview.trends.days >= np.datetime64(own["since"]),
             )
             for kind, own in changes[:SHOWN]
@@ -88,7 +88,7 @@ class Findings:
                 "category",
                 own["id"],
                 f"stands out where {column} is {table['labels'][own['value']]}. It has "
-                f"{percent(own['share'])} of those texts ({own['texts']:,}), against "
+                f"{percent(own['share'])} of those {table['noun']} ({own['texts']:,}), against "
                 f"{percent(own['other_share'])} of the others.",
                 values == own["value"],
             )
@@ -118,8 +118,8 @@ class Findings:
         return "unsure", "Unsure", findings, note
 
     def _size(self, own: dict[str, Any]) -> str:
-        share = own["size"] / self.overview.rows.record.data.texts
-        return f"{percent(share)} of the texts ({own['size']:,})"
+        share = own["size"] / len(self.overview.counted.rows)
+        return f"{percent(share)} of the {self.overview.noun} ({own['size']:,})"
 
     def _about(self, kind: str, id: int, rest: str, among: np.ndarray | bool = True) -> Finding:
         """Add the subject's coarse label, and a text `among` some rows that is not yet quoted."""
@@ -133,9 +133,9 @@ class Findings:
         return Finding(kind, id, label, rest, self.example(text))
 
 
-def _course(change: Change) -> str:
+def _course(change: Change, noun: str) -> str:
     earlier, share = percent(change["earlier_share"]), percent(change["share"])
-    return f"from {earlier} of the texts before {change['period']} to {share} of those since"
+    return f"from {earlier} of the {noun} before {change['period']} to {share} of those since"
 
 
 def _more(findings: list[Any], where: str) -> str:

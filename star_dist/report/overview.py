@@ -19,7 +19,7 @@ from star_dist.report.figures import map_points
 from star_dist.run.texts import Texts
 from star_dist.taxonomy.edits import IGNORE, name_key
 from star_dist.taxonomy.results import Results
-from star_dist.trends.tables import NO_CATEGORY, Breakdown, Trends
+from star_dist.trends.tables import NO_CATEGORY, Breakdown, Counted, Trends
 
 TYPICAL_TEXTS, READABLE_CHARACTERS = 10, range(30, 200)
 
@@ -81,9 +81,25 @@ class Overview:
     @functools.cached_property
     def places(self) -> np.ndarray:
         """Return the place in `categories` of each row's, or `NO_CATEGORY` if it has no text."""
+        return self._places_of(self.results.assigned.positions)
+
+    @functools.cached_property
+    def counted(self) -> Counted:
+        """Return what the sizes count: the rows, or their mentions."""
+        if mentions := self.results.mentions:
+            return Counted(mentions.rows, self._places_of(mentions.positions))
+        rows = np.flatnonzero(self.places != NO_CATEGORY)
+        return Counted(rows, self.places[rows])
+
+    @property
+    def noun(self) -> str:
+        """Name what is `counted`."""
+        return "mentions" if self.rows.record.data.passages else "texts"
+
+    def _places_of(self, positions: np.ndarray) -> np.ndarray:
         places = {id: place for place, id in enumerate(self.ids)}
         shown = [places.get(id, NO_CATEGORY) for id in self.results.catalog.ids]
-        return np.array([*shown, NO_CATEGORY], np.int32)[self.results.assigned.positions]
+        return np.array([*shown, NO_CATEGORY], np.int32)[positions]
 
     @functools.cached_property
     def confidences(self) -> np.ndarray | None:
@@ -109,30 +125,47 @@ class Overview:
         """Return typical texts `among` some rows, of the category that is most central to `ids`."""
         catalog, sizes = self.results.catalog, [self.by_id[id]["size"] for id in ids]
         centroids = catalog.centroids[[self.results.model.ids.index(id) for id in ids]]
+        (rows, places), mentions = self.counted, self.results.mentions
+        similarities = (
+            mentions.similarities if mentions else self.results.assigned.similarities[rows]
+        )
+        is_among = np.broadcast_to(among, len(self.places))[rows]
         for id in np.array(ids)[np.argsort(-centroids @ (sizes @ centroids))].tolist():
-            if len(rows := np.flatnonzero((self.places == self.ids.index(id)) & among)):
-                rows = rows[np.argsort(-self.results.assigned.similarities[rows], kind="stable")]
-                texts = [*filter(None, self._readable(rows[:TYPICAL_TEXTS]))]
+            if len(own := np.flatnonzero((places == self.ids.index(id)) & is_among)):
+                own = own[np.argsort(-similarities[own], kind="stable")][:TYPICAL_TEXTS]
+                texts = [*filter(None, self._quoted(own))]
                 texts = texts or self.by_id[id]["examples"] * (among is True)
                 return sorted(texts, key=lambda text: len(text) not in READABLE_CHARACTERS)
         return []
 
+    def _quoted(self, entries: np.ndarray) -> list[str]:
+        """Return the text of some entries of `counted`, which for a mention is its passage."""
+        rows, passages, mentions = (
+            self.counted.rows[entries],
+            self.rows.passages,
+            self.results.mentions,
+        )
+        if not (passages and mentions):
+            return self._readable(rows)
+        texts = self.rows.take(rows)["text"].to_pylist()
+        return list(map(self.unwrapped, map(passages.quote, mentions.passages[entries], texts)))
+
     @functools.cached_property
     def trends(self) -> Trends | None:
         is_dated = self.rows.record.settings.columns.date and self._texts.files()
-        return Trends.count(self._texts, self.places, self.ids) if is_dated else None
+        return Trends.count(self._texts, self.counted, self.ids) if is_dated else None
 
     @functools.cached_property
     def drawn_trends(self) -> dict[str, Any] | None:
-        return self.trends.content(self.ignored) if self.trends else None
+        return self.trends.content(self.ignored) | {"noun": self.noun} if self.trends else None
 
     @functools.cached_property
     def theme_trends(self) -> dict[str, Any] | None:
         """Return the same for the `themes`, by their places."""
         groups = [theme["ids"] for theme in self.themes]
-        return (
-            self.trends.grouped(groups).content([len(groups)]) if self.trends and groups else None
-        )
+        if not (self.trends and groups):
+            return None
+        return self.trends.grouped(groups).content([len(groups)]) | {"noun": self.noun}
 
     def audit(self) -> dict[str, Any] | None:
         """Return the figures of the audited rows, with `lines` that put them in words."""
@@ -144,19 +177,27 @@ class Overview:
     def by_values(self) -> list[Breakdown]:
         count = len(self.rows.record.settings.columns.by) if self._texts.files() else 0
         return [
-            Breakdown.count(self._texts, f"by-{n}", self.places, self.ids) for n in range(count)
+            Breakdown.count(self._texts, f"by-{n}", self.counted, self.ids) for n in range(count)
         ]
 
     def breakdowns(self) -> list[dict[str, Any]]:
         pairs = zip(self.rows.record.settings.columns.by, self.by_values, strict=False)
-        return [{"column": column, **own.content(self.ignored)} for column, own in pairs]
+        return [
+            {"column": column, "noun": self.noun, **own.content(self.ignored)}
+            for column, own in pairs
+        ]
 
     def points(self) -> dict[str, Any] | None:
         """Return the map's points, each with its row, its category and its text."""
-        if points := map_points(self.rows, self.places, self.results.model):
-            rows = np.array(points["rows"])
-            points["ids"] = np.array(self.ids)[self.places[rows]].tolist()
-            points["texts"] = self._readable(rows)
+        if not self.rows.run.embeddings.files():
+            return None
+        places = self._places_of(self.results.of_slots.positions)
+        if points := map_points(self.rows, places, self.results.model):
+            slots = points.pop("slots")
+            points["rows"] = self.rows.first_rows[slots].tolist()
+            points["ids"] = np.array(self.ids)[places[slots]].tolist()
+            texts = self.rows.quotes(slots)["text"].fill_null("").to_pylist()
+            points["texts"] = list(map(self.unwrapped, texts))
         return points
 
     @functools.cached_property

@@ -69,7 +69,7 @@ def write_report(overview: Overview, progress: Progress) -> None:
         "theme_trends": overview.theme_trends,
         "breakdowns": breakdowns,
     }
-    tree = _tree(categories, ignored, record.data.coarse)
+    tree = _tree(categories, ignored, {} if record.data.passages else record.data.coarse)
 
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True

@@ -233,7 +233,7 @@ function drawShares(element, trends, ids, nameOf) {
   }));
   const [first, last] = drawnSpan(trends);
   const xaxis = { ...periodAxis, range: [first - 0.4, last + 0.4] };
-  const yaxis = { title: { text: "Share of texts" }, tickformat: ".1~%", rangemode: "tozero", fixedrange: true };
+  const yaxis = { title: { text: `Share of ${trends.noun}` }, tickformat: ".1~%", rangemode: "tozero", fixedrange: true };
   return draw(element, lines, { xaxis, yaxis });
 }
 
@@ -282,12 +282,12 @@ function addTrends(parent, { trends, theme_trends, themes, by_size, nameOf, link
     theme_trends && lines("theme-shares", "themes", theme_trends, [...themes.keys()], (n) => themes[n].name, themeLink),
     lines("shares", "categories", trends, by_size, nameOf, link),
   ];
-  drawVolume(figure("volume", "All texts"), trends);
+  drawVolume(figure("volume", `All ${trends.noun}`), trends);
   for (const drawing of drawings) drawing?.();
 }
 
 // A cell is tinted as far as its category has more of that value than all texts have.
-function countsTable({ column, labels, totals, counts, standouts }, ids, link, places = [...labels.keys()]) {
+function countsTable({ column, noun, labels, totals, counts, standouts }, ids, link, places = [...labels.keys()]) {
   const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
   const clear = new Set(standouts.map(({ id, value }) => `${id} ${value}`));
   const row = (id) => {
@@ -295,7 +295,7 @@ function countsTable({ column, labels, totals, counts, standouts }, ids, link, p
     const cells = places.map((at) => {
       const [n, expected] = [counts[id][at], (size * totals[at]) / all];
       const excess = Math.max(0, (n - expected) / Math.sqrt(expected + 1) - 1);
-      const title = `${percent(n / totals[at])} of the texts with ${labels[at]}, and ${percent(n / (size || 1))} of this category`;
+      const title = `${percent(n / totals[at])} of the ${noun} with ${labels[at]}, and ${percent(n / (size || 1))} of this category`;
       const cell = el("td", { title, className: clear.has(`${id} ${at}`) ? "standout" : "" }, n ? count(n) : "·");
       if (excess) cell.style.background = `color-mix(in srgb, var(--bar) ${Math.min(60, 15 * excess)}%, transparent)`;
       return cell;
@@ -303,7 +303,7 @@ function countsTable({ column, labels, totals, counts, standouts }, ids, link, p
     return el("tr", {}, el("th", { scope: "row" }, link(id)), cells);
   };
   const head = el("tr", {}, [column, ...places.map((at) => labels[at])].map((label) => el("th", { scope: "col", dir: "auto" }, label)));
-  const all = el("tr", {}, el("th", { scope: "row" }, "All texts"), places.map((at) => el("td", {}, count(totals[at]))));
+  const all = el("tr", {}, el("th", { scope: "row" }, `All ${noun}`), places.map((at) => el("td", {}, count(totals[at]))));
   return el("table", { className: "counts" }, el("thead", {}, head), el("tbody", {}, ids.map(row), all));
 }
 

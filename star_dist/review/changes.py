@@ -25,6 +25,7 @@ class Reply(BaseModel):
     row: int = Field(ge=0)
     name: str | None  # None takes the answer back.
     expected: str | None = None  # The answer that the page showed, or "" if it showed none
+    passage: str | None = None  # The part of the text that was asked about, under `--several`
 
 
 class Replies(BaseModel):

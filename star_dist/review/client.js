@@ -85,7 +85,7 @@ function remember(step) {
 
 // Each of the `texts` has its `row`, and the `answer` that the page shows for it, if it shows the text.
 function answer(texts, name, step = {}) {
-  const replies = texts.map(({ row, answer: shown }) => ({ row, name, expected: shown === null ? "" : shown }));
+  const replies = texts.map(({ row, passage, answer: shown }) => ({ row, passage, name, expected: shown === null ? "" : shown }));
   const what = name ? `Take back the answer “${name}”` : "Put the answer back";
   return inTurn(async () => remember({ what, entry: await save("answer", { replies }), ...step }));
 }

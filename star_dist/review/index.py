@@ -70,12 +70,11 @@ class TextIndex:
         wanted, confidences = overview.places != NO_CATEGORY, overview.confidences
         assert confidences is not None
         if query.category is not None:
-            wanted &= np.isin(
-                overview.places, np.flatnonzero(np.equal(overview.ids, query.category))
-            )
+            wanted &= _in_any(overview, [id == query.category for id in overview.ids])
         if query.theme is not None:
-            is_member = [own.get("theme") == query.theme for own in overview.categories]
-            wanted &= np.isin(overview.places, np.flatnonzero(is_member))
+            wanted &= _in_any(
+                overview, [c.get("theme") == query.theme for c in overview.categories]
+            )
         if query.coarse is not None:
             labels = list(self._rows.record.data.coarse)
             wanted &= self._labels == (labels.index(query.coarse) if query.coarse in labels else -1)
@@ -117,6 +116,13 @@ class TextIndex:
             [titles[column] + value for column, value in row.items() if value]
             for row in table.to_pylist()
         ]
+
+
+def _in_any(overview: Overview, is_wanted: list[bool]) -> np.ndarray:
+    """Return which rows are in one of the wanted categories, or mention one."""
+    (rows, places), found = overview.counted, np.zeros(len(overview.places), bool)
+    found[rows[np.array(is_wanted)[places]]] = True
+    return found
 
 
 def _excerpt(search: Search, unwrapped: str, text: str) -> list[str]:

@@ -26,9 +26,10 @@ from star_dist.review.index import Query, TextIndex, WholeText
 from star_dist.review.jobs import Jobs
 from star_dist.review.search import Search
 from star_dist.taxonomy.answer_files import answer_names
-from star_dist.taxonomy.edits import Edit, TakeBack, text_key
+from star_dist.taxonomy.edits import Answer, Edit, TakeBack, text_key
 from star_dist.taxonomy.record import EditRecord
 from star_dist.taxonomy.results import Results
+from star_dist.teaching.answered import answered_slots
 
 BY = "review"
 QUESTIONS, OPTIONS = 20, 5
@@ -105,10 +106,15 @@ class Session:
     def questions(self) -> list[dict[str, Any]]:
         """Return what `ask` would. A question counts as asked once it is answered or skipped."""
         results = self._overview().results
-        rows = questions(results, QUESTIONS, Progress(quiet=True))["row"].to_numpy()
-        catalog, items = results.catalog, self._items(rows)
-        features, codes = self._rows.features(self._rows.slots[rows])
-        words = opening_words(self._rows.cleaned(self._rows.slots[rows]))
+        asked = questions(results, QUESTIONS, Progress(quiet=True)).to_pylist()
+        catalog, items = results.catalog, self._items(np.array([q["row"] for q in asked], np.int64))
+        for item, question in zip(items, asked, strict=True) if catalog.several else ():
+            item["passage"] = item["text"] = question["text"]
+            item["unwrapped"] = self._overview().unwrapped(question["text"])
+        shown = [Answer(row=item["row"], text=item["text"], id=None) for item in items]
+        slots = answered_slots(self._rows, results.model, shown)
+        features, codes = self._rows.features(slots)
+        words = opening_words(self._rows.cleaned(slots))
         choice = catalog.choose(features, self._rows.within(codes), top=OPTIONS, words=words)
         for item, first, others, chances in zip(items, choice.positions, *choice[3:], strict=True):
             item["options"] = [catalog.names[own] for own in (first, *others[chances > 0])]
@@ -123,6 +129,9 @@ class Session:
     def answer(self, given: Replies) -> dict[str, Any]:
         """Save some answers, or take them back, and return the `entry` that an undo names."""
         texts = self._text_of([reply.row for reply in given.replies])
+        for number, reply in enumerate(given.replies):
+            if reply.passage and reply.passage in self._rows.passages_of(reply.row, texts[number]):
+                texts[number] = reply.passage
         return self._add(lambda record: given.edits(record, texts))
 
     def audit(self) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from star_dist.storage import Location, needing_room
 EXAMPLE_CHARACTERS = 500
 PLACES = pa.schema({"slot": pa.int64(), "row": pa.int64()})
 SOURCES = pa.schema([*PLACES, ("text", pa.large_string()), ("cleaned", pa.large_string())])
+PASSAGES = pa.schema([*PLACES, ("start", pa.int32()), ("end", pa.int32())])
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,19 @@ class Embedded:
         write_tables(self._file("sources", first_slot), SOURCES, map(_shortened, sources))
         tables = (pa.table(batch.select(PLACES.names)).cast(PLACES) for batch in copies)
         write_tables(self._file("copies", first_slot), PLACES, tables)
+
+    def write_passages(self, table: pa.Table) -> None:
+        """Save the places of all the passages that have some consecutive slots."""
+        file = self._file("passages", table["slot"][0].as_py())
+        write_tables(file, PASSAGES, [table.select(PASSAGES.names).cast(PASSAGES)])
+
+    def passages(self, count: int) -> list[np.ndarray]:
+        """Return the slot, row, start and end of the run's `count` passages, in input order."""
+        table = pa.Table.from_batches(self._batches("passages"), PASSAGES)
+        if len(table) != count:
+            raise self._damaged()
+        table = table.sort_by([(name, "ascending") for name in ("row", "start", "slot")])
+        return [column.to_numpy() for column in table.columns]
 
     def sources(self) -> Iterator[pa.RecordBatch]:
         """Yield each slot's row, and the start of its text as it was and as it is cleaned."""

@@ -52,6 +52,7 @@ class RunFolder:
     trials_table = Part("trials.csv")
     study = Part("study.db")
     assignments = Part("assignments")
+    mentions = Part("mentions")
     categories = Part("categories.json")
     names = Part("names.csv")
     report = Part("report.html")

@@ -23,6 +23,7 @@ class DataRecord(BaseModel):
     unlabelled: int  # Rows with a text and no coarse label
     coarse: dict[str, int]  # Sorted by label
     copies: int = 0  # Rows that repeat an earlier row's text and label, and so do not train
+    passages: int = 0  # With `--several`, these train in place of the texts, and are the copies.
     texts_cut: float | None = None  # The share of a sample that is longer than the token limit
     share_cut: float | None = None  # The mean share of a text's tokens that lie past it
     cleaning: dict[str, Any] = {}  # What it removes, in the words that model/ does not hold
@@ -34,7 +35,7 @@ class DataRecord(BaseModel):
 
     @property
     def trained(self) -> int:
-        return self.texts - self.copies
+        return (self.passages or self.texts) - self.copies
 
 
 class Record(BaseModel):

@@ -52,6 +52,9 @@ class Prediction(BaseModel):
     outlier: bool | None = Field(description="Whether the text fits no category well.")
     confidence: float | None = Field(description="The chance that the category is right.")
     theme: str | None = Field(None, description="Given only if the run has themes.")
+    also: list[int] | None = Field(
+        None, description="The other categories that it mentions, if the run has --several."
+    )
     accepted: bool | None = Field(None, description="Whether it reaches the threshold, if any.")
 
 

@@ -2,6 +2,7 @@
 
 import functools
 
+import numpy as np
 import pyarrow as pa
 
 from star_dist.categories.catalog import Catalog
@@ -35,6 +36,8 @@ def write_assignments(
 
 def _write(table: pa.Table, target: Location, id: str | None, catalog: Catalog) -> pa.Table:
     if len(table):
+        # A row with several passages comes once for each. Publishing gives it its main category.
+        table = table.filter(np.diff(table["row"].to_numpy(), prepend=-1) != 0)
         named = catalog.predictions(table["category"], table["similarity"], table["confidence"])
         table = beside({"row": table["row"], **({id: table["id"]} if id else {})}, named)
         write_parquet(target / f"rows-{table['row'][0].as_py():012d}.parquet", [table])

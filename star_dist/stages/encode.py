@@ -18,6 +18,7 @@ from star_dist.encoders.hosted import HostedEncoder
 from star_dist.encoders.loading import TextEncoder, load_saved
 from star_dist.model.inputs import encoder_inputs
 from star_dist.progress import Progress
+from star_dist.run.embedded import Embedded
 from star_dist.run.prepared import Prepared
 from star_dist.run.sharing import require_visible
 from star_dist.sections import EncoderSettings
@@ -92,6 +93,8 @@ def _slotted(
     if len(slots) != is_first.sum():
         raise RuntimeError("A sorted block was split, so its rows cannot be numbered.")
     table = table.drop(["key", "check"]).append_column("slot", [slots[np.cumsum(is_first) - 1]])
+    if len(table) and "start" in table.column_names:
+        Embedded(prepared.passages).write_passages(table)
     if not is_first.all():
         prepared.write_copies(table.select(["slot", "row", "id"]).filter(~is_first))
     return table.filter(is_first)

@@ -76,16 +76,21 @@ def _tally(table: pa.Table) -> pa.Table:
 def learn_cleaner(scanned: Scan, settings: TextSettings) -> Cleaner:
     """Learn what to leave out of the texts, from evenly spaced ones."""
     if not (settings.clean or settings.templates):
-        return Cleaner(non_answers=settings.non_answers)
+        return Cleaner(non_answers=settings.non_answers, several=settings.several)
+    texts, labels = sample_texts(scanned, settings)
+    return Cleaner.learn(texts, settings, labels)
+
+
+def sample_texts(scanned: Scan, settings: TextSettings) -> tuple[list[str], list[str | None]]:
+    """Return evenly spaced texts to learn from, and their labels."""
     blocks = _evenly_spaced(scanned, cleaning.SAMPLE_TEXTS)
     sample = blocks.map(functools.partial(_to_learn_from, settings=settings)).tables()
     rows = [row for table in sample for row in table.to_pylist()]
-    labels = [scanned.labels.get(row["label"]) for row in rows]
-    return Cleaner.learn([row["text"] for row in rows], settings, labels)
+    return [row["text"] for row in rows], [scanned.labels.get(row["label"]) for row in rows]
 
 
 def sample_openings(scanned: Scan, cleaner: Cleaner) -> list[Opening]:
-    """Return the start of evenly spaced texts, as the encoder will read them."""
+    """Return the start of evenly spaced texts or their passages, as the encoder will read them."""
     blocks = _evenly_spaced(scanned, SAMPLE_TEXTS)
     sample = blocks.map(functools.partial(_openings, cleaner=cleaner))
     return [Opening(**row) for table in sample.tables() for row in table.to_pylist()]
@@ -109,6 +114,7 @@ def _to_learn_from(table: pa.Table, settings: TextSettings) -> pa.Table:
 
 
 def _openings(table: pa.Table, cleaner: Cleaner) -> pa.Table:
-    texts = cleaner.clean_column(table["text"])
+    passages = (own for text in table["text"].to_pylist() for own in cleaner.passages(text))
+    texts = pa.array([passage.cleaned for passage in passages], pa.large_string())
     openings = pc.utf8_slice_codeunits(texts, 0, SAMPLE_CHARACTERS)
     return pa.table({"text": openings, "characters": pc.utf8_length(texts)})

@@ -13,8 +13,9 @@ from star_dist.config import Settings
 from star_dist.corpus.copies import KEY_RANGE, NO_KEY, grouped, with_hashes
 from star_dist.corpus.shard import NO_LABEL
 from star_dist.corpus.shuffle import shuffled_slots
+from star_dist.stages.cut import Cutter
 from star_dist.stages.engine import Blocks
-from star_dist.stages.scan import Scan
+from star_dist.stages.scan import Scan, sample_texts
 
 PARTS = 256
 MIN_PART_ROWS, MAX_PART_ROWS = 4096, 32_768
@@ -29,6 +30,7 @@ class Shuffled(NamedTuple):
     counts: list[int]  # This counts the unlabelled slots, and then each label's.
     part_rows: int
     cleaner: Cleaner  # It made the column `cleaned`.
+    copies: int  # So many rows, or passages, repeat another.
 
     @property
     def slots(self) -> int:
@@ -39,6 +41,11 @@ def shuffle(scanned: Scan, settings: Settings, cleaner: Cleaner) -> Shuffled:
     blocks, summary, names = scanned
     files, texts = range(max(summary.rows) + 1), summary.texts.total()
     labels = {label: index for index, label in enumerate(sorted(set(names.values())))}
+    cutter = None
+    if cleaner.several:
+        sample, own = sample_texts(scanned, settings.texts)
+        cutter = Cutter.learn(cleaner, sample, [labels.get(name or "", NO_LABEL) for name in own])
+        texts = math.ceil(texts * cutter.passages_per_text)
     with_keys = functools.partial(
         _keyed,
         row_starts=np.cumsum([0, *(summary.rows[file] for file in files)]),
@@ -46,6 +53,7 @@ def shuffle(scanned: Scan, settings: Settings, cleaner: Cleaner) -> Shuffled:
         labels={value: labels[label] for value, label in names.items()},
         settings=settings,
         cleaner=cleaner,
+        cutter=cutter,
     )
     # Fixed boundaries give the encoder the same batches every time, and so the same rounding.
     part_rows = min(max(texts // PARTS, MIN_PART_ROWS), MAX_PART_ROWS)
@@ -54,11 +62,14 @@ def shuffle(scanned: Scan, settings: Settings, cleaner: Cleaner) -> Shuffled:
     blocks = blocks.map(with_keys).sorted("key", boundaries.tolist()).stored()
 
     sizes, counts = np.zeros(parts, np.int64), np.zeros(len(labels) + 1, np.int64)
+    copies = 0
     for tally in blocks.map(functools.partial(_count_slots, boundaries=boundaries)).tables():
-        np.add.at(sizes, tally["part"].to_numpy(), tally["slots"].to_numpy())
-        np.add.at(counts, tally["label"].to_numpy() - NO_LABEL, tally["slots"].to_numpy())
+        slots = tally["slots"].to_numpy().astype(np.int64)
+        np.add.at(sizes, tally["part"].to_numpy(), slots)
+        np.add.at(counts, tally["label"].to_numpy() - NO_LABEL, slots)
+        copies += sum(tally["copies"].to_pylist())
     starts = np.cumsum([0, *sizes])
-    return Shuffled(blocks, boundaries, starts, counts.tolist(), part_rows, cleaner)
+    return Shuffled(blocks, boundaries, starts, counts.tolist(), part_rows, cleaner, copies)
 
 
 def parts_of(table: pa.Table, boundaries: np.ndarray) -> np.ndarray:
@@ -73,6 +84,7 @@ def _keyed(
     labels: dict[str, int],
     settings: Settings,
     cleaner: Cleaner,
+    cutter: Cutter | None,
 ) -> pa.Table:
     """Give each row its position in the input, its label's index, its cleaned text and its key."""
     file = table["file"].to_numpy()
@@ -81,6 +93,8 @@ def _keyed(
     rows = table.select([name for name in ("text", "id", "vector") if name in table.column_names])
     rows = rows.append_column("row", [row_starts[file] + table["file_row"].to_numpy()])
     rows = rows.append_column("label", indices.fill_null(NO_LABEL))
+    if cutter:
+        return with_hashes(cutter(rows), settings.seed)
     rows = rows.append_column("cleaned", cleaner.clean_column(table["text"]))
     if settings.scale.distinct:
         return with_hashes(rows, settings.seed)
@@ -92,6 +106,7 @@ def _keyed(
 
 def _count_slots(table: pa.Table, boundaries: np.ndarray) -> pa.Table:
     table, is_first = grouped(table.select(["key", "check", "row", "label"]))
-    firsts = table.append_column("part", [parts_of(table, boundaries)]).filter(is_first)
-    counted = firsts.group_by(["part", "label"]).aggregate([([], "count_all")])
-    return counted.rename_columns({"count_all": "slots"})
+    marks = {"part": parts_of(table, boundaries), "slots": is_first, "copies": ~is_first}
+    marked = pa.table({"label": table["label"], **marks}).filter(pc.not_equal(table["key"], NO_KEY))
+    counted = marked.group_by(["part", "label"]).aggregate([("slots", "sum"), ("copies", "sum")])
+    return counted.rename_columns({"slots_sum": "slots", "copies_sum": "copies"})

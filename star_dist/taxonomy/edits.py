@@ -11,12 +11,12 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
+from star_dist.categories.taught import IGNORE as IGNORE
 from star_dist.categories.taught import key_of
 from star_dist.errors import InputError
 from star_dist.storage import Location
 
 FORMAT_VERSION = 1
-IGNORE = "(ignore)"
 TextKey = int | str
 
 

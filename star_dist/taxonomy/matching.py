@@ -19,7 +19,8 @@ SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[?!]?|Err:\d+")
 def matched(answers: Sequence[NamedAnswer], rows: RunRows, notice: Notice) -> list[NamedAnswer]:
     """Return the answers with the row and the whole text that the run has for each, if it has any.
 
-    An answer goes by its `row` only if its text is that row's, or what a spreadsheet makes of it.
+    An answer goes by its `row` only if its text is that row's or one of its passages, or what a
+    spreadsheet makes of that.
     """
     if not (answers and rows.run.texts.files() and rows.run.embeddings.files()):
         return list(answers)
@@ -28,8 +29,11 @@ def matched(answers: Sequence[NamedAnswer], rows: RunRows, notice: Notice) -> li
     texts = dict(zip(table["row"].to_pylist(), table["text"].to_pylist(), strict=True))
     placed, strays = [], []
     for answer in answers:
-        if answer.row in texts and _is_alike(answer.text, stored := texts[answer.row] or ""):
-            placed.append(replace(answer, text=stored))
+        whole = texts.get(answer.row) or ""
+        own = [whole, *rows.passages_of(answer.row or 0, whole)] if answer.row in texts else []
+        own.sort(key=lambda text: key_of(text) != key_of(answer.text))
+        if alike := [text for text in own if _is_alike(answer.text, text)]:
+            placed.append(replace(answer, text=alike[0]))
         elif answer.text or not answer.name:
             strays += [answer.row] * (answer.row is not None)
             placed.append(replace(answer, row=None))
@@ -48,12 +52,13 @@ def matched(answers: Sequence[NamedAnswer], rows: RunRows, notice: Notice) -> li
 
 
 def first_rows(texts: Collection[str], rows: RunRows) -> dict[str, int]:
-    """Return the first row that has each text, or that begins with it if it is an opening."""
+    """Return the first row that has each text: whole, as its opening, or as a passage."""
     keys, found = {text: key_of(text) for text in texts if text}, dict[int, int]()
     wanted = set(keys.values())
     for table in rows.tables() if wanted else ():
         for row, text in zip(table["row"].to_pylist(), table["text"].to_pylist(), strict=True):
-            for own in {text, text[:OPENING_CHARACTERS]} if text else ():
+            parts = {text, text[:OPENING_CHARACTERS], *rows.passages_of(row, text)} if text else ()
+            for own in parts:
                 if (key := key_of(own)) in wanted:
                     found.setdefault(key, row)
     return {text: found[key] for text, key in keys.items() if key in found}

@@ -11,12 +11,14 @@ import numpy as np
 from star_dist.categories.catalog import Catalog
 from star_dist.model.describing import EXAMPLES, Findings, describe
 from star_dist.model.description import model_id
+from star_dist.model.mentions import Mentions
 from star_dist.model.rows import NO_CATEGORY, Assigned, RunRows, read_assigned, write_assigned
 from star_dist.run.embedded import EXAMPLE_CHARACTERS
 from star_dist.run.folder import RunFolder, read_part
 from star_dist.taxonomy.state import Taxonomy
 
 TAUGHT_PARTS, TAUGHT_ROWS = "taught.json", "taught.npz"
+MENTION_COUNTS = "mentions.json"
 
 
 @dataclass(frozen=True)
@@ -33,15 +35,28 @@ class Results:
 
     @functools.cached_property
     def parts(self) -> list[dict[str, Any]]:
-        """Return an entry for each part."""
-        if not self.model.taught:
-            return read_part(self.rows.run.found.categories)
-        return kept_parts(self.rows.run) or self._taught[0]
+        """Return an entry for each part. Under `--several`, its size counts its mentions."""
+        run = self.rows.run
+        if self.model.taught:
+            parts = kept_parts(run) or self._taught[0]
+        else:
+            parts = read_part(run.found.categories)
+        if self.mentions:
+            sizes = np.bincount(self.mentions.positions, minlength=len(parts)).tolist()
+            parts = [{**part, "size": size} for part, size in zip(parts, sizes, strict=True)]
+        return parts
+
+    @functools.cached_property
+    def mentions(self) -> Mentions | None:
+        """Return what the rows of a run with `--several` mention. A merged category counts once."""
+        return self.rows.passages.mentions(self.catalog) if self.rows.passages else None
 
     @functools.cached_property
     def assigned(self) -> Assigned:
         """Return each row's part."""
         run = self.rows.run
+        if self.mentions:
+            return self.rows.main(self.mentions)
         if not self.model.taught:
             return read_assigned(run.found, self.model.ids, self.rows.record.data.rows)
         if kept_parts(run):
@@ -58,12 +73,25 @@ class Results:
         """Return each row's category, or `NO_CATEGORY`."""
         return np.array([*self.catalog.ids, NO_CATEGORY])[self.assigned.positions]
 
+    @functools.cached_property
+    def of_slots(self) -> Assigned:
+        """Return each slot's part."""
+        return self.rows.by_slot(self.assigned, self.model)
+
+    @property
+    def slot_ids(self) -> np.ndarray:
+        """Return each slot's category."""
+        return np.array(self.catalog.ids)[self.of_slots.positions]
+
     def write(self) -> None:
-        """Write assignments/ and categories.json."""
+        """Write assignments/, categories.json and any mentions/."""
         run, assigned = self.rows.run, self.assigned
         is_merged = self.catalog.ids != self.model.ids  # The parts then pool their chances.
         is_lacking = np.isnan(assigned.confidences[assigned.positions != NO_CATEGORY]).any()
-        if (is_merged or is_lacking) and run.embeddings.files():
+        if self.rows.passages and self.mentions:
+            self.rows.passages.write(self.mentions, self.catalog)
+            (run.derived / MENTION_COUNTS).write_json([[p["id"], p["size"]] for p in self.parts])
+        elif (is_merged or is_lacking) and run.embeddings.files():
             assigned = assigned._replace(confidences=self.rows.assigned(self.catalog).confidences)
         write_assigned(self.catalog, assigned, run.found, run)
         run.categories.write_json(self.categories)
@@ -75,8 +103,9 @@ class Results:
         assert model.taught
         rows.require_kept("a taught run")
         assigned = rows.assigned(model)
-        of_slots = assigned.positions[rows.first_rows], assigned.similarities[rows.first_rows]
-        sizes = np.bincount(assigned.positions + 1, minlength=len(model.ids) + 1)[1:]
+        of_slots = rows.by_slot(assigned, model)[:2]
+        counted = of_slots[0][rows.passages.slots] if rows.passages else assigned.positions
+        sizes = np.bincount(counted + 1, minlength=len(model.ids) + 1)[1:]
         findings = Findings.of(len(sizes), *of_slots, rows.embedded.sources(), [])
         parts = describe(model, [findings._replace(sizes=sizes)], dict(enumerate(model.names)))
         examples = {part["id"]: part["examples"] for part in parts}
@@ -105,10 +134,12 @@ def kept_parts(run: RunFolder) -> list[dict[str, Any]]:
 
 def stored_parts(run: RunFolder, model: Catalog) -> list[dict[str, Any]]:
     """Return the parts, reading no row. A model alone has no sizes, keywords or examples."""
-    if parts := kept_parts(run):
-        return parts
+    parts, counts = kept_parts(run), run.derived / MENTION_COUNTS
     if not model.taught and run.found.categories.is_file():
-        return read_part(run.found.categories)
+        parts = read_part(run.found.categories)
+    if parts:
+        sizes = dict(read_part(counts)) if counts.is_file() else {}
+        return [{**part, "size": sizes.get(part["id"], part["size"])} for part in parts]
     entries = zip(model.ids, model.names, model.coarse, strict=True)
     return [{"id": id, "name": name, "coarse": label, "size": 0} for id, name, label in entries]
 

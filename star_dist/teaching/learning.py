@@ -17,6 +17,7 @@ from star_dist.model.inputs import opening_words
 from star_dist.model.rows import RunRows
 from star_dist.taxonomy.edits import IGNORE, TextKey, name_key
 from star_dist.taxonomy.state import Taxonomy
+from star_dist.teaching.answered import answered_slots
 from star_dist.teaching.pool import Pool
 from star_dist.teaching.rounds import Stage, joined
 from star_dist.teaching.splitting import with_split
@@ -185,7 +186,7 @@ class Learner:
             if answer.id is not None and rows.can_read(answer.row)
         }
         answers = list(usable.values())
-        texts = [answer.row for answer in answers], [answer.text for answer in answers]
+        texts = answered_slots(rows, self._found, answers), [answer.text for answer in answers]
         (features, labels), cleaned = rows.features_of(*texts), rows.cleaned_of(*texts)
         if rows.has_vectors and features.shape[1] == dimension:
             raise InputError(

@@ -9,6 +9,7 @@ from star_dist.categories.taught import key_of
 from star_dist.corpus.shard import NO_LABEL
 from star_dist.model.rows import RunRows, read_assigned
 from star_dist.taxonomy.edits import Answer
+from star_dist.teaching.answered import answered_slots
 from star_dist.teaching.pool import NOISE, Pool
 
 POOL_ROWS, POOL_ROWS_PER_CATEGORY = 3000, 5
@@ -18,7 +19,7 @@ DOUBT = 3.0
 OUTSIDERS, OUTSIDER_WEIGHT = 20, 0.5
 
 
-def choose_rows(
+def choose_slots(
     rows: RunRows,
     found: Catalog,
     answers: Sequence[Answer],
@@ -26,15 +27,16 @@ def choose_rows(
     audited: Sequence[int],
     count: int,
 ) -> np.ndarray:
-    """Return up to `count` rows: a typical one of each unanswered category, and then doubtful ones.
+    """Return up to `count` slots: a typical one of each unanswered category, then doubtful ones.
 
     No two are copies, and none is a copy of one that was `asked`, is `audited` or has an answer.
     """
     answers = [answer for answer in answers if answer.row is not None and answer.id is not None]
-    answered = rows.slots[np.array([answer.row for answer in answers], np.int64)]
-    used = np.union1d(answered, rows.slots[np.array(asked, np.int64)])
-    regions = read_assigned(rows.run.found, found.ids, len(rows.slots)).positions[rows.first_rows]
-    slots = _candidates(rows, regions, np.union1d(used, rows.slots[list(audited)]))
+    answered = answered_slots(rows, found, answers)
+    used = np.union1d(answered, rows.slots_in(asked))
+    assigned = read_assigned(rows.run.found, found.ids, rows.record.data.rows)
+    regions = rows.by_slot(assigned, found).positions
+    slots = _candidates(rows, regions, np.union1d(used, rows.slots_in(audited)))
     if not len(slots):
         return slots
     known = np.append(slots, answered[-LATEST_ANSWERS:])
@@ -46,7 +48,7 @@ def choose_rows(
         region for region in np.argsort(-sizes, kind="stable") if region not in regions[used]
     ]
     chosen = _most_informative(pool, len(slots), names, regions[slots], unasked, count)
-    return rows.first_rows[slots[chosen]]
+    return slots[chosen]
 
 
 def _candidates(rows: RunRows, regions: np.ndarray, used: np.ndarray) -> np.ndarray:

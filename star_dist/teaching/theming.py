@@ -89,7 +89,7 @@ def _centroids(results: Results, ids: list[int]) -> np.ndarray:
     is_part = np.equal.outer(ids, results.catalog.ids).astype(np.float32)
     if not rows.run.embeddings.files():
         return is_part @ model.centroids
-    positions, first, sums = results.assigned.positions[rows.first_rows], 0, np.float32(0)
+    positions, first, sums = results.of_slots.positions, 0, np.float32(0)
     for features, _ in rows.embedded.features():
         vectors = untrained_part(features, model.centroids.shape[1])
         sums += cluster_sums(vectors, positions[first:][: len(vectors)], len(model.ids))
@@ -133,7 +133,7 @@ def _first_names(results: Results, members: list[list[Category]], taken: list[st
     rows, labels = results.rows, [categories[0]["coarse"] for categories in members]
     samples = examples = [[text for c in own for text in c["examples"]] for own in members]
     if rows.run.embeddings.files():
-        of_slots = results.ids[rows.first_rows]  # The slots are shuffled.
+        of_slots = results.slot_ids  # The slots are shuffled.
         is_member = (np.isin(of_slots, [c["id"] for c in own]) for own in members)
         slots = [np.flatnonzero(own)[:KEYWORD_TEXTS] for own in is_member]
         texts = iter(rows.cleaned(np.concatenate(slots)))

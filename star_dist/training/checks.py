@@ -80,6 +80,14 @@ def check_method(settings: Settings) -> None:
     method_of(settings).check()
     if settings.encoder.train == "adapter" and settings.encoder.architecture == "bilstm":
         raise InputError("A new BiLSTM has to train. Use --set encoder.train=backbone.")
+    if settings.texts.several and settings.columns.embedding:
+        raise InputError("--several embeds each passage, so it cannot go with --embedding.")
+    if settings.texts.several and not (
+        settings.runtime.keep_embeddings and settings.scale.distinct
+    ):
+        raise InputError(
+            "--several needs runtime.keep_embeddings and scale.distinct. Set them true."
+        )
     if url := settings.encoder.url:
         require_url(url, "encoder.url")
         parts = urlsplit(url)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +22,18 @@ OTHER, EMPTY = "(other)", "(empty)"
 NO_CATEGORY = -1
 
 
+class Counted(NamedTuple):
+    """An entry for each row that has a text, or under `--several` for each mention, in order."""
+
+    rows: np.ndarray
+    places: np.ndarray  # That of its category, among the ids
+
+    def rows_in(self, table: pa.Table) -> np.ndarray:
+        """Return where the entries stand in a table of consecutive rows."""
+        first = table["row"][0].as_py()
+        return self.rows[slice(*np.searchsorted(self.rows, [first, first + len(table)]))] - first
+
+
 @dataclass(frozen=True)
 class Trends:
     ids: list[int]
@@ -32,10 +44,9 @@ class Trends:
     days: np.ndarray  # Of each row
 
     @classmethod
-    def count(cls, texts: Texts, places: np.ndarray, ids: list[int]) -> Self | None:
-        """Count the rows. `places` has each one's place in `ids`, or `NO_CATEGORY`."""
+    def count(cls, texts: Texts, counted: Counted, ids: list[int]) -> Self | None:
         of_rows = np.concatenate([table["date"].to_numpy() for table in texts.tables(["date"])])
-        days, places = of_rows[places != NO_CATEGORY], places[places != NO_CATEGORY]
+        days, places = of_rows[counted.rows], counted.places
         is_dated = ~np.isnat(days)
         if not is_dated.any():
             return None
@@ -55,7 +66,7 @@ class Trends:
         return replace(self, ids=ids, counts=self.counts @ is_in, undated=self.undated @ is_in)
 
     def write(self, file: Location, categories: Sequence[Mapping[str, Any]]) -> None:
-        """Write trends.csv. A share is of all the dated texts of its period."""
+        """Write trends.csv. A share is of all the dated texts, or mentions, of its period."""
         shares = self.counts / self.counts.sum(axis=1, keepdims=True).clip(min=1)
         table = pa.table(
             {
@@ -108,11 +119,11 @@ class Breakdown:
     of_rows: np.ndarray  # The place of each row's value in `labels`
 
     @classmethod
-    def count(cls, texts: Texts, column: str, places: np.ndarray, ids: list[int]) -> Self:
+    def count(cls, texts: Texts, column: str, counted: Counted, ids: list[int]) -> Self:
         """Count the rows. Values that differ only in case are one, in their commonest spelling."""
         spellings: Counter[str] = Counter()
         for table in texts.tables(["row", column]):
-            values = table[column].filter(places[table["row"].to_numpy()] != NO_CATEGORY)
+            values = table[column].take(counted.rows_in(table))
             spellings.update(
                 {e["values"]: e["counts"] for e in values.drop_null().value_counts().to_pylist()}
             )
@@ -130,8 +141,8 @@ class Breakdown:
             (len(shown) + 1 if v is None else shown.get(column_key(v), len(shown)) for v in cells),
             np.int8,
         )
-        counts, has_text = np.zeros((len(ids), len(shown) + 2), np.int64), places != NO_CATEGORY
-        np.add.at(counts, (places[has_text], found[has_text]), 1)
+        counts = np.zeros((len(ids), len(shown) + 2), np.int64)
+        np.add.at(counts, (counted.places, found[counted.rows]), 1)
         labels, is_used = [*(names[key] for key in shown), OTHER, EMPTY], counts.sum(axis=0) > 0
         labels = [label for label, used in zip(labels, is_used, strict=True) if used]
         return cls(ids, labels, counts[:, is_used], (is_used.cumsum(dtype=np.int8) - 1)[found])
