@@ -60,7 +60,8 @@ def fit(
             None trains without labels.
         id: A column to carry into the assignments.
         embedding: A column of vectors to train on, in place of an encoder's.
-        answers: A table or a file with the columns text and answer, for categories known already.
+        answers: A table or a file with the columns text and answer, or name and description, for
+            categories known already.
         known: A column with the category's name for some rows, or beside a single column a name
             or None for each row.
         date: A column of dates, to show the categories over time.
@@ -233,7 +234,9 @@ def _opened(
         paths = stack.enter_context(as_files(data, columns, folder))
         if answers is not None:
             # The settings name this file, so it has the same name whenever the call is repeated.
-            files = stack.enter_context(as_files(answers, ["text", "answer"], folder, "answers"))
+            files = stack.enter_context(
+                as_files(answers, ["text", "answer", "name", "description"], folder, "answers")
+            )
             if len(files) > 1:
                 raise InputError("answers takes one file. Join these, or teach the others later.")
             settings = settings.updated({"answers": files[0]})

@@ -38,19 +38,43 @@ def teach(
     run: flags.Run,
     files: Annotated[
         list[str] | None,
-        Argument(metavar="[FILE]...", help="Files with the columns text and answer."),
+        Argument(
+            metavar="[FILE]...", help="With the columns text and answer, or name and description."
+        ),
     ] = None,
+    llm: Annotated[
+        str | None,
+        Option(
+            metavar="MODEL", help="Let it answer: a Hugging Face chat model, or the endpoint's."
+        ),
+    ] = None,
+    llm_url: Annotated[
+        str | None,
+        Option(metavar="URL", help="An OpenAI-compatible endpoint. Masked texts are sent to it."),
+    ] = None,
+    goal: Annotated[
+        str | None, Option(metavar="TEXT", help="What the model's categories should be about.")
+    ] = None,
+    count: Annotated[
+        int | None,
+        Option(metavar="N", min=1, help="The most questions. [default: 1,000, or five a category]"),
+    ] = None,
+    forget_llm: Annotated[
+        bool, Option("--forget-llm", help="First take back all the model-labelled answers.")
+    ] = False,
     encoding: Annotated[
         str, Option(metavar="NAME", help="Of the text files, such as cp1252 or utf-16.")
     ] = "utf-8",
 ) -> None:
-    """Add the answers in each FILE to RUN/answers.csv, and apply them all."""
+    """Add the answers in each FILE to RUN/answers.csv, or a language model's, and apply them."""
     from star_dist import operations
     from star_dist.operations import summaries
+    from star_dist.operations.answering import Labeller
 
     source = Source(files, encoding=encoding) if files else None
+    labeller = Labeller(llm, llm_url, goal, count)
     with resumable("the answers and the earlier model") as progress:
-        outcome = operations.teach(run, source, progress)
+        outcome = operations.teach(run, source, progress, labeller, forget_llm)
     print(*summaries.teaching_lines(outcome), sep="\n")
 
 

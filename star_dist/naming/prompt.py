@@ -36,12 +36,12 @@ def messages_for(category: Mapping[str, Any], taken: Sequence[str]) -> Messages:
 
 
 def _request(texts: Sequence[str], keywords: Sequence[str], taken: Sequence[str]) -> str:
-    lines = [f"Names to avoid: {', '.join(map(_quoted, taken[-SIBLINGS:]))}"] if taken else []
-    lines += ["Texts:", *(f"- {_quoted(text[:TEXT_CHARACTERS])}" for text in texts[:TEXTS])]
+    lines = [f"Names to avoid: {', '.join(map(quoted, taken[-SIBLINGS:]))}"] if taken else []
+    lines += ["Texts:", *(f"- {quoted(text[:TEXT_CHARACTERS])}" for text in texts[:TEXTS])]
     lines += [f"Keywords: {', '.join(keywords[:KEYWORDS])}"] if keywords else []
     return "\n".join(lines)
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     """Quote a text on one line, and with no way to spell a token such as <|im_end|>."""
     return json.dumps(text, ensure_ascii=False).replace("<", "\\u003c")

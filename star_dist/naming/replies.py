@@ -41,27 +41,48 @@ class BadReplyError(Exception):
 
 def parse_reply(reply: str, taken: Sequence[str]) -> Naming:
     """Read a reply in JSON, or in labelled lines in any language. A `taken` name is refused."""
-    reply = _REASONING_CLOSES.split(reply)[-1]
-    if _REASONING_OPENS.search(reply):
-        raise BadReplyError("ended before its reasoning did")
-    if len(reply) > REPLY_CHARACTERS:
-        raise BadReplyError("was too long")
+    reply = _without_reasoning(reply)
     readings = map(_naming, [*_json_objects(reply), _labelled_lines(reply)])
     name, description = map(_plain, next(filter(None, readings), ("", "")))
     name = _plain(name.rstrip(_FULL_STOPS)).rstrip(_FULL_STOPS)
     if not (any(map(str.isalnum, name)) and description):
         raise BadReplyError("did not hold a name and a description")
-    is_long = len(name.split()) > NAME_WORDS or len(name) > NAME_CHARACTERS
-    if is_long or len(description) > DESCRIPTION_CHARACTERS:
-        raise BadReplyError("was too long")
-    visible = f"{name} {description}".translate(_INVISIBLE_MARKS)
-    if not visible.isprintable() or "\ufffd" in visible or re.search(r"\\[nrtuUx]", name):
-        raise BadReplyError("held characters that are not text")
+    require_name(name, description)
     if name in EXAMPLES:
         raise BadReplyError("was not about these texts")
     if _comparable(name) in map(_comparable, taken):
         raise BadReplyError("repeated a sibling's name")
     return Naming(name, description)
+
+
+def parse_answer(reply: str) -> str:
+    """Read the name in a reply such as {"answer": NAME}."""
+    reply = _without_reasoning(reply)
+    for fields in (*_json_objects(reply), _labelled_lines(reply)):
+        for label, value in fields:
+            if label.strip("*_ ").casefold() == "answer" and (name := _plain(value)):
+                return name.rstrip(_FULL_STOPS)
+    raise BadReplyError("did not hold an answer")
+
+
+def require_name(name: str, description: str = "") -> None:
+    """Refuse what is too long for a name and its description, or is not text."""
+    is_long = len(name.split()) > NAME_WORDS or len(name) > NAME_CHARACTERS
+    if is_long or len(description) > DESCRIPTION_CHARACTERS:
+        raise BadReplyError("was too long")
+    visible = f"{name} {description}".translate(_INVISIBLE_MARKS)
+    is_text = visible.isprintable() and any(map(str.isalnum, name))
+    if not is_text or "\ufffd" in visible or re.search(r"\\[nrtuUx]", name):
+        raise BadReplyError("held characters that are not text")
+
+
+def _without_reasoning(reply: str) -> str:
+    reply = _REASONING_CLOSES.split(reply)[-1]
+    if _REASONING_OPENS.search(reply):
+        raise BadReplyError("ended before its reasoning did")
+    if len(reply) > REPLY_CHARACTERS:
+        raise BadReplyError("was too long")
+    return reply
 
 
 def _json_objects(reply: str) -> Iterator[Fields]:

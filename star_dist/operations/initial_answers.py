@@ -14,6 +14,7 @@ from star_dist.corpus.source import Source
 from star_dist.encoders.loading import TextEncoder
 from star_dist.errors import InputError
 from star_dist.model.inputs import encoder_inputs
+from star_dist.model.rows import RunRows
 from star_dist.progress import Progress
 from star_dist.run.folder import RunFolder
 from star_dist.run.prepared import Prepared
@@ -22,11 +23,11 @@ from star_dist.stages.known import NO_ROW, Known
 from star_dist.taxonomy.answer_files import (
     NamedAnswer,
     checked,
-    read_answers,
     require_few,
     require_names,
 )
 from star_dist.taxonomy.carrying import Predecessor
+from star_dist.taxonomy.category_files import Listed, read_answers_and_lists, require_readable
 from star_dist.taxonomy.edits import IGNORE, Create, Offered, name_key
 from star_dist.taxonomy.record import EditRecord
 from star_dist.taxonomy.state import Taxonomy
@@ -39,6 +40,7 @@ PLACEHOLDERS = ("n/a", "#n/a", "-", "null", "nan")  # Exports write these for an
 class InitialAnswers:
     given: list[NamedAnswer]  # All that the file and the column hold
     answers: list[NamedAnswer]  # Those of them that shape the training
+    listed: list[Listed]  # The categories in the file, if it is a list
     predecessor: Predecessor | None
 
     @classmethod
@@ -52,9 +54,12 @@ class InitialAnswers:
     ) -> Self:
         """Read and check the answers. A file's go by their texts: its rows may be any run's."""
         answers = _from_column(source, settings) if settings.columns.known else []
+        listed: list[Listed] = []
         if file:  # The settings have it without the key that its URI may hold.
-            filed = read_answers(Source([file]), progress.notice)
-            if not (filed := [replace(answer, row=None) for answer in filed if answer.text]):
+            filed, listed = read_answers_and_lists(Source([file]), progress.notice)
+            require_readable(listed, settings.columns.embedding is not None)
+            filed = [replace(answer, row=None) for answer in filed if answer.text]
+            if not (filed or listed):
                 raise InputError(f"No row of {settings.answers} has both a text and an answer.")
             answers += filed
         given = list({answer.key: answer for answer in answers}.values())
@@ -71,7 +76,7 @@ class InitialAnswers:
             if _hash(answer) not in taxonomy.offered
             or answered.get(answer.key, -1) == ids.get(name_key(answer.name))
         ]
-        if (given or answered) and not settings.runtime.keep_embeddings:
+        if (given or listed or answered) and not settings.runtime.keep_embeddings:
             raise InputError("A run with answers needs runtime.keep_embeddings, so leave that on.")
         names = len({name_key(answer.name) for answer in answers})
         if names:
@@ -81,11 +86,11 @@ class InitialAnswers:
                 f"The answers name {names:,} categories, which is more than the "
                 f"{settings.category_count:,} to find in all. Give --categories {names} or more."
             )
-        return cls(given, answers, predecessor)
+        return cls(given, answers, listed, predecessor)
 
     @property
     def fingerprint(self) -> str | None:
-        hashes = sorted(set(map(_hash, self.given)))
+        hashes = sorted({*map(_hash, self.given), *self._list_hashes})
         return (
             hashlib.blake2b(ascii(hashes).encode(), digest_size=16).hexdigest() if hashes else None
         )
@@ -97,8 +102,20 @@ class InitialAnswers:
                 f"Or else: {ELSEWHERE}"
             )
 
-    def add_to(self, edits: EditRecord) -> None:
-        """Put the answers into the log, less those that an earlier run was given."""
+    @property
+    def _list_hashes(self) -> list[int]:
+        return [key_of(ascii(sorted(self.listed)))] if self.listed else []
+
+    def add_to(self, edits: EditRecord, rows: RunRows, progress: Progress) -> None:
+        """Put the answers and the list into the log, less what an earlier run was given."""
+        self._add_answers(edits)
+        if not edits.taxonomy.offered.issuperset(self._list_hashes):
+            from star_dist.teaching.listing import add_list
+
+            edits.add("fit", [Offered(hashes=self._list_hashes)])
+            add_list(rows, edits, self.listed, "fit", progress)
+
+    def _add_answers(self, edits: EditRecord) -> None:
         taxonomy = edits.taxonomy
         if not (new := [answer for answer in self.given if _hash(answer) not in taxonomy.offered]):
             return

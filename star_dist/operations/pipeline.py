@@ -164,7 +164,8 @@ class Pipeline:
             record.settings = record.settings.updated({"neighbors.k": k})
         if task.start_from:
             save_privacy(self.run, read_privacy(task.start_from))
-        publish_first(RunRows(self.run, record), old, self.progress, self.given.add_to)
+        rows, progress = RunRows(self.run, record), self.progress
+        publish_first(rows, old, progress, lambda edits: self.given.add_to(edits, rows, progress))
         drop_superseded(self.run)
         self.run.save_record(record)
         tracker.end(TRACKED_NAME)

@@ -168,15 +168,20 @@ def publish_first(
             )
 
 
-def publish_changes(rows: RunRows, edits: EditRecord, progress: Progress) -> Outcome:
-    """Publish, and compare the results with the last that were."""
+def publish_changes(
+    rows: RunRows,
+    edits: EditRecord,
+    progress: Progress,
+    teach: Callable[[EditRecord], EditRecord] = lambda edits: edits,
+) -> Outcome:
+    """Publish, and compare the results with the last that were. `teach` adds edits first."""
     run, earlier = rows.run, edits.after(edits.stamps.results)
     had = read_part(run.categories) if run.categories.is_file() else []
     before = np.full(rows.record.data.rows, NO_CATEGORY)
     for _, table in run.read_assignments() if run.assignments.files() else ():
         before[table["row"].to_numpy()] = table["category"].fill_null(NO_CATEGORY).to_numpy()
     audit = Audit.of(Results(rows, edits.model, replace(earlier, audited=edits.taxonomy.audited)))
-    results = publish(rows, edits, progress)
+    results = publish(rows, teach(edits), progress)
 
     taxonomy, has, after = results.taxonomy, results.categories, results.ids
     old, ids = earlier.answered, {category["id"] for category in had}

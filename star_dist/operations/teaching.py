@@ -11,6 +11,7 @@ from star_dist.corpus.writer import output_format, write_tables
 from star_dist.errors import InputError
 from star_dist.model.description import read_found
 from star_dist.model.rows import RunRows
+from star_dist.operations.answering import NO_LABELLER, Labeller, answer_in_rounds
 from star_dist.operations.outputs import output_file
 from star_dist.operations.publishing import (
     Outcome,
@@ -23,7 +24,17 @@ from star_dist.progress import Progress
 from star_dist.run.folder import RunFolder, read_part
 from star_dist.storage import Location
 from star_dist.taxonomy.answer_files import NamedAnswer, read_answers, require_names
-from star_dist.taxonomy.edits import Answer, Audited, Change, Edit, Unsplit, name_key, text_key
+from star_dist.taxonomy.category_files import read_answers_and_lists, require_readable
+from star_dist.taxonomy.edits import (
+    Answer,
+    Audited,
+    Change,
+    Edit,
+    Unsplit,
+    Withdraw,
+    name_key,
+    text_key,
+)
 from star_dist.taxonomy.matching import matched
 from star_dist.taxonomy.record import EditRecord
 from star_dist.taxonomy.results import Results
@@ -45,20 +56,29 @@ def ask(run: str, out: str | None, count: int | None, progress: Progress) -> pa.
 
 def questions(results: Results, count: int | None, progress: Progress) -> pa.Table:
     """Choose texts that have no answer, and have not been asked about."""
+    chosen = _slots_to_ask(results, count, [], progress)
+    names = pa.array(results.catalog.names, pa.string()).take(results.of_slots.positions[chosen])
+    return blank_form(results.rows.quotes(chosen)).add_column(3, "suggestion", names)
+
+
+def _slots_to_ask(
+    results: Results, count: int | None, passed: list[int], progress: Progress
+) -> np.ndarray:
+    """Return the slots of the next questions, which are none of those that are `passed` over."""
     from star_dist.teaching.questions import FEWEST_BY_DEFAULT, MOST_QUESTIONS, choose_slots
 
     if count is not None and not 1 <= count <= MOST_QUESTIONS:
         raise InputError(f"--count takes a number from 1 to {MOST_QUESTIONS:,}, not {count:,}.")
     rows, taxonomy = results.rows, results.taxonomy
     answers = [taxonomy.answers[key] for key in taxonomy.teaching_answers]
+    answers = [answer for answer in answers if answer.origin != "list"]  # Those are only guesses.
     rows.require_kept("ask")
     progress.stage("Choosing the questions")
     found = read_found(rows.run.finished_model())
     count = count or min(max(len(found.ids), FEWEST_BY_DEFAULT), MOST_QUESTIONS)
     audited = [*taxonomy.audited_rows, *listed_rows(rows.run.drawn)]
-    chosen = choose_slots(rows, found, answers, listed_rows(rows.run.asked), audited, count)
-    names = pa.array(results.catalog.names, pa.string()).take(results.of_slots.positions[chosen])
-    return blank_form(rows.quotes(chosen)).add_column(3, "suggestion", names)
+    asked = [*listed_rows(rows.run.asked), *rows.first_rows[passed].tolist()]
+    return choose_slots(rows, found, answers, asked, audited, count)
 
 
 def blank_form(table: pa.Table) -> pa.Table:
@@ -86,22 +106,65 @@ def listed_rows(file: Location) -> list[int]:
 def answers_in(source: Source, progress: Progress) -> list[NamedAnswer]:
     """Return the answers in some files, or refuse files that have none."""
     if not (answers := read_answers(source, progress.notice)):
-        raise InputError(
-            f"No row of {', '.join(source.paths)} has an answer. Fill in the column answer with "
-            "the names of categories, and save the file."
-        )
+        raise _no_answers(source)
     return answers
 
 
-def teach(run: str, source: Source | None, progress: Progress) -> Outcome:
-    """Add the answers in `source` to the run's, and apply them all."""
+def _no_answers(source: Source) -> InputError:
+    return InputError(
+        f"No row of {', '.join(source.paths)} has an answer. Fill in the column answer with "
+        "the names of categories, and save the file."
+    )
+
+
+def teach(
+    run: str,
+    source: Source | None,
+    progress: Progress,
+    labeller: Labeller = NO_LABELLER,
+    forget_llm: bool = False,
+) -> Outcome:
+    """Add the answers and lists in `source`, then the `labeller`'s answers, and apply them all.
+
+    `forget_llm` first takes back all the answers that a language model has given.
+    """
     rows = finished_run(run)
-    new = answers_in(source, progress) if source else []
+    labeller.check(rows)
+    new, listed = read_answers_and_lists(source, progress.notice) if source else ([], [])
+    if source and not (new or listed):
+        raise _no_answers(source)
+    require_readable(listed, rows.has_vectors)
+
+    def choose(results: Results, count: int, passed: list[int]) -> list[int]:
+        return _slots_to_ask(results, count, passed, progress).tolist()
+
+    def go_on(edits: EditRecord) -> EditRecord:
+        return answer_in_rounds(rows, edits, labeller, choose, progress) if labeller.llm else edits
+
     with editing(rows, progress) as edits:
         rows.require_kept("teaching")
         require_names(new, edits.taxonomy.ids_by_name())
+        if forget_llm:
+            rows.run.replies.delete()
+            edits.add("teach", withdrawals := _withdrawals(edits.taxonomy))
+            progress.notice(f"Model-labelled answers taken back: {len(withdrawals):,}.")
         edits.add_answers("teach", new)
-        return publish_changes(rows, edits, progress)
+        if listed:
+            from star_dist.teaching.listing import add_list
+
+            add_list(rows, edits, listed, "teach", progress)
+        return publish_changes(rows, edits, progress, go_on)
+
+
+def _withdrawals(taxonomy: Taxonomy) -> list[Edit]:
+    """Take back a language model's answers. A text with the user's notes stays in answers.csv."""
+    return [
+        answer.model_copy(update={"id": None, "origin": None})
+        if answer.notes
+        else Withdraw(row=answer.row, text=answer.text)
+        for answer in taxonomy.answers.values()
+        if answer.origin == "llm"
+    ]
 
 
 def split(run: str, id: int, count: int, progress: Progress) -> Outcome:

@@ -72,6 +72,8 @@ class RunFolder:
     """The rows that `audit` drew last, in order."""
     trends = Part("trends.csv")
     answers = Part("answers.csv")
+    replies = Part("replies.json")
+    """How far `teach --llm` has come, until it ends."""
     embeddings = Part("embeddings")
     checkpoints = Part("checkpoints")
     prepared = Part("prepared")

@@ -14,19 +14,24 @@ from star_dist.corpus.source import Source
 from star_dist.corpus.writer import unguarded
 from star_dist.errors import InputError
 from star_dist.storage import Location
-from star_dist.taxonomy.edits import IGNORE, TextKey, name_key, text_key
+from star_dist.taxonomy.edits import IGNORE, Origin, TextKey, name_key, text_key
 from star_dist.taxonomy.marks import PATTERN, Mark
 from star_dist.taxonomy.names_file import csv_content
 from star_dist.taxonomy.state import Taxonomy
 
 COLUMNS = ("row", "text", "answer")
+ORIGIN = "provenance"
+ORIGINS: dict[Origin | None, str] = {"llm": "model-labelled", "list": "from the list", None: ""}
 ACCEPT = "ok"
 MOST_ANSWERS = 200_000
 LONGEST_NAME = 200
 SHOWN = 5
 NEARLY_THE_SAME = 0.85
 FEWEST_SUGGESTIONS = 5  # One new name that replaces this many suggestions may be no name at all.
-FIX = "A file of answers has the columns text and answer, as the file that ask writes does."
+FIX = (
+    "A file of answers has the columns text and answer, as the file that ask writes does. A file "
+    "of categories has name and description."
+)
 TEXT, ANSWER = Column("text", FIX), Column("answer", FIX)
 
 
@@ -39,6 +44,7 @@ class NamedAnswer:
     name: str  # It is empty in a row of answers.csv that waits for an answer.
     notes: dict[str, str] | None = None  # The user's own columns of answers.csv
     suggestion: str = ""
+    origin: Origin | None = None
 
     @property
     def key(self) -> TextKey:
@@ -47,8 +53,11 @@ class NamedAnswer:
 
 def read_answers(source: Source, notice: Notice) -> list[NamedAnswer]:
     """Return the rows of some files that have an answer."""
-    rows = _rows(find_files(source).files, notice)
-    return [replace(answer, notes=None) for answer in rows if answer.name]
+    return answers_in(find_files(source).files, notice)
+
+
+def answers_in(files: list[DataFile], notice: Notice) -> list[NamedAnswer]:
+    return [replace(answer, notes=None) for answer in _rows(files, notice) if answer.name]
 
 
 def read_stored(file: Location) -> tuple[list[NamedAnswer], Mark | None]:
@@ -68,17 +77,19 @@ def answers_content(taxonomy: Taxonomy, mark: Mark) -> bytes:
     """Return answers.csv. Its mark is a column's name, so that it outlasts the last row."""
     answers, names = taxonomy.answers.values(), answer_names(taxonomy)
     added = list(dict.fromkeys(name for answer in answers for name in answer.notes or ()))
+    has_origins = any(answer.origin for answer in answers)
     rows = (
         [
             "" if answer.row is None else answer.row,
             answer.text,
             names[answer.id],
+            *[ORIGINS[answer.origin]] * has_origins,
             *((answer.notes or {}).get(name, "") for name in added),
             "",
         ]
         for answer in answers
     )
-    return csv_content([[*COLUMNS, *added, mark], *rows])
+    return csv_content([[*COLUMNS, *[ORIGIN] * has_origins, *added, mark], *rows])
 
 
 def answer_names(taxonomy: Taxonomy) -> dict[int | None, str]:
@@ -98,17 +109,18 @@ def _rows(files: list[DataFile], notice: Notice) -> Iterator[NamedAnswer]:
             own = {column_key(name): cell for name, cell in cells.items()}
             if isinstance(own.get("answer"), list) and len(own["answer"]) > 1:
                 raise _several(where, as_cell(own["answer"]))
+            origin = next((key for key, mark in ORIGINS.items() if mark == own.get(ORIGIN)), None)
             notes = {
                 "note" if PATTERN.fullmatch(name) else name: unguarded(text)
                 for name, cell in cells.items()
-                if column_key(name) not in COLUMNS and (text := as_cell(cell))
+                if column_key(name) not in (*COLUMNS, origin and ORIGIN) and (text := as_cell(cell))
             }
             text, name, suggestion = (
                 unguarded(as_cell(cell) or "")
                 for cell in (record["text"], record["label"], own.get("suggestion"))
             )
             row = _row_number(as_cell(own.get("row")), where) if name or text else None
-            answer = NamedAnswer(row, text, name, notes, suggestion)
+            answer = NamedAnswer(row, text, name, notes, suggestion, origin)
             require_few(count := count + bool(name))
             yield checked(answer, where) if name else answer
 

@@ -18,6 +18,8 @@ from star_dist.storage import Location
 
 FORMAT_VERSION = 1
 TextKey = int | str
+Origin = Literal["llm", "list"]
+"""A language model gave the answer, or it was chosen for a name on a list."""
 
 
 def name_key(name: str) -> str:
@@ -36,6 +38,7 @@ class Create(BaseModel):
     kind: Literal["create"] = "create"
     id: int
     name: str
+    is_listed: bool = False  # It came in a file of categories, and may have no text yet.
 
 
 class Change(BaseModel):
@@ -83,6 +86,7 @@ class Answer(BaseModel):
     id: int | None
     notes: dict[str, str] | None = None  # The user's own columns. None keeps the earlier ones.
     is_example: bool = False  # Whether the text was in no corpus when it was answered
+    origin: Origin | None = None  # None is a person.
 
 
 class Withdraw(BaseModel):

@@ -8,6 +8,7 @@ changes came cannot take those back.
 import functools
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel
@@ -114,7 +115,20 @@ class EditRecord:
     def add_answers(self, by: str, answers: Sequence[NamedAnswer]) -> int | None:
         """Add those of the `answers` that say something new. A new name gets an id for good."""
         assert self._rows
-        return self.add(by, self.resolved(matched(answers, self._rows, self._notice)))
+        given, names = [], answer_names(self.taxonomy)
+        for answer in matched(answers, self._rows, self._notice):
+            earlier = self.taxonomy.answers.get(answer.key) if answer.origin else None
+            if not earlier:
+                given.append(answer)
+            elif name_key(names[earlier.id]) != name_key(answer.name):  # A copy was corrected.
+                given.append(replace(answer, origin=None))
+        return self.add(by, self.resolved(given))
+
+    def add_guesses(self, by: str, answers: Sequence[NamedAnswer]) -> None:
+        """Add answers that are not a person's. They replace only those that a list has brought."""
+        earlier = self.taxonomy.answers
+        firm = {key for key in self.taxonomy.answered if earlier[key].origin != "list"}
+        self.add(by, self.resolved([answer for answer in answers if answer.key not in firm]))
 
     def save(self, parts: Sequence[Mapping[str, Any]]) -> None:
         """Write the log, and then the two files. `parts` describes the model's own categories.
@@ -230,10 +244,11 @@ class EditRecord:
             is_noted = (answer.notes or None) != ((seen and seen.notes) or None)
             if not seen or name_key(names[seen.id]) != name_key(answer.name):
                 notes = answer.notes if is_noted else None
-                changed.append(NamedAnswer(answer.row, answer.text, answer.name, notes))
+                origin = None if seen or now else answer.origin
+                changed.append(replace(answer, notes=notes, origin=origin))
             elif is_noted:
-                id = now.id if now else None
-                edits.append(seen.model_copy(update={"id": id, "notes": answer.notes}))
+                latest_answer = now or seen.model_copy(update={"id": None, "origin": None})
+                edits.append(latest_answer.model_copy(update={"notes": answer.notes}))
         # Deleting a row takes back the answer that it showed, and not one that has come since.
         edits += [
             Withdraw(row=seen.row, text=seen.text)
@@ -273,13 +288,15 @@ class EditRecord:
             if earlier and earlier.id is not None:
                 if id in (earlier.id, taxonomy.target(earlier.id, present)):
                     id = earlier.id
-                elif name:
+                elif name and not answer.origin:
                     was = f"{answer.text[:40]!r} was {names[earlier.id]!r}"
                     replaced.append(f"  {was} and is now {answer.name!r}.")
-            if not earlier or earlier.id != id or answer.notes is not None:
+            is_same = earlier and (earlier.id, earlier.origin) == (id, answer.origin)
+            if not is_same or answer.notes is not None:
                 is_example = earlier.is_example if earlier else answer.row is None
                 text = {"row": answer.row, "text": answer.text, "is_example": is_example}
-                edits.append(Answer.model_validate({**text, "id": id, "notes": answer.notes}))
+                given = {"id": id, "notes": answer.notes, "origin": answer.origin}
+                edits.append(Answer.model_validate(text | given))
         answer_files.require_few(len(taxonomy.answers.keys() | {a.key for a in answers}))
         if replaced:
             self._notice(f"Second answers, which replace the first: {len(replaced):,}.")

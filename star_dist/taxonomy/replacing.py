@@ -43,5 +43,5 @@ def clear_edits(run: RunFolder) -> None:
             suffixes = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
             copies = (run.root / f"names-{name}{suffix}.csv" for suffix in suffixes)
             run.names.copy_file_to(next(copy for copy in copies if not copy.is_file()))
-    for part in (run.derived, run.edits, run.names, run.asked, run.drawn, run.changes):
+    for part in (run.derived, run.edits, run.names, run.asked, run.replies, run.drawn, run.changes):
         part.delete()

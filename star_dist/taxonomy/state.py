@@ -45,6 +45,7 @@ class Taxonomy:
     first_names: dict[int, str]  # This has every category that there has been.
     next_id: int
     created: set[int] = field(default_factory=set)  # The user gave these their first names.
+    listed: set[int] = field(default_factory=set)  # These came in a file of categories.
     former_names: dict[str, int] = field(default_factory=dict)  # By `name_key`
     fields: dict[str, dict[int, Any]] = field(default_factory=lambda: defaultdict(dict))
     found_themes: dict[int, int] = field(default_factory=dict)  # By category
@@ -120,6 +121,7 @@ class Taxonomy:
         if isinstance(edit, Create):
             names = {edit.id: edit.name}
             self.created.add(edit.id)
+            self.listed.update([edit.id] * edit.is_listed)
         elif isinstance(edit, Split):
             names = dict(zip(edit.ids[1:], edit.names, strict=True))
         elif isinstance(edit, Group):
