@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from star_dist.categories.linear import SHARPNESS, Head
 from star_dist.discovery.evidence import principal_axes, whitening
 
-DIMENSIONS = 256
+DIMENSIONS, QUICK_DIMENSIONS = 512, 256  # Teaching fits a head again in every round.
 SHRINKAGE = 0.5
 INVERSE_PENALTY = 10.0
 RARE_POWER = 0.5  # A row weighs its category's size to the minus this, so rare ones are not lost.
@@ -20,19 +20,25 @@ MARGIN = 1e-3
 
 def fit_head(features: np.ndarray, clusters: np.ndarray) -> Head:
     """Return a logistic regression of the `clusters`, under which each of them keeps a row."""
-    head, offsets = fit_head_with_offsets(features, clusters, np.zeros_like(clusters), 1)
+    head, offsets = fit_head_with_offsets(
+        features, clusters, np.zeros_like(clusters), 1, DIMENSIONS
+    )
     return _keeping_each(head._replace(biases=head.biases + offsets[0]), features, clusters)
 
 
 def fit_head_with_offsets(
-    features: np.ndarray, clusters: np.ndarray, groups: np.ndarray, weights: np.ndarray | float
+    features: np.ndarray,
+    clusters: np.ndarray,
+    groups: np.ndarray,
+    weights: np.ndarray | float,
+    dimensions: int = QUICK_DIMENSIONS,
 ) -> tuple[Head, np.ndarray]:
     """Return such a head, and what each row's group adds to its scores: [groups, clusters]."""
     sizes, group_count = np.bincount(clusters), groups.max() + 1
     if len(sizes) == 1:
         zeros = np.zeros((group_count, features.shape[1]), np.float32)
         return Head(zeros[:1], zeros[0, :1]), zeros[:, :1].copy()
-    mean, axes = principal_axes(features, DIMENSIONS)
+    mean, axes = principal_axes(features, dimensions)
     inputs = (features - mean) @ axes
     scaling = whitening(inputs, clusters, SHRINKAGE)
     inputs = inputs @ scaling
