@@ -148,7 +148,10 @@ def _estimate_lines(estimate: dict[str, Any], out: str) -> Iterator[str]:
     scores = {entry["count"]: entry["score"] for entry in estimate["considered"]}
     shown = {estimate["chosen"], *list(scores)[:: math.ceil(len(scores) / ALTERNATIVES)]}
     if len(plausible := estimate.get("plausible", [])) > 1:
-        yield f"The texts fit from {plausible[0]:,} to {plausible[-1]:,} categories about as well."
+        yield (
+            f"From {plausible[0]:,} to {plausible[-1]:,} categories are plausible. If most texts "
+            "are of a few kinds, the rare ones may be several times as many."
+        )
     yield "That number is an estimate. Some that were considered, each with its score:"
     yield "  " + "  ".join(f"{count:,} ({scores[count]:.3f})" for count in sorted(shown))
     yield f"To try another: star-dist recut {shlex.quote(out)} --categories K --out NEW_RUN"
