@@ -26,7 +26,8 @@ def missing(released, current, path=""):
         ]
     if isinstance(released, list) and isinstance(current, list):
         return [f"{path}/{item}" for item in released if item not in current]
-    return [] if released == current else [f"{path} was {released!r}, and is {current!r}"]
+    is_kept = released == current or (path.endswith("/required") and not current)
+    return [] if is_kept else [f"{path} was {released!r}, and is {current!r}"]
 
 
 def test_every_released_flag_setting_route_and_name_is_still_there():
