@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from star_dist.api.estimator import StarDist
     from star_dist.api.model import Model, load
     from star_dist.api.teaching import ask, split, teach
-    from star_dist.api.training import fit, tune
+    from star_dist.api.training import fit, recut, tune
 
 __all__ = [
     "InputError",
@@ -25,6 +25,7 @@ __all__ = [
     "draw_audit",
     "fit",
     "load",
+    "recut",
     "split",
     "teach",
     "tune",
@@ -33,6 +34,7 @@ __all__ = [
 _HOMES = {
     "fit": "training",
     "tune": "training",
+    "recut": "training",
     "ask": "teaching",
     "teach": "teaching",
     "split": "teaching",

@@ -1,4 +1,4 @@
-"""`fit` and `tune` for Python programs."""
+"""`fit`, `tune` and `recut` for Python programs."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -170,6 +170,36 @@ def tune(
         with progress:
             _, search = operations.tune(source, os.fspath(out), chosen, options, progress, verbose)
         progress.notice("\n".join(summaries.search_lines(search)))
+    return Model(out)
+
+
+@rewording_errors()
+def recut(
+    run: PathLike,
+    out: PathLike,
+    categories: int | Literal["auto"] | None = None,
+    *,
+    themes: int | None = None,
+    quiet: bool = False,
+) -> Model:
+    """Cut a finished run into another number of categories or themes, without training.
+
+    Args:
+        run: The path or URI of a folder that `fit` or `tune` wrote. It is left as it is.
+        out: The path or URI of the new run folder.
+        categories: How many it gets. Without this, no text changes its category.
+        themes: How many themes to group them into.
+        quiet: Whether to hide the progress and the summary.
+
+    Raises:
+        InputError: The run has no embeddings, a number cannot be used, or `out` is in use.
+
+    Example:
+        >>> model = star_dist.recut("run", "run-6", themes=6)
+    """
+    with PythonProgress(quiet) as progress:
+        result = operations.recut(os.fspath(run), os.fspath(out), categories, progress, themes)
+    progress.notice("\n".join(summaries.summary_lines(result, os.fspath(out), with_score=False)))
     return Model(out)
 
 

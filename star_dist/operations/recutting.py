@@ -43,7 +43,7 @@ def recut(
 
     If only the `themes` are new, the categories stay as they are, and no text moves.
     """
-    if not (count or themes):
+    if count is None and themes is None:
         raise InputError("Say what the new run gets, with --categories K or --themes N.")
     source, target = RunFolder(Location.parse(run)), RunFolder(output_folder(out, []))
     if lies_within(target.root, [source.root]):
@@ -55,7 +55,7 @@ def recut(
             "only with runtime.keep_embeddings on. Fit again with a new --out."
         )
     given = {"categories.count": count, "categories.themes": themes}
-    given = {key: value for key, value in given.items() if value}
+    given = {key: value for key, value in given.items() if value is not None}
     keeps_categories = themes and count in (None, record.settings.categories.count)
     settings = record.settings.updated(given)
     check_labels(record.data, settings)

@@ -47,11 +47,11 @@ class Overview:
             whole["examples"] = list(dict.fromkeys(filter(None, itertools.chain(*turns))))
         return categories
 
-    @property
+    @functools.cached_property
     def ids(self) -> list[int]:
         return [category["id"] for category in self.categories]
 
-    @property
+    @functools.cached_property
     def ignored(self) -> list[int]:
         return [c["id"] for c in self.categories if name_key(c["name"]) == IGNORE]
 

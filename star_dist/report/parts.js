@@ -5,6 +5,7 @@ const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" :
 const percent = (share) => `${(100 * share).toFixed(share > 0 && share < 0.095 ? 1 : 0)}%`;
 // Every second piece of a text is a match of a search.
 const marked = (pieces) => pieces.map((piece, n) => (n % 2 ? el("mark", {}, piece) : piece));
+const capitalised = (word) => word[0].toUpperCase() + word.slice(1);
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(name);
 // Plotly reads a few tags in a label, links among them.
 const escaped = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
@@ -215,7 +216,7 @@ function sparkline(trends, id) {
 }
 
 function periodNotes(trends, numbers) {
-  return numbers.map((n, at) => `${counted(n, "text")}${trends.is_part[at] ? `, in part of a ${trends.unit}` : ""}`);
+  return numbers.map((n, at) => `${counted(n, trends.noun.slice(0, -1))}${trends.is_part[at] ? `, in part of a ${trends.unit}` : ""}`);
 }
 
 const periodAxis = { type: "category", fixedrange: true, tickangle: 0, nticks: 5, showgrid: false };
@@ -250,16 +251,16 @@ function drawVolume(element, trends) {
     cliponaxis: false,
     marker: { color: colour("--bar"), pattern },
   };
-  const yaxis = { title: { text: `Texts a ${trends.unit}` }, fixedrange: true };
+  const yaxis = { title: { text: `${capitalised(trends.noun)} a ${trends.unit}` }, fixedrange: true };
   return draw(element, [bars], { xaxis: periodAxis, yaxis });
 }
 
 function trendNotes(trends) {
   return [
     `Each point is a ${trends.unit}, and a thick line is rising. Where the dates cover only part of one, it is hollow or hatched.`,
-    trends.totals.some((n, at) => n && isSparse(trends, at)) ? `A ${trends.unit} with very few texts has no share drawn.` : "",
-    trends.undated ? `Texts with no date, which are not drawn: ${count(trends.undated)}.` : "",
-    trends.stray ? `Texts dated far from all the others, which are not drawn: ${count(trends.stray)}.` : "",
+    trends.totals.some((n, at) => n && isSparse(trends, at)) ? `A ${trends.unit} with very few ${trends.noun} has no share drawn.` : "",
+    trends.undated ? `${capitalised(trends.noun)} with no date, which are not drawn: ${count(trends.undated)}.` : "",
+    trends.stray ? `${capitalised(trends.noun)} dated far from all the others, which are not drawn: ${count(trends.stray)}.` : "",
   ].join(" ");
 }
 

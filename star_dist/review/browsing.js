@@ -91,13 +91,13 @@ function showCategories() {
 }
 
 function showHeading() {
-  const { categories, themes, texts, trends, theme_trends } = state.overview;
+  const { categories, themes, texts, noun, trends, theme_trends } = state.overview;
   const [category, theme] = [categoryOf(browsing.category), themeOf(browsing.theme)];
   const members = category ? [category] : (theme?.ids.map(categoryOf) ?? categories);
   const unsure = members.reduce((sum, own) => sum + own.unsure, 0);
   const size = (category ?? theme)?.size ?? texts;
   const kind = category ? `Id ${category.id}` : `${theme ? "A theme of " : ""}${count(members.length)} categor${members.length === 1 ? "y" : "ies"}`;
-  const facts = [kind, category?.theme && `Theme: ${category.theme}`, counted(size, "text"), `${percent(unsure / (size || 1))} unsure`];
+  const facts = [kind, category?.theme && `Theme: ${category.theme}`, counted(size, category || theme ? noun.slice(0, -1) : "text"), `${percent(unsure / (size || 1))} unsure`];
   const action = (label, work) => el("button", { onclick: () => work(category ?? theme) }, label);
   const actions = theme ? [action("Rename", renameTheme)] : category && isSetApart(category) ? [action("Bring back", bringBack)] : category && [
     action("Rename", rename),

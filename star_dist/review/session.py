@@ -33,7 +33,7 @@ from star_dist.teaching.answered import answered_slots
 
 BY = "review"
 QUESTIONS, OPTIONS = 20, 5
-POINT_CHARACTERS = 300
+POINT_CHARACTERS, QUOTED_CHARACTERS = 300, 180
 CHANGED_SINCE = "That has been changed elsewhere since, so it is left as it is now."
 
 
@@ -54,13 +54,14 @@ class Session:
     def overview(self) -> dict[str, Any]:
         overview, data = self._overview(), self._rows.record.data
         taxonomy, breakdowns = overview.results.taxonomy, overview.breakdowns()
-        findings = Findings(overview, breakdowns, example=lambda text: text[:POINT_CHARACTERS])
+        findings = Findings(overview, breakdowns, example=_shortened)
         splits = {split.ids[0] for split, _ in taxonomy.divisions}
         if points := overview.points():
             points["texts"] = [text[:POINT_CHARACTERS] for text in points["texts"]]
         return {
             "title": self._run.root.name,
             "texts": data.texts,
+            "noun": overview.noun,
             "labels": list(data.coarse),
             "categories": [
                 {
@@ -202,3 +203,7 @@ class Session:
             item["unwrapped"] = overview.unwrapped(text)
             item["confidence"] = round(float(overview.confidences[row]), 3)
         return items
+
+
+def _shortened(text: str) -> str:
+    return text[:QUOTED_CHARACTERS] + "…" * (len(text) > QUOTED_CHARACTERS)

@@ -150,7 +150,7 @@ def test_a_refresh_keeps_the_edits_and_a_recut_those_that_still_fit(run, tmp_pat
     result = CliRunner().invoke(app, command)
     assert "grouped into: 2." in result.stdout and "stay in the old run: In." in result.stderr
     assert themes_of(two).keys() == {"Cards", "site"}
-    operations.recut(str(run), str(tmp_path / "five"), None, QUIET, 5)
+    star_dist.recut(run, tmp_path / "five", themes=5, quiet=True)
     assert any(min(parcels) in own and own & cards for own in themes_of(tmp_path / "five").values())
 
 
