@@ -30,7 +30,11 @@ def curves(figures: list[dict]) -> str:
         for key, (label, colour) in LINES.items():
             line = {"name": label, "line_color": colour, "showlegend": column == 1}
             plot.add_scatter(
-                x=list(own), y=[f[key] for f in own.values()], row=1, col=column, **line
+                x=list(own),
+                y=[(f | f["no_coarse"])[key] for f in own.values()],
+                row=1,
+                col=column,
+                **line,
             )
     plot.update_xaxes(title_text="Answers").update_yaxes(title_text="Test accuracy, %", col=1)
     plot.update_layout(template="plotly_white", margin={"t": 30, "b": 50, "l": 60, "r": 10})

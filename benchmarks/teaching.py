@@ -1,11 +1,12 @@
 """What answers are worth, with the fine labels standing in for the user.
 
-    python -m benchmarks.teaching DATA OUT [--sets mtop hwu64] [--wrong 0.1] [--known]
+    python -m benchmarks.teaching DATA OUT [--sets mtop hwu64] [--many] [--wrong 0.1] [--known]
 
-After `fast`, there are five rounds of `ask` and `teach`, each with K answers. Accuracy is of the
-names on the test split, with no matching. A set with no test split holds out a fifth. Beside it is
-a linear classifier on the untrained embeddings, with as many random labels. Prints a JSON line for
-each round, and keeps them in OUT/teaching.jsonl. OUT may be the yardstick's.
+After `fast`, there are rounds of `ask` and `teach` with K, K and 3K answers, or with `--many` 500,
+500 and 1,000. Accuracy is of the names on the test split, with no matching, with the rows' coarse
+labels and without. A set with no test split holds out a fifth. Beside it is a logistic regression
+on the untrained embeddings, with the same answers and with as many random labels. Prints a JSON
+line for each round, and keeps them in OUT/teaching.jsonl. OUT may be the yardstick's.
 """
 
 import argparse
@@ -27,7 +28,8 @@ from star_dist.discovery.scores import supervised_scores
 from star_dist.recipes import load_recipe, parse_assignments
 
 SETS = ("mtop", "hwu64", "massive", "clinc", "stackoverflow")
-ROUNDS, RANDOM_DRAWS, BINS = 5, 3, 10
+ROUNDS, MANY = (1, 1, 3), [500, 500, 1000]
+BINS, SURE = 10, 0.99
 KNOWN_SHARE, KNOWN_ROWS = 0.25, 10
 
 
@@ -39,29 +41,27 @@ def held_out(data: Path, name: str) -> Splits:
     return Splits(*(splits.train.take(own) for own in np.split(rows, [len(rows) * 4 // 5])))
 
 
-def random_labels(splits: Splits, count: int) -> float:
-    """Return a linear classifier's mean accuracy, over some draws of `count` random rows."""
-    (train, test), accuracies = (np.stack(own["vector"].to_numpy()) for own in splits), []
-    for seed in range(RANDOM_DRAWS):
-        rows = np.random.default_rng(seed).permutation(len(train))[:count]
-        labels = splits.train["fine"].to_numpy()[rows]
-        with warnings.catch_warnings(action="ignore"):  # Most labels come only once.
-            classifier = LogisticRegression(C=100, max_iter=200).fit(train[rows], labels)
-        accuracies.append(classifier.score(test, splits.test["fine"].to_numpy()))
-    return 100 * float(np.mean(accuracies))
+def regression(splits: Splits, rows: np.ndarray, labels: np.ndarray, penalties: list[int]) -> float:
+    """Return a logistic regression's test accuracy, with the inverse penalty that does best."""
+    train, test = (
+        np.stack(own["vector"].to_numpy()) for own in (splits.train.take(rows), splits.test)
+    )
+    with warnings.catch_warnings(action="ignore"):  # Most labels come only once.
+        fitted = [LogisticRegression(C=own, max_iter=200).fit(train, labels) for own in penalties]
+    return round(100 * max(own.score(test, splits.test["fine"].to_numpy()) for own in fitted), 1)
 
 
-def judged(predictions: pa.Table, is_right: np.ndarray) -> dict[str, float]:
-    """Return the accuracy, and how well `confidence` and `similarity` foretell it."""
+def judged(predictions: pa.Table, is_right: np.ndarray) -> dict[str, float | None]:
+    """Return the accuracy, and how well `confidence` foretells it."""
     confidences = predictions["confidence"].to_numpy()
-    bins = (BINS * confidences).astype(int).clip(max=BINS - 1)
+    bins, is_sure = (BINS * confidences).astype(int).clip(max=BINS - 1), confidences > SURE
+    error = np.abs(np.bincount(bins, confidences - is_right)).sum() / len(bins)
     return {
         "accuracy": round(100 * is_right.mean(), 1),
         "auroc": round(roc_auc_score(is_right, confidences), 3),
-        "similarity_auroc": round(roc_auc_score(is_right, predictions["similarity"].to_numpy()), 3),
-        "calibration_error": round(
-            np.abs(np.bincount(bins, confidences - is_right)).sum() / len(bins), 3
-        ),
+        "calibration_error": round(error, 3),
+        "sure": int(is_sure.sum()),
+        "sure_and_right": int(is_right[is_sure].sum()),
     }
 
 
@@ -72,30 +72,35 @@ def has_commonest_label(categories: np.ndarray, fine: np.ndarray) -> np.ndarray:
     return counts.argmax(axis=1)[categories] == labels
 
 
-def rounds(splits: Splits, first: Path, run: Path, wrong: float):
+def rounds(splits: Splits, first: Path, run: Path, counts: list[int], wrong: float):
     """Yield the figures before any answer, and after each round."""
     shutil.rmtree(run, ignore_errors=True)
     shutil.copytree(first, run)
     fine, truth = splits.test["fine"].to_numpy(), splits.train["fine"].to_numpy()
     names, chance = np.unique(truth), np.random.default_rng(0)
     predictions = star_dist.load(run).predict(splits.test)
-    categories = predictions["category"].to_numpy()
-    matched = round(supervised_scores(fine, categories)["acc"], 1)
-    yield {
-        "answers": 0,
-        **judged(predictions, has_commonest_label(categories, fine)),
-        "acc": matched,
-    }
-    for number in range(1, ROUNDS + 1):
-        questions = star_dist.ask(run, len(names), quiet=True)
-        answers = truth[questions["row"].to_numpy()]
+    is_right = has_commonest_label(predictions["category"].to_numpy(), fine)
+    yield {"answers": 0, **judged(predictions, is_right)}
+    rows, labels = np.empty(0, int), truth[:0]
+    for count in counts:
+        questions = star_dist.ask(run, count, quiet=True)
+        answers = truth[asked := questions["row"].to_numpy()]
         for place in np.flatnonzero(chance.random(len(answers)) < wrong):
             answers[place] = chance.choice(names[names != answers[place]])
+        rows, labels = np.append(rows, asked), np.append(labels, answers)
         filled = questions.drop("answer").append_column("answer", pa.array(answers))
-        predictions = star_dist.teach(run, filled, quiet=True).predict(splits.test)
-        figures = judged(predictions, predictions["name"].to_numpy() == fine)
-        count = number * len(names)
-        yield {"answers": count, **figures, "random_labels": round(random_labels(splits, count), 1)}
+        model = star_dist.teach(run, filled, quiet=True)
+        within, free = (model.predict(splits.test, coarse=coarse) for coarse in (None, ""))
+        drawn = np.random.default_rng(0).permutation(len(truth))[: len(rows)]
+        figures = {
+            "answers": len(rows),
+            **judged(within, within["name"].to_numpy() == fine),
+            "no_coarse": judged(free, free["name"].to_numpy() == fine),
+            "random_labels": regression(splits, drawn, truth[drawn], [100]),
+        }
+        if len(rows) == sum(counts):
+            figures["same_answers"] = regression(splits, rows, labels, [3, 10, 100])
+        yield figures
 
 
 def with_known(splits: Splits, settings: Settings, out: Path) -> dict[str, float]:
@@ -127,6 +132,7 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--sets", nargs="+", default=SETS)
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    parser.add_argument("--many", action="store_true", help="Give 2,000 answers.")
     parser.add_argument("--wrong", type=float, default=0, help="This share of answers is wrong.")
     parser.add_argument("--known", action="store_true", help="Measure known categories instead.")
     options = parser.parse_args()
@@ -141,7 +147,9 @@ def main() -> None:
             )
             continue
         first = fitted(splits.train, settings, options.out / "runs")
-        for figures in rounds(splits, first, options.out / f"taught-{name}", options.wrong):
+        counts = MANY if options.many else [n * settings.category_count for n in ROUNDS]
+        run = options.out / f"taught-{name}{'-many' * options.many}"
+        for figures in rounds(splits, first, run, counts, options.wrong):
             print(line := json.dumps({"set": name, "wrong": options.wrong, **figures}), flush=True)
             with (options.out / "teaching.jsonl").open("a") as file:
                 print(line, file=file)
