@@ -12,6 +12,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from star_dist.categories.catalog import Catalog, outlier_threshold
+from star_dist.corpus.shard import label_names
 from star_dist.discovery.classifier import fit_head
 from star_dist.discovery.clustering import centroids_of, fill_labels
 from star_dist.discovery.novelty import MOST_COMPARED, is_novel
@@ -68,8 +69,10 @@ class Overlap:
             is_new = self._is_novel(before, fitted) & ~np.isin(clusters, list(heirs))
             least = np.maximum(NOVEL_SHARE * np.bincount(clusters, minlength=count), FEWEST_NOVEL)
             is_new &= (np.bincount(clusters, is_new, count) >= least)[clusters]
+            # The new head must learn where the old run put each row, which is within its label.
+            placed = model.choose(self.old_features, label_names(self.labels, coarse)).positions
             groups = _groups(
-                clusters, count, before, fitted, is_held, is_new | is_own[clusters], heirs
+                clusters, count, placed, fitted, is_held, is_new | is_own[clusters], heirs
             )
             found, places = self._regrouped(groups, coarse)
             sources = heirs | {count + place: place for place in range(len(model.ids))}

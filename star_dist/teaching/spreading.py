@@ -65,10 +65,10 @@ def spread(pool: Pool, answered: np.ndarray, answers: np.ndarray, is_new: np.nda
     expected = np.zeros((len(rows), len(targets)), np.float32)
     expected[np.arange(len(rows)), np.searchsorted(targets, sources)[origins]] = priors[origins]
     places, given = np.searchsorted(rows, answered), np.searchsorted(targets, answers)
-    surprises = np.eye(len(targets), dtype=np.float32)[given] - expected[places]
-    first = answered[:MOST_IN_PROCESS]
-    weights = pool.precision(first) @ surprises[:MOST_IN_PROCESS]
-    scores = expected + pool.kernel_sums(rows, first, weights)
+    first, precision = answered[:MOST_IN_PROCESS], pool.precision(answered[:MOST_IN_PROCESS])
+    votes = precision @ np.eye(len(targets), dtype=np.float32)[given[: len(first)]]
+    surprises = votes - precision @ expected[places[: len(first)]]
+    scores = expected + pool.kernel_sums(rows, first, surprises)
 
     is_named = np.isin(targets, answers)
     is_open = is_named | (targets == sources[:, None])  # No text enters an unnamed category.
@@ -88,7 +88,8 @@ def spread(pool: Pool, answered: np.ndarray, answers: np.ndarray, is_new: np.nda
     is_gone = np.isin(sources, emptied)
     is_open &= is_reached | is_gone[:, None] | (targets == sources[:, None])
     result = _as_step(pool, rows, targets[chosen], answered, targets, is_open)
-    weights = weights[:, np.isin(targets, result.step.targets)] * WORD_WEIGHT / SHARPNESS
+    # The words take no prior, or an answer that agrees with a strong one would count against it.
+    weights = votes[:, np.isin(targets, result.step.targets)] * WORD_WEIGHT / SHARPNESS
     step = result.step._replace(
         word_head=pool.word_head(first, weights) if pool.words.nnz else None
     )
