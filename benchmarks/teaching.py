@@ -51,6 +51,13 @@ def regression(splits: Splits, rows: np.ndarray, labels: np.ndarray, penalties: 
     return round(100 * max(own.score(test, splits.test["fine"].to_numpy()) for own in fitted), 1)
 
 
+def random_labels(splits: Splits, count: int, draws: int = 3) -> float:
+    """Return its mean accuracy over some `draws` of `count` random rows with their true labels."""
+    truth = splits.train["fine"].to_numpy()
+    drawn = (np.random.default_rng(seed).permutation(len(truth))[:count] for seed in range(draws))
+    return float(np.mean([regression(splits, rows, truth[rows], [100]) for rows in drawn]))
+
+
 def judged(predictions: pa.Table, is_right: np.ndarray) -> dict[str, float | None]:
     """Return the accuracy, and how well `confidence` foretells it."""
     confidences = predictions["confidence"].to_numpy()
@@ -91,12 +98,11 @@ def rounds(splits: Splits, first: Path, run: Path, counts: list[int], wrong: flo
         filled = questions.drop("answer").append_column("answer", pa.array(answers))
         model = star_dist.teach(run, filled, quiet=True)
         within, free = (model.predict(splits.test, coarse=coarse) for coarse in (None, ""))
-        drawn = np.random.default_rng(0).permutation(len(truth))[: len(rows)]
         figures = {
             "answers": len(rows),
             **judged(within, within["name"].to_numpy() == fine),
             "no_coarse": judged(free, free["name"].to_numpy() == fine),
-            "random_labels": regression(splits, drawn, truth[drawn], [100]),
+            "random_labels": random_labels(splits, len(rows), draws=1),
         }
         if len(rows) == sum(counts):
             figures["same_answers"] = regression(splits, rows, labels, [3, 10, 100])
