@@ -40,6 +40,8 @@ class _NoProcessGroup(Backend):
 class JoinedByWorkers(BackendConfig):
     """Has Ray Train start the workers, and leaves their process group to `process_group`."""
 
+    backend: str | None = None  # TorchTrainer reads and sets it.
+
     @property
     def backend_cls(self) -> type[Backend]:
         return _NoProcessGroup
