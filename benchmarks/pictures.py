@@ -1,6 +1,6 @@
 """The manual's pictures. It needs `chromium` on PATH.
 
-    python -m benchmarks.pictures RUN OUT/teaching.jsonl
+    python -m benchmarks.pictures RUN [OUT/teaching.jsonl]
 
 RUN is the walk-through's, after its third step, and the other file is from benchmarks/teaching.py.
 """
@@ -50,7 +50,7 @@ def shoot(page: Page, name: str, ready: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path)
-    parser.add_argument("teaching", type=Path)
+    parser.add_argument("teaching", type=Path, nargs="?")
     options = parser.parse_args()
     command = [*COMMAND, "review", options.run]
     with (
@@ -60,11 +60,15 @@ def main() -> None:
         try:
             browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
             page = browser.new_page(viewport={"width": 1300, "height": 760})
+            page.set_default_timeout(120_000)
             page.goto(server.stdout.readline().split()[-1])
             page.click("#categories .badge")
             shoot(page, "review.png", "#texts li")
+            page.set_viewport_size({"width": 1300, "height": 1080})
             page.goto((options.run / "report.html").resolve().as_uri())
             shoot(page, "report.png", "#shares .trace")
+            if not options.teaching:
+                return
             page = browser.new_page(viewport={"width": 1000, "height": 320})
             page.set_content(
                 curves(list(map(json.loads, options.teaching.read_text().splitlines())))

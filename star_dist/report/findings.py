@@ -1,6 +1,6 @@
 """What both pages tell a reader first: what is largest, growing, standing out and unsure."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -74,6 +74,7 @@ class Findings:
                 f"{'is new. It has' if own['is_new'] else 'has'} grown "
                 f"{_course(own, overview.noun)}, which is {own['texts']:,} {overview.noun}.",
                 overview.trends.days >= np.datetime64(own["since"]),
+                causes=rises,
             )
             for kind, own in changes[:SHOWN]
         ]
@@ -121,15 +122,26 @@ class Findings:
         share = own["size"] / len(self.overview.counted.rows)
         return f"{percent(share)} of the {self.overview.noun} ({own['size']:,})"
 
-    def _about(self, kind: str, id: int, rest: str, among: np.ndarray | bool = True) -> Finding:
-        """Add the subject's coarse label, and a text `among` some rows that is not yet quoted."""
+    def _about(
+        self,
+        kind: str,
+        id: int,
+        rest: str,
+        among: np.ndarray | bool = True,
+        causes: Collection[int] = (),
+    ) -> Finding:
+        """Add the subject's coarse label, and a text `among` some rows that is not yet quoted.
+
+        A theme's text comes from one of the categories that are the `causes`, if it has any.
+        """
         overview = self.overview
         subject = overview.themes[id] if kind == "theme" else overview.by_id[id]
-        texts = overview.typical_texts(subject.get("ids", [id]), among)
+        ids = subject.get("ids", [id])
+        texts = overview.typical_texts([own for own in ids if own in causes] or ids, among)
         self._quoted.add(text := min(texts, key=self._quoted.__contains__, default=""))
         label = self.label(subject["coarse"] or "")
         if kind == "theme":
-            label = f"A theme under {label}" if label else "A theme"
+            label = f"A theme under {label}" if label not in ("", subject["name"]) else "A theme"
         return Finding(kind, id, label, rest, self.example(text))
 
 
