@@ -64,7 +64,7 @@ def main() -> None:
             page.goto(server.stdout.readline().split()[-1])
             page.click("#categories .badge")
             shoot(page, "review.png", "#texts li")
-            page.set_viewport_size({"width": 1300, "height": 1080})
+            page.set_viewport_size({"width": 1300, "height": 1055})
             page.goto((options.run / "report.html").resolve().as_uri())
             shoot(page, "report.png", "#shares .trace")
             if not options.teaching:
