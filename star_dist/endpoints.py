@@ -105,6 +105,8 @@ class Endpoint:
             except openai.APIStatusError as error:
                 status, asked = error.status_code, _asked_pause(error.response.headers)
                 problem = f"answers with status {status}"
+                if status == 500 and "too large" in str(error.body):  # As llama.cpp says of a text
+                    raise RefusalError(f"a refusal, with status {status}") from None
             self._require_passing(status)
             is_limited = status == TOO_MANY_REQUESTS
             if is_limited and replies < self._replies:  # Others have had their turn.

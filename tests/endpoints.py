@@ -18,7 +18,7 @@ class _Server(ThreadingHTTPServer):
 
 
 @contextmanager
-def endpoint(answer, retry_after_ms=1):
+def endpoint(answer, retry_after_ms=1, error=KEY):
     """`answer` gives a reply, a choice, embeddings or a status, from a number and a request."""
     requests, lock = [], threading.Lock()
 
@@ -36,7 +36,7 @@ def endpoint(answer, retry_after_ms=1):
             self.send_header("retry-after-ms", str(retry_after_ms))
             self.end_headers()
             body = {"data": reply} if isinstance(reply, list) else {"choices": [reply]}
-            self.wfile.write(json.dumps({"error": KEY} if is_status else body).encode())
+            self.wfile.write(json.dumps({"error": error} if is_status else body).encode())
 
         def log_message(self, *_):
             pass

@@ -25,7 +25,8 @@ from star_dist.teaching.answerer import Answerer
 
 DEFAULT_COUNT, DEFAULT_PER_CATEGORY = 1000, 5
 GROWTH = 0.5  # A later round has this share of the questions so far, as each takes time to learn.
-FEWEST_MOVED = 0.01  # Two rounds in a row that each move less than this share of the texts end it.
+# Two rounds in a row end it if each moves less than this share of the texts with so many questions.
+FEWEST_MOVED, PER_QUESTIONS = 0.01, 100
 MOST_UNUSABLE = 20  # In a row
 
 
@@ -58,7 +59,7 @@ class Unfinished(BaseModel):
     goal: str | None = None
     asked: int = 0  # In the rounds that are in the log
     unusable: list[int] = []  # The slots whose replies were of no use
-    moved: list[float] = []  # The share of the texts that each round has moved
+    moved: list[float] = []  # The share of the texts that each round has moved, per `PER_QUESTIONS`
     questions: list[int] = []  # The slots of this round
     replies: dict[int, str | None] = {}  # Theirs so far, by slot
 
@@ -90,7 +91,7 @@ def answer_in_rounds(
         if len(state.moved) > 2 and max(state.moved[-2:]) < FEWEST_MOVED:
             progress.notice(
                 f"More answers no longer pay: two rounds have each moved under {FEWEST_MOVED:.0%} "
-                "of the texts."
+                f"of the texts for {PER_QUESTIONS} questions."
             )
             break
         size = max(edits.model.found, FEWEST_BY_DEFAULT, int(GROWTH * state.asked))
@@ -134,12 +135,12 @@ class _Session:
             ) from None
         edits = learn(rows, self._logged(answerer), progress)
         moved = Results(rows, edits.model, edits.taxonomy).slot_ids != before
-        state.moved.append(float(moved.mean()))
+        state.moved.append(float(moved.mean()) / max(1, len(texts) / PER_QUESTIONS))
         state.questions = []
         self._save()
         progress.notice(
             f"Round {len(state.moved)}: {state.asked:,} questions so far, and "
-            f"{state.moved[-1]:.1%} of the texts moved."
+            f"{moved.mean():.1%} of the texts moved."
         )
         return edits
 

@@ -162,13 +162,14 @@ def test_a_wrong_reply_is_an_error(spoiled, message):
         hosted(url).inputs(["aa", "bb", "cc"])
 
 
-def test_what_a_server_finds_too_large_is_halved():
+@pytest.mark.parametrize(("status", "error"), [(413, ""), (500, "input is too large to process")])
+def test_what_a_server_finds_too_large_is_halved(status, error):
     def answer(number, request):
         is_large = len(request["input"]) > 10 or max(map(len, request["input"])) > 300
-        return 413 if is_large else embeddings(number, request)
+        return status if is_large else embeddings(number, request)
 
     texts = [*(text[:200] for text in TEXTS[:40]), TEXTS[0][:200], "word " * 1000]
-    with endpoint(answer) as (url, _):
+    with endpoint(answer, error=error) as (url, _):
         received, _ = hosted(url, prompt="q: ").inputs(texts)
     expected = unit(vectors([f"q: {text[:256]}" for text in texts]))
     np.testing.assert_allclose(received, expected, atol=1e-6)
