@@ -178,7 +178,7 @@ def side_by_side(
     try:
         while True:
             for item in itertools.islice(waiting, at_once - len(sent)):
-                sent[future := Future()] = item
+                sent[future := Future[Reply]()] = item
                 # A pool's threads would keep the process alive for as long as a server hangs.
                 Thread(target=work, args=(future, item), daemon=True).start()
             if not sent:

@@ -52,7 +52,7 @@ def test_a_description_speaks_for_its_name_and_the_users_names_stay(teachable_ru
 def test_fit_starts_from_a_list_that_is_finer_than_its_categories(tmp_path):
     options = {"settings": {"training.epochs": 1}, "quiet": True}
     star_dist.fit(str(DEMO), tmp_path / "run", 6, answers={"name": NAMES}, **options)
-    assert (names_of(tmp_path / "run") == FINE).mean() > 2 * 6 / len(NAMES)
+    assert (names_of(tmp_path / "run") == FINE).mean() > 0.6  # Six of twelve names would give 0.5.
     with pytest.raises(InputError, match="other answers"):
         star_dist.fit(str(DEMO), tmp_path / "run", 6, answers={"name": NAMES[1:]}, **options)
 
