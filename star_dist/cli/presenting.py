@@ -35,7 +35,7 @@ def name(
     if tally.earlier:
         print(f"Left alone, as they had been named before: {tally.earlier:,}.")
     if tally.failed:
-        print(f"Left with their keyword names: {tally.failed:,}. Repeat the command to ask again.")
+        print(f"Left with their first names: {tally.failed:,}. Repeat the command to ask again.")
 
 
 def report(

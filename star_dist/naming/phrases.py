@@ -22,7 +22,9 @@ from star_dist.naming.proper_nouns import proper_nouns
 from star_dist.naming.words import UNSPACED, bare, stop_words
 
 MOST_WORDS, FEWEST_TEXTS = 4, 2  # So no name is a passage, or one person's wording.
-FEW_TEXTS = 4  # A category of no more may be named by a word that only one of them has.
+# Few texts seldom share a wording. So a small category may take three words from one text, if other
+# texts have the telling ones too, and a tiny one may take any single word.
+SMALL_TEXTS, TINY_TEXTS = 60, 10
 CANDIDATES, LEADING_WORDS = 32, 10
 SMOOTHING = 0.02
 USUAL_SHARE = 0.15  # A word in fewer of a category's texts speaks of one case, and not of all.
@@ -152,8 +154,10 @@ class _Words:
         whole = Counter({t: n for t, n in counts.items() if self._is_whole(t, n, closings[t])})
         halves = {term[:-1] for term in whole if whole[term] >= HALF_SHARE * counts[term[:-1]]}
         for term, count in whole.items():
-            if count >= FEWEST_TEXTS or (len(term) == 1 and len(texts) <= FEW_TEXTS):
-                own = {self.keys[token] for token in term} - {""}
+            own = {self.keys[token] for token in term} - {""}
+            are_shared = all(round(shares[key] * len(texts)) >= FEWEST_TEXTS for key in own)
+            is_small = len(texts) <= SMALL_TEXTS and len(term) <= 3 and are_shared
+            if count >= FEWEST_TEXTS or is_small or (len(term) == 1 and len(texts) <= TINY_TEXTS):
                 rarity = math.fsum(max(0, 1 - shares[key] / USUAL_SHARE) for key in own)
                 flaws = abs(len(term) - 2) + rarity + 3 * (term in halves)
                 rank = math.fsum(scores[key] for key in own) * count**0.1 * 0.95**flaws

@@ -10,7 +10,7 @@ from star_dist.teaching.namer import Tally, name_categories
 
 
 def name(run: str, llm: str | None, url: str | None, progress: Progress) -> Tally:
-    """Have a language model name the categories that still have their keyword names."""
+    """Have a language model name the categories that still have their first names."""
     rows = finished_run(run)
     with editing(rows, progress) as edits:
         try:
@@ -28,6 +28,6 @@ def name(run: str, llm: str | None, url: str | None, progress: Progress) -> Tall
     if tally.failed and not tally.named:
         raise StarDistError(
             f"No reply could be used, so the categories that were asked about ({tally.failed:,}) "
-            "keep their keyword names. The notices say why. Try another --llm."
+            "keep their first names. The notices say why. Try another --llm."
         )
     return tally

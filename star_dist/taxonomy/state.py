@@ -169,7 +169,7 @@ class Taxonomy:
         return self.fields["name"].get(id) or self.first_names[id]
 
     def names(self) -> list[str]:
-        """Return the names that a new category may not get from its keywords."""
+        """Return the names that a new category may not get from its texts."""
         return [*self.first_names.values(), *self.fields["name"].values()]
 
     def shown_name(self, id: int) -> str:

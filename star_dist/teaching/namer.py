@@ -27,7 +27,7 @@ class Tally(NamedTuple):
 
 
 def name_categories(rows: RunRows, connect: Callable[[], Chat], progress: Progress) -> Tally:
-    """Each name is saved as it comes. Only a name that keywords gave is replaced."""
+    """Each name is saved as it comes. Only a name that the run chose is replaced."""
     run, edits = rows.run, EditRecord(rows.run, rows=rows)
     results = Results(rows, edits.model, edits.taxonomy)
     categories = results.categories

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from star_dist.naming.keywords import Sample, distinct_names, find_keywords
-from star_dist.naming.phrases import FEW_TEXTS, MOST_WORDS, Meaning, find_phrases
+from star_dist.naming.phrases import MOST_WORDS, Meaning, find_phrases
 from tests.helpers import categories_of, demo_rows
 
 OTHERS = [
@@ -72,8 +72,9 @@ def test_a_company_names_only_a_category_that_is_about_it():
     assert "norbank" in phrases_of(varied("my Norbank link broke"))[0]
 
 
-def test_the_wording_of_one_text_is_no_phrase():
-    assert all(" " not in phrase for phrase in phrases_of(["my divorce settlement bounced"] * 3))
+def test_a_phrase_from_one_text_has_only_words_that_others_share():
+    texts = ["my divorce payment bounced", "a payment is late", "the refund bounced"]
+    assert [phrase for phrase in phrases_of(texts) if " " in phrase] == ["payment bounced"]
 
 
 def test_the_encoder_prefers_what_sets_a_category_apart():
@@ -91,6 +92,6 @@ def test_names_differ_by_more_than_their_form():
 def test_a_run_is_named_by_short_phrases_of_its_texts(demo_run):
     texts = [row["text"].lower() for row in demo_rows()]
     for category in categories_of(demo_run).values():
-        name, least = category["name"], 1 + (category["size"] > FEW_TEXTS)
-        assert len(name.split()) <= MOST_WORDS and sum(name in text for text in texts) >= least
+        name = category["name"]
+        assert len(name.split()) <= MOST_WORDS and any(name in text for text in texts)
         assert category["keywords"]

@@ -114,7 +114,7 @@ def test_every_input_row_is_assigned_once_and_in_order(run):
     categories = json.loads((run / "categories.json").read_text())
     assert [c["size"] for c in categories] == [assignments["category"].count(i) for i in range(13)]
     assert categories[0]["coarse"] == "1.10"
-    assert all(c["name"].startswith(", ".join(c["keywords"][:3])) for c in categories)
+    assert all(c["keywords"] and "," not in c["name"] for c in categories)
     assert any("invoice" in c["name"] for c in categories)
     assert 0.03 < assignments["outlier"].count(True) / 480 <= 0.05
     assert categories[-1]["name"] in (run / "report.html").read_text()
