@@ -19,7 +19,7 @@ from star_dist.cli import app
 from star_dist.corpus.source import Source
 from star_dist.discovery.themes import find_themes
 from star_dist.errors import InputError
-from star_dist.operations import naming, publishing
+from star_dist.operations import publishing
 from star_dist.progress import Progress
 from tests.helpers import RELEASED, Recorded, categories_of, edit_names, unit
 
@@ -144,7 +144,9 @@ def test_a_refresh_keeps_the_edits_and_a_recut_those_that_still_fit(run, tmp_pat
     write_themes(run, dict.fromkeys([*cards, min(parcels)], "Cards") | dict.fromkeys(logins, "In"))
     star_dist.fit(corpus(14), new := tmp_path / "new", 14, start_from=run, **OPTIONS)
     kept = {name: ids & set(range(12)) for name, ids in themes_of(new).items()}
-    assert kept == themes_of(run) and len(themes_of(new)["Cards"]) == 5
+    assert kept == themes_of(run)
+    about = [own for own in categories_of(new).values() if own["examples"][0].startswith("card")]
+    assert [own["theme"] for own in about] == ["Cards"] * 4
 
     command = ["recut", str(run), "--themes", "2", "--out", str(two := tmp_path / "two")]
     result = CliRunner().invoke(app, command)
@@ -162,7 +164,7 @@ def test_a_language_model_names_only_the_themes_that_nobody_has(run, monkeypatch
         (topic,) = (topic for topic in TOPICS if f'- "{topic}' in messages[-1]["content"])
         return json.dumps({"name": f"About {topic}", "description": "It is."})
 
-    monkeypatch.setattr(naming, "LocalChat", lambda _: chat)
+    monkeypatch.setattr("star_dist.naming.chats.LocalChat", lambda _: chat)
     assert operations.name(str(run), None, None, QUIET).themes == 3
     assert themes_of(run).keys() == {"Cards", *(f"About {topic}" for topic in TOPICS[1:])}
 
