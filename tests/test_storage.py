@@ -113,7 +113,7 @@ def test_a_run_is_fitted_and_recut_on_google_cloud_storage(tmp_path):
     port, data = free_port(), Source([write_vectors(tmp_path / "data.parquet")])
     command = [BIN / "gcp-storage-emulator", "start", f"--port={port}", "-M", "--default-bucket=b"]
     run, cut = (
-        f"gs://anonymous@b/{name}?scheme=http&endpoint_override=localhost:{port}"
+        f"gs://anonymous@b/{name}?scheme=http&endpoint_override=localhost:{port}&retry_limit_seconds=5"
         for name in ("run", "cut")
     )
     settings = configured(categories__count=6, columns__embedding="vec", training__epochs=1)

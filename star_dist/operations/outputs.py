@@ -97,6 +97,8 @@ def _links_below(place: Location) -> Iterator[Location]:
 
 def _is_owned(part: Location) -> bool:
     """Return whether `part` belongs to the run, model or sharded predictions that it is in."""
+    if not part.parent.path:  # It is a bucket, so its neighbours would be other buckets.
+        return False
     run = RunFolder(part.parent)
     records = [Shards(part.parent).manifest]
     if run.owns(part.name):
