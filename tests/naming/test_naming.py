@@ -172,7 +172,7 @@ def test_an_outage_and_bad_replies_lose_nothing_and_repeating_resumes(own_run, m
     assert KEY not in str(error.value)
 
     with endpoint(lambda n, _: f"Name: Name {n}\nDescription: d") as (url, requests):
-        assert operations.name(str(own_run), "m", url, Progress()) == (9, 0, 2)
+        assert operations.name(str(own_run), "m", url, Progress()) == (9, 0, 2, 0)
     names = {"One", "mine", *(f"Name {n}" for n in range(1, 10))}
     assert set(pq.read_table(own_run / "assignments")["name"].to_pylist()) == names
     assert not any(KEY.encode() in file.read_bytes() for file in own_run.rglob("*.*"))
@@ -189,7 +189,7 @@ def test_taught_and_ignored_categories_keep_their_names(teachable_run):
     star_dist.teach(teachable_run, {"text": texts, "answer": ["Mine", "(ignore)"]}, quiet=True)
     edit_names(teachable_run, {3: {"name": "(ignore)"}})
     with endpoint(lambda number, _: f"Name: Number {number}\nDescription: d") as (url, _):
-        assert operations.name(str(teachable_run), "m", url, Progress()) == (11, 0, 3)
+        assert operations.name(str(teachable_run), "m", url, Progress()) == (11, 0, 3, 0)
     names = [category["name"] for category in categories_of(teachable_run).values()]
     assert [name for name in names if "Number" not in name] == ["(ignore)", "(ignore)", "Mine"]
 

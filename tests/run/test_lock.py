@@ -28,6 +28,11 @@ def folder(tmp_path, monkeypatch):
     return Location.parse(tmp_path / "run")
 
 
+def claims(folder):
+    """Leave out the hidden file of a heartbeat that is being written."""
+    return [file for file in folder.files() if not file.is_partial]
+
+
 def test_a_live_holder_is_named_and_a_killed_one_blocks_nothing(folder):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", HOLDER, folder.path], **pipes) as holder:
@@ -37,10 +42,10 @@ def test_a_live_holder_is_named_and_a_killed_one_blocks_nothing(folder):
             lock.locked(folder, Progress()),
         ):
             pass
-        assert len(folder.files()) == 1
+        assert len(claims(folder)) == 1
         holder.kill()
     with lock.locked(folder, Progress()) as claim:
-        assert folder.files() == [claim]
+        assert claims(folder) == [claim]
     assert not folder.files()
 
 
@@ -54,7 +59,7 @@ def test_another_machine_holds_the_folder_only_while_its_heart_beats(folder, mon
     remote.stop()
     monkeypatch.setattr(lock, "SECONDS_UNTIL_STALE", 0.1)
     with lock.locked(folder, Progress()) as claim:
-        assert folder.files() == [claim]
+        assert claims(folder) == [claim]
 
 
 def test_a_claim_that_was_read_in_part_is_not_deleted_while_it_changes(folder):

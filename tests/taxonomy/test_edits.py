@@ -129,7 +129,7 @@ def test_a_stale_save_adds_its_own_changes_once_and_takes_back_no_others(own_run
 
 def test_an_edit_that_is_saved_byte_for_byte_as_we_would_write_it_can_be_taken_back(own_run):
     file, first = own_run / "names.csv", categories_of(own_run)[3]["name"]
-    for old, new in [(f'3,"{first}",', "3,Mine,"), ("3,Mine,", "3,,")]:
+    for old, new in [(f"3,{first},", "3,Mine,"), ("3,Mine,", "3,,")]:
         assert old.encode() in file.read_bytes()
         file.write_bytes(file.read_bytes().replace(old.encode(), new.encode()))
         report(own_run)

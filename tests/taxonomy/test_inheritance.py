@@ -25,7 +25,7 @@ NEW = unit(np.stack([AXES[1] + 0.4 * AXES[5], AXES[1], AXES[3], AXES[0] + 2 * AX
 def inherited(*edits):
     entries = [Entry(by="test", edits=list(edits))]
     old = Predecessor(
-        RunFolder(Location.parse(RELEASED)), OLD, entries, Taxonomy.replay(OLD, entries), {}
+        RunFolder(Location.parse(RELEASED)), OLD, entries, Taxonomy.replay(OLD, entries), {}, None
     )
     rows = NEW[np.repeat(np.arange(5), [90, 30, 30, 90, 30])]
     found = Catalog(NEW, list("vwxyz"), [None] * 5)
