@@ -51,10 +51,18 @@ def require_readable(listed: list[Listed], has_vectors: bool) -> None:
 
 
 def _as_list(file: DataFile) -> Corpus | None:
-    with suppress(InputError):  # Reading it as answers then says what is wrong with it.
-        corpus = Corpus([file], [], [Column("name", FIX)], None, None, kept=None).checked()
-        columns = set(map(column_key, corpus.kept_schema().names))
-        if "name" in columns and not columns & {"text", "answer"}:
+    """Open a file that is a list. A workbook of answers may have the names on another sheet."""
+    if _opened(file, "answer") or not (corpus := _opened(file, "name")):
+        return None  # Reading it as answers then says what is wrong with it.
+    columns = set(map(column_key, corpus.kept_schema().names))
+    is_list = columns == {"name"} or (columns >= {"name", "description"} and "text" not in columns)
+    return corpus if is_list else None
+
+
+def _opened(file: DataFile, column: str) -> Corpus | None:
+    with suppress(InputError):
+        corpus = Corpus([file], [], [Column(column, FIX)], None, None, kept=None).checked()
+        if column in map(column_key, corpus.kept_schema().names):
             return corpus
     return None
 

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from pyarrow import parquet as pq
 
@@ -68,3 +69,17 @@ def test_a_list_that_cannot_be_used_is_refused(teachable_run, tmp_path):
     vectors = write_vectors(tmp_path / "vectors.parquet")
     with pytest.raises(InputError, match="no encoder"):
         star_dist.fit(vectors, tmp_path / "new", 6, embedding="vec", answers={"name": ["a"]})
+
+
+def test_a_column_of_names_does_not_make_a_file_a_list(teachable_run, tmp_path):
+    with pd.ExcelWriter(file := tmp_path / "questions.xlsx") as book:
+        pd.DataFrame({"name": NAMES}).to_excel(book, sheet_name="Choices", index=False)
+        answers = {"text": [demo_rows()[0]["text"]], "answer": ["Mine"]}
+        pd.DataFrame(answers).to_excel(book, index=False)
+    star_dist.teach(teachable_run, file, quiet=True)
+    names = names_of(teachable_run)
+    assert names[0] == "Mine" and not {*names} & {*NAMES}
+
+    (file := tmp_path / "tickets.csv").write_text("name,body,label\nAnn Lee,It is late,Late\n")
+    with pytest.raises(InputError, match="has name and description"):
+        star_dist.teach(teachable_run, file, quiet=True)
