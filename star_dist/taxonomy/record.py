@@ -113,15 +113,26 @@ class EditRecord:
         return len(self.entries)
 
     def add_answers(self, by: str, answers: Sequence[NamedAnswer]) -> int | None:
-        """Add those of the `answers` that say something new. A new name gets an id for good."""
+        """Add those of the `answers` that say something new. A new name gets an id for good.
+
+        One that is marked as a guess, in a copy of an answers.csv, never replaces a person's.
+        """
         assert self._rows
-        given, names = [], answer_names(self.taxonomy)
+        given, overruled, names = [], 0, answer_names(self.taxonomy)
         for answer in matched(answers, self._rows, self._notice):
             earlier = self.taxonomy.answers.get(answer.key) if answer.origin else None
-            if not earlier:
+            if not earlier or earlier.id is None:
                 given.append(answer)
-            elif name_key(names[earlier.id]) != name_key(answer.name):  # A copy was corrected.
-                given.append(replace(answer, origin=None))
+            elif name_key(names[earlier.id]) != name_key(answer.name):
+                if earlier.origin:  # The copy was corrected.
+                    given.append(replace(answer, origin=None))
+                else:
+                    overruled += 1
+        if overruled:
+            self._notice(
+                f"Answers left out, since a person gave their texts another: {overruled:,}. To "
+                f"apply them, empty their cells in the column {answer_files.ORIGIN}."
+            )
         return self.add(by, self.resolved(given))
 
     def add_guesses(self, by: str, answers: Sequence[NamedAnswer]) -> None:

@@ -4,6 +4,7 @@ import csv
 import errno
 import json
 import os
+import shutil
 from collections import Counter
 
 import pytest
@@ -107,7 +108,7 @@ def test_no_failure_loses_a_reply_or_pays_for_one_twice(teachable_run, monkeypat
     assert not (run / "replies.json").exists()
 
 
-def test_a_persons_answers_outlast_the_models(teachable_run):
+def test_a_persons_answers_outlast_the_models(teachable_run, tmp_path):
     run, before = teachable_run, categories_of(teachable_run)
     star_dist.teach(run, {"text": [ROWS[0]["text"]], "answer": ["Mine"]}, quiet=True)
     meanwhile = []
@@ -121,10 +122,12 @@ def test_a_persons_answers_outlast_the_models(teachable_run):
 
     with endpoint(answer) as (url, _):
         teach(run, url, 20)
+    backup = shutil.copy(run / "answers.csv", tmp_path)
     confirmed, corrected = [own for own in answers_of(run) if own["provenance"]][:2]
     given = [{"text": confirmed["text"], "answer": confirmed["answer"]}]
     star_dist.teach(run, [*given, {"text": corrected["text"], "answer": "Mine"}], quiet=True)
     star_dist.teach(run, run / "answers.csv", quiet=True)
+    star_dist.teach(run, backup, quiet=True)
     star_dist.teach(run, forget_llm=True, quiet=True)
     assert {own["text"]: own["answer"] for own in answers_of(run)} == {
         **dict.fromkeys([ROWS[0]["text"], *meanwhile, corrected["text"]], "Mine"),
