@@ -75,8 +75,8 @@ def teach(
         >>> model = star_dist.teach("run", {"text": ["I paid twice"], "answer": ["Double charge"]})
     """
     with answer_source(answers, encoding) as source, PythonProgress(quiet) as progress:
-        labeller = Labeller(llm, llm_url, goal, count)
-        outcome = operations.teach(os.fspath(run), source, progress, labeller, forget_llm)
+        labeller = Labeller(llm, llm_url, goal, count, forget_llm)
+        outcome = operations.teach(os.fspath(run), source, progress, labeller)
     progress.notice("\n".join(summaries.teaching_lines(outcome)))
     return Model(run)
 

@@ -72,9 +72,9 @@ def teach(
     from star_dist.operations.answering import Labeller
 
     source = Source(files, encoding=encoding) if files else None
-    labeller = Labeller(llm, llm_url, goal, count)
+    labeller = Labeller(llm, llm_url, goal, count, forget_llm)
     with resumable("the answers and the earlier model") as progress:
-        outcome = operations.teach(run, source, progress, labeller, forget_llm)
+        outcome = operations.teach(run, source, progress, labeller)
     print(*summaries.teaching_lines(outcome), sep="\n")
 
 

@@ -17,8 +17,9 @@ from star_dist.naming.replies import BadReplyError
 from star_dist.operations.publishing import learn, publish, save
 from star_dist.progress import Progress
 from star_dist.report.privacy import read_privacy
-from star_dist.run.folder import read_part
+from star_dist.run.folder import RunFolder, read_part
 from star_dist.taxonomy.answer_files import MOST_ANSWERS, NamedAnswer
+from star_dist.taxonomy.edits import Withdraw
 from star_dist.taxonomy.record import EditRecord
 from star_dist.taxonomy.results import Results
 from star_dist.teaching.answerer import Answerer
@@ -37,9 +38,10 @@ class Labeller(NamedTuple):
     url: str | None = None
     goal: str | None = None
     count: int | None = None
+    forgets: bool = False  # Whether all earlier model-labelled answers are taken back first
 
     def check(self, rows: RunRows) -> None:
-        if not self.llm and self != NO_LABELLER:
+        if not self.llm and (self.url or self.goal or self.count is not None):
             raise InputError("--llm-url, --goal and --count need --llm, with the model's name.")
         if self.count is not None and not 1 <= self.count <= MOST_ANSWERS:
             raise InputError(f"--count takes a number from 1 to {MOST_ANSWERS:,}.")
@@ -57,11 +59,33 @@ class Unfinished(BaseModel):
     """replies.json, from which a command that was cut off goes on."""
 
     goal: str | None = None
+    forgotten_for: str | None = None  # The model for which the earlier answers were taken back
     asked: int = 0  # In the rounds that are in the log
     unusable: list[int] = []  # The slots whose replies were of no use
     moved: list[float] = []  # The share of the texts that each round has moved, per `PER_QUESTIONS`
     questions: list[int] = []  # The slots of this round
     replies: dict[int, str | None] = {}  # Theirs so far, by slot
+
+
+def _unfinished(run: RunFolder) -> Unfinished | None:
+    return read_part(run.replies, Unfinished.model_validate_json) if run.replies.is_file() else None
+
+
+def forget_answers(edits: EditRecord, labeller: Labeller, progress: Progress) -> None:
+    """Take back the model-labelled answers, unless this command did so before it was cut off."""
+    state = _unfinished(edits.run) if labeller.llm else None
+    if state and (state.forgotten_for, state.goal) == (labeller.llm, labeller.goal):
+        return
+    edits.run.replies.delete()
+    withdrawals = [
+        answer.model_copy(update={"id": None, "origin": None})
+        if answer.notes  # Its text stays in answers.csv.
+        else Withdraw(row=answer.row, text=answer.text)
+        for answer in edits.taxonomy.answers.values()
+        if answer.origin == "llm"
+    ]
+    edits.add("teach", withdrawals)
+    progress.notice(f"Model-labelled answers taken back: {len(withdrawals):,}.")
 
 
 Choose = Callable[[Results, int, list[int]], list[int]]
@@ -75,12 +99,11 @@ def answer_in_rounds(
     from star_dist.teaching.questions import FEWEST_BY_DEFAULT, MOST_QUESTIONS
 
     chat = open_chat(labeller.llm, labeller.url, progress, FIELDS)
-    file, state = rows.run.replies, Unfinished(goal=labeller.goal)
-    if file.is_file():
-        state = read_part(file, Unfinished.model_validate_json)
-        if state.goal != labeller.goal:
-            progress.notice("The goal has changed, so the interrupted round starts again.")
-            state = Unfinished(goal=labeller.goal)
+    if (state := _unfinished(rows.run)) and state.goal != labeller.goal:
+        progress.notice("The goal has changed, so the interrupted round starts again.")
+    if not state or state.goal != labeller.goal:
+        forgotten_for = labeller.llm if labeller.forgets else None
+        state = Unfinished(goal=labeller.goal, forgotten_for=forgotten_for)
     edits = learn(rows, edits, progress)
     count = labeller.count or max(DEFAULT_COUNT, DEFAULT_PER_CATEGORY * edits.model.found)
     left = max(0, min(count - state.asked - len(state.replies), len(rows.first_rows)))
@@ -101,7 +124,7 @@ def answer_in_rounds(
         if not state.questions:
             break
         edits = session.round(results, size)
-    file.delete()
+    rows.run.replies.delete()
     if state.asked and len(state.unusable) == state.asked:
         raise StarDistError("No reply could be used. The notices say why. Try another --llm.")
     return edits

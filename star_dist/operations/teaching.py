@@ -11,7 +11,7 @@ from star_dist.corpus.writer import output_format, write_tables
 from star_dist.errors import InputError
 from star_dist.model.description import read_found
 from star_dist.model.rows import RunRows
-from star_dist.operations.answering import NO_LABELLER, Labeller, answer_in_rounds
+from star_dist.operations.answering import NO_LABELLER, Labeller, answer_in_rounds, forget_answers
 from star_dist.operations.outputs import output_file
 from star_dist.operations.publishing import (
     Outcome,
@@ -25,16 +25,7 @@ from star_dist.run.folder import RunFolder, read_part
 from star_dist.storage import Location
 from star_dist.taxonomy.answer_files import NamedAnswer, read_answers, require_names
 from star_dist.taxonomy.category_files import read_answers_and_lists, require_readable
-from star_dist.taxonomy.edits import (
-    Answer,
-    Audited,
-    Change,
-    Edit,
-    Unsplit,
-    Withdraw,
-    name_key,
-    text_key,
-)
+from star_dist.taxonomy.edits import Answer, Audited, Change, Edit, Unsplit, name_key, text_key
 from star_dist.taxonomy.matching import matched
 from star_dist.taxonomy.record import EditRecord
 from star_dist.taxonomy.results import Results
@@ -118,16 +109,9 @@ def _no_answers(source: Source) -> InputError:
 
 
 def teach(
-    run: str,
-    source: Source | None,
-    progress: Progress,
-    labeller: Labeller = NO_LABELLER,
-    forget_llm: bool = False,
+    run: str, source: Source | None, progress: Progress, labeller: Labeller = NO_LABELLER
 ) -> Outcome:
-    """Add the answers and lists in `source`, then the `labeller`'s answers, and apply them all.
-
-    `forget_llm` first takes back all the answers that a language model has given.
-    """
+    """Add the answers and lists in `source`, then the `labeller`'s answers, and apply them all."""
     rows = finished_run(run)
     labeller.check(rows)
     new, listed = read_answers_and_lists(source, progress.notice) if source else ([], [])
@@ -144,27 +128,14 @@ def teach(
     with editing(rows, progress) as edits:
         rows.require_kept("teaching")
         require_names(new, edits.taxonomy.ids_by_name())
-        if forget_llm:
-            rows.run.replies.delete()
-            edits.add("teach", withdrawals := _withdrawals(edits.taxonomy))
-            progress.notice(f"Model-labelled answers taken back: {len(withdrawals):,}.")
+        if labeller.forgets:
+            forget_answers(edits, labeller, progress)
         edits.add_answers("teach", new)
         if listed:
             from star_dist.teaching.listing import add_list
 
             add_list(rows, edits, listed, "teach", progress)
         return publish_changes(rows, edits, progress, go_on)
-
-
-def _withdrawals(taxonomy: Taxonomy) -> list[Edit]:
-    """Take back a language model's answers. A text with the user's notes stays in answers.csv."""
-    return [
-        answer.model_copy(update={"id": None, "origin": None})
-        if answer.notes
-        else Withdraw(row=answer.row, text=answer.text)
-        for answer in taxonomy.answers.values()
-        if answer.origin == "llm"
-    ]
 
 
 def split(run: str, id: int, count: int, progress: Progress) -> Outcome:

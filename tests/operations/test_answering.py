@@ -108,6 +108,18 @@ def test_no_failure_loses_a_reply_or_pays_for_one_twice(teachable_run, monkeypat
     assert not (run / "replies.json").exists()
 
 
+def test_a_repeated_command_forgets_only_once(teachable_run):
+    def cut_off(llm):
+        with (
+            endpoint(lambda n, request: 503 if n > 5 else truthful(n, request)) as (url, _),
+            pytest.raises(StarDistError, match="Repeat"),
+        ):
+            star_dist.teach(teachable_run, llm=llm, llm_url=url, forget_llm=True, quiet=True)
+        return len(answers_of(teachable_run))
+
+    assert [cut_off("m"), cut_off("m"), cut_off("another")] == [5, 10, 5]
+
+
 def test_a_persons_answers_outlast_the_models(teachable_run, tmp_path):
     run, before = teachable_run, categories_of(teachable_run)
     star_dist.teach(run, {"text": [ROWS[0]["text"]], "answer": ["Mine"]}, quiet=True)
