@@ -19,7 +19,7 @@ from star_dist.progress import Progress
 from star_dist.report.privacy import read_privacy
 from star_dist.run.folder import RunFolder, read_part
 from star_dist.taxonomy.answer_files import MOST_ANSWERS, NamedAnswer
-from star_dist.taxonomy.edits import Withdraw
+from star_dist.taxonomy.edits import Answer, Edit, Withdraw, text_key
 from star_dist.taxonomy.record import EditRecord
 from star_dist.taxonomy.results import Results
 from star_dist.teaching.answerer import Answerer
@@ -77,13 +77,22 @@ def forget_answers(edits: EditRecord, labeller: Labeller, progress: Progress) ->
     if state and (state.forgotten_for, state.goal) == (labeller.llm, labeller.goal):
         return
     edits.run.replies.delete()
-    withdrawals = [
-        answer.model_copy(update={"id": None, "origin": None})
-        if answer.notes  # Its text stays in answers.csv.
-        else Withdraw(row=answer.row, text=answer.text)
-        for answer in edits.taxonomy.answers.values()
-        if answer.origin == "llm"
-    ]
+    replaced = {
+        text_key(edit.row, edit.text): edit
+        for entry in edits.entries
+        for edit in entry.edits
+        if isinstance(edit, Withdraw) or (isinstance(edit, Answer) and edit.origin != "llm")
+    }
+    withdrawals: list[Edit] = []
+    for key, answer in edits.taxonomy.answers.items():
+        if answer.origin != "llm":
+            continue
+        if isinstance(earlier := replaced.get(key), Answer) and earlier.origin == "list":
+            withdrawals.append(earlier.model_copy(update={"notes": None}))
+        elif answer.notes:  # Its text stays in answers.csv.
+            withdrawals.append(answer.model_copy(update={"id": None, "origin": None}))
+        else:
+            withdrawals.append(Withdraw(row=answer.row, text=answer.text))
     edits.add("teach", withdrawals)
     progress.notice(f"Model-labelled answers taken back: {len(withdrawals):,}.")
 

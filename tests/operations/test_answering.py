@@ -120,6 +120,16 @@ def test_a_repeated_command_forgets_only_once(teachable_run):
     assert [cut_off("m"), cut_off("m"), cut_off("another")] == [5, 10, 5]
 
 
+def test_forgetting_brings_back_the_answers_of_a_list(teachable_run):
+    run, guesses = teachable_run, {"answer": ["A"] * 480, "provenance": ["from the list"] * 480}
+    star_dist.teach(run, {"text": [row["text"] for row in ROWS], **guesses}, quiet=True)
+    with endpoint(truthful) as (url, _):
+        teach(run, url, 5)
+    assert sum(own["provenance"] == "model-labelled" for own in answers_of(run)) == 5
+    star_dist.teach(run, forget_llm=True, quiet=True)
+    assert [own["answer"] for own in answers_of(run)] == guesses["answer"]
+
+
 def test_a_persons_answers_outlast_the_models(teachable_run, tmp_path):
     run, before = teachable_run, categories_of(teachable_run)
     star_dist.teach(run, {"text": [ROWS[0]["text"]], "answer": ["Mine"]}, quiet=True)
