@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from star_dist.auditing.bounds import lowest_threshold, rows_needed, share, total
-from star_dist.auditing.sample import unseen_rows
+from star_dist.auditing.sample import answered_share, unseen_rows
 from star_dist.errors import InputError
 from star_dist.model.inputs import opening_words
 from star_dist.model.rows import NO_SLOT, read_assigned
@@ -78,6 +78,7 @@ class Audit:
         return {
             **self.accuracy,
             "unknown_names": int((~is_known).sum()),
+            "answered": answered_share(self.results.rows, self.results.taxonomy),
             **(self._routing(precision) if precision else {}),
             "categories": self._categories(),
         }

@@ -22,6 +22,11 @@ def unseen_rows(rows: RunRows, taxonomy: Taxonomy) -> np.ndarray:
     return ~np.isin(rows.slots, [NO_SLOT, *slots])
 
 
+def answered_share(rows: RunRows, taxonomy: Taxonomy) -> float:
+    """Return the share of the texts that have taught, and of which an audit says nothing."""
+    return float(1 - unseen_rows(rows, taxonomy)[rows.slots != NO_SLOT].mean())
+
+
 def draw(
     rows: RunRows, taxonomy: Taxonomy, count: int, random: np.random.Generator | None = None
 ) -> np.ndarray:

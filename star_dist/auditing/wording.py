@@ -6,6 +6,7 @@ from typing import Any
 from star_dist.auditing.judging import FEWEST_ROWS
 
 LISTED = 30
+MANY_ANSWERED = 0.05  # This share of hard texts moves the accuracy by about a point.
 
 
 def accuracy_line(figures: Mapping[str, Any]) -> str:
@@ -17,10 +18,21 @@ def accuracy_line(figures: Mapping[str, Any]) -> str:
     )
 
 
+def answered_lines(share: float) -> Iterator[str]:
+    """Warn that the texts which can be drawn no longer stand for all."""
+    if share >= MANY_ANSWERED:
+        yield (
+            f"{share:.0%} of the texts have answers, which count as right and are not audited. "
+            "Questions take the hard texts, so rows that were drawn after them make the model look "
+            "better than it is on new texts. To measure that, audit a random sample of new ones."
+        )
+
+
 def summary_lines(figures: Mapping[str, Any]) -> Iterator[str]:
     yield accuracy_line(figures)
     if count := figures["unknown_names"]:
         yield f"Rows that count as wrong because no category has the name they got: {count:,}."
+    yield from answered_lines(figures["answered"])
     if "precision" not in figures:
         return
     wanted = f"a precision of {100 * figures['precision']:g}%"

@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from star_dist.auditing.bounds import MOST_ROWS
 from star_dist.auditing.judging import Audit, require_precision
-from star_dist.auditing.sample import audit_edits, draw
+from star_dist.auditing.sample import answered_share, audit_edits, draw
+from star_dist.auditing.wording import answered_lines
 from star_dist.corpus.source import Source
 from star_dist.errors import InputError
 from star_dist.model.rows import RunRows
@@ -34,6 +35,8 @@ def draw_audit(run: str, out: str | None, count: int | None, progress: Progress)
         )
         hand_out(table, target, rows, edits)
         rows.run.drawn.write_json(table["row"].to_pylist())
+        for line in answered_lines(answered_share(rows, edits.taxonomy)):
+            progress.notice(line)
     return table
 
 

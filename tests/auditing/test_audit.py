@@ -124,6 +124,15 @@ def test_teach_gives_the_accuracy_before_and_after(teachable_run, capsys):
     assert "the run was taught their texts: 2." in capsys.readouterr().err
 
 
+def test_an_audit_says_that_it_leaves_out_the_answered_texts(run, capsys):
+    assert star_dist.audit(run, filled(range(20)))["answered"] == 0
+    assert "texts have answers" not in (run / "report.html").read_text()
+    star_dist.teach(run, filled(range(20, 140)), quiet=True)
+    star_dist.draw_audit(run)
+    assert "25% of the texts have answers" in capsys.readouterr().err
+    assert "25% of the texts have answers" in (run / "report.html").read_text()
+
+
 def test_what_is_no_audit_is_refused(run):
     with pytest.raises(InputError, match="has no audited rows"):
         star_dist.audit(run)
