@@ -31,6 +31,7 @@ class Audit:
     """Each array has an entry for each audited row. Names are held as their `name_key`."""
 
     results: Results
+    spelled: list[str]  # The given names themselves
     given: np.ndarray
     predicted: np.ndarray
     confidences: np.ndarray
@@ -57,8 +58,8 @@ class Audit:
                     return taxonomy.shown_name(whole)
             return audited.name
 
-        given = np.array([name_key(present_name(own)) for own in sample])
-        return cls(results, given, _keys(catalog.names)[choice.positions], choice.confidences)
+        given, predicted = list(map(present_name, sample)), _keys(catalog.names)[choice.positions]
+        return cls(results, given, _keys(given), predicted, choice.confidences)
 
     @property
     def is_right(self) -> np.ndarray:
@@ -69,15 +70,20 @@ class Audit:
         value, low, high = share(int(self.is_right.sum()), len(self.given))
         return {"accuracy": value, "low": low, "high": high, "rows": len(self.given)}
 
+    @property
+    def unknown_names(self) -> Counter[str]:
+        """Count the rows of each given name that no category has."""
+        known = set(_keys(self.results.catalog.names))
+        return Counter(name for name in self.spelled if name_key(name) not in known)
+
     def threshold(self, precision: float) -> float | None:
         return lowest_threshold(self.confidences, self.is_right, precision)
 
     def figures(self, precision: float | None = None) -> dict[str, Any]:
         """Return what `audit --json` prints. The run's assignments/ must be up to date."""
-        is_known = np.isin(self.given, _keys(self.results.catalog.names))
         return {
             **self.accuracy,
-            "unknown_names": int((~is_known).sum()),
+            "unknown_names": self.unknown_names.total(),
             "answered": answered_share(self.results.rows, self.results.taxonomy),
             **(self._routing(precision) if precision else {}),
             "categories": self._categories(),

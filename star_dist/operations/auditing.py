@@ -20,7 +20,7 @@ from star_dist.taxonomy.edits import Audited, TakeBack
 from star_dist.taxonomy.matching import matched
 from star_dist.taxonomy.state import Taxonomy
 
-DEFAULT_ROWS = 200
+DEFAULT_ROWS, SHOWN_NAMES = 200, 10
 
 
 def draw_audit(run: str, out: str | None, count: int | None, progress: Progress) -> pa.Table:
@@ -69,6 +69,10 @@ def audit(
                 f"{rows.run.root} has no audited rows. Draw some with audit --out FILE, fill in "
                 "the column answer, and give that file."
             )
+        if result and (unknown := result.unknown_names):
+            names = ", ".join(f"{name!r} ({n:,})" for name, n in unknown.most_common(SHOWN_NAMES))
+            more = ", ..." * (len(unknown) > SHOWN_NAMES)
+            progress.notice(f"Names that no category has, with their rows: {names}{more}.")
         return result.figures(precision) if result else {}
 
 

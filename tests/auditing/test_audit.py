@@ -133,6 +133,12 @@ def test_an_audit_says_that_it_leaves_out_the_answered_texts(run, capsys):
     assert "25% of the texts have answers" in (run / "report.html").read_text()
 
 
+def test_a_mistyped_name_is_shown(run, capsys):
+    figures = star_dist.audit(run, filled(range(3), [FINE[0].upper(), "Late parsel", FINE[2]]))
+    assert figures["unknown_names"] == 1
+    assert "with their rows: 'Late parsel' (1)." in capsys.readouterr().err
+
+
 def test_what_is_no_audit_is_refused(run):
     with pytest.raises(InputError, match="has no audited rows"):
         star_dist.audit(run)
