@@ -67,7 +67,12 @@ def add_list(
     is_free = [not taxonomy.has_users_name(id) and id not in homes.values() for id in sample.ids]
     is_open = np.outer(is_free, [number not in homes for number in range(len(listed))])
 
-    changes: list[Edit] = []
+    # A first name that is on the list becomes the user's, unless the list is the run's own names.
+    changes: list[Edit] = [
+        Change(id=id, field="name", value=listed[number].name)
+        for number, id in homes.items()
+        if id == earlier[number] and not taxonomy.has_users_name(id) and len(homes) < len(listed)
+    ]
     for number, (home, *others) in _matched(sample, is_open).items():
         homes[number] = home
         changes.append(Change(id=home, field="name", value=listed[number].name))

@@ -7,6 +7,9 @@ import star_dist
 from star_dist import operations
 from star_dist.corpus.source import Source
 from star_dist.errors import InputError
+from star_dist.run.folder import RunFolder
+from star_dist.storage import Location
+from star_dist.taxonomy.record import read_edits
 from tests.endpoints import endpoint
 from tests.helpers import DEMO, Recorded, categories_of, demo_rows, edit_names, write_vectors
 
@@ -83,3 +86,11 @@ def test_a_column_of_names_does_not_make_a_file_a_list(teachable_run, tmp_path):
     (file := tmp_path / "tickets.csv").write_text("name,body,label\nAnn Lee,It is late,Late\n")
     with pytest.raises(InputError, match="has name and description"):
         star_dist.teach(teachable_run, file, quiet=True)
+
+
+def test_a_listed_name_that_a_category_happens_to_have_becomes_the_users(teachable_run):
+    run, name = teachable_run, categories_of(teachable_run)[0]["name"]
+    star_dist.teach(run, run / "names.csv", quiet=True)
+    assert not read_edits(RunFolder(Location.parse(run))).entries
+    star_dist.teach(run, {"name": [name.upper(), "Volcanoes"]}, quiet=True)
+    assert categories_of(run)[0]["name"] == name.upper()
