@@ -136,9 +136,12 @@ class EditRecord:
         return self.add(by, self.resolved(given))
 
     def add_guesses(self, by: str, answers: Sequence[NamedAnswer]) -> None:
-        """Add answers that are not a person's. They replace only those that a list has brought."""
-        earlier = self.taxonomy.answers
-        firm = {key for key in self.taxonomy.answered if earlier[key].origin != "list"}
+        """Add answers that are not a person's. They replace only those that a list has brought.
+
+        An audited text gets none, since a person has named it.
+        """
+        earlier, firm = self.taxonomy.answers, self.taxonomy.audited_texts
+        firm |= {key for key in self.taxonomy.answered if earlier[key].origin != "list"}
         self.add(by, self.resolved([answer for answer in answers if answer.key not in firm]))
 
     def save(self, parts: Sequence[Mapping[str, Any]]) -> None:

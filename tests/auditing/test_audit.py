@@ -15,9 +15,11 @@ from star_dist import cli, operations
 from star_dist.errors import InputError
 from star_dist.model.description import model_id
 from star_dist.operations import summaries
+from star_dist.operations.publishing import editing, finished_run
 from star_dist.run.folder import RunFolder
 from star_dist.serving.application import load_app
 from star_dist.storage import Location
+from star_dist.taxonomy.answer_files import NamedAnswer
 from tests.helpers import Recorded, demo_rows, edit_names
 
 ROWS = demo_rows()
@@ -137,6 +139,13 @@ def test_a_mistyped_name_is_shown(run, capsys):
     figures = star_dist.audit(run, filled(range(3), [FINE[0].upper(), "Late parsel", FINE[2]]))
     assert figures["unknown_names"] == 1
     assert "with their rows: 'Late parsel' (1)." in capsys.readouterr().err
+
+
+def test_no_guess_is_pinned_on_an_audited_text(run):
+    star_dist.audit(run, filled([0]))
+    with editing(finished_run(str(run)), Recorded()) as edits:
+        edits.add_guesses("teach", [NamedAnswer(0, ROWS[0]["text"], "A", origin="list")])
+    assert not edits.taxonomy.answers
 
 
 def test_what_is_no_audit_is_refused(run):
