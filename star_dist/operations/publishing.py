@@ -186,7 +186,8 @@ def publish_changes(
     taxonomy, has, after = results.taxonomy, results.categories, results.ids
     old, ids = earlier.answered, {category["id"] for category in had}
     new = [taxonomy.answers[key] for key, id in taxonomy.answered.items() if old.get(key) != id]
-    compared = [a.row for a in new if a.row is not None and after[a.row] in ids]
+    asked = (answer.row for answer in new if answer.origin != "list")
+    compared = [row for row in asked if row is not None and after[row] in ids]
     is_moved = (before != after) & (before != NO_CATEGORY)
     moves = Counter(zip(before[is_moved].tolist(), after[is_moved].tolist(), strict=True))
     names = taxonomy.first_names | {entry["id"]: entry["name"] for entry in (*had, *has)}

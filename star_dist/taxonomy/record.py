@@ -318,7 +318,8 @@ class EditRecord:
             self._notice(
                 f"Answers about audited texts, which get them but teach nothing: {len(audited):,}."
             )
-        near = answer_files.near_names(list(created.values()), list(map(taxonomy.name, present)))
+        typed = [name for id, name in created.items() if id not in taxonomy.listed]
+        near = answer_files.near_names(typed, list(map(taxonomy.name, present)))
         for notice in (*replaced[:SHOWN], *near):
             self._notice(notice)
         return [*(Create(id=id, name=name) for id, name in created.items()), *edits]

@@ -94,3 +94,12 @@ def test_a_listed_name_that_a_category_happens_to_have_becomes_the_users(teachab
     assert not read_edits(RunFolder(Location.parse(run))).entries
     star_dist.teach(run, {"name": [name.upper(), "Volcanoes"]}, quiet=True)
     assert categories_of(run)[0]["name"] == name.upper()
+
+
+def test_a_list_gets_no_advice_that_is_meant_for_answers(teachable_run, capsys):
+    run, text = teachable_run, demo_rows()[0]["text"]
+    star_dist.teach(run, {"name": ["Volcano on", "Volcano off"]}, quiet=True)
+    guesses = {"text": [text, "a", "b"], "answer": [names_of(run)[0], "Volcano on", "Volcano off"]}
+    star_dist.teach(run, {**guesses, "provenance": ["from the list"] * 3})
+    printed = capsys.readouterr().err
+    assert "is nearly" not in printed and "already had" not in printed
