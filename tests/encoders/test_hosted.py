@@ -1,7 +1,10 @@
 import base64
+import os
 import pickle
 import shutil
+import sys
 from collections import Counter
+from importlib import util
 
 import numpy as np
 import pytest
@@ -21,8 +24,18 @@ from star_dist.serving.application import load_app
 from star_dist.storage import Location
 from tests.endpoints import KEY, endpoint
 from tests.helpers import DEMO, demo_rows, unit
+from tests.servers import free_port, serving
 
 TEXTS = [row["text"] for row in demo_rows()]
+# Its own command does not start under today's typer.
+INFINITY = """
+import sys, uvicorn
+from infinity_emb import EngineArgs, create_server
+name, key, port = sys.argv[1:]
+plain = {"engine": "torch", "device": "cpu", "model_warmup": False, "bettertransformer": False}
+engine = EngineArgs(model_name_or_path=name, **plain)
+uvicorn.run(create_server(engine_args_list=[engine], url_prefix="/v1", api_key=key), port=int(port))
+"""
 
 
 def vectors(texts):
@@ -209,3 +222,21 @@ def test_workers_on_ray_embed_with_the_commands_key(server, tmp_path):
         pq.read_table(tmp_path / "run/assignments")["category"]
     )
     assert keys(requests) == {KEY}
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not util.find_spec("infinity_emb"), reason="needs infinity-emb")
+def test_a_real_server_gives_the_vectors_of_its_model(tmp_path, monkeypatch):
+    from sentence_transformers import SentenceTransformer
+
+    name, port, texts = EncoderSettings().name, free_port(), [*TEXTS[:70], "word " * 5000, "😀"]
+    expected = SentenceTransformer(name, device="cpu").encode(texts)
+    environment = {**os.environ, "DO_NOT_TRACK": "1", "HF_HUB_OFFLINE": "1"}
+    environment["INFINITY_HOME"] = str(tmp_path)
+    with serving([sys.executable, "-c", INFINITY, name, KEY, str(port)], port, environment):
+        endpoints.confirm(url := f"http://127.0.0.1:{port}/v1")
+        with pytest.raises(InputError, match="refused the key"):
+            HostedEncoder.load(EncoderSettings(url=url))
+        monkeypatch.setenv("OPENAI_API_KEY", KEY)
+        received, _ = HostedEncoder.load(EncoderSettings(url=url)).inputs(texts)
+    assert np.vecdot(received, expected).min() > 0.999
