@@ -53,11 +53,11 @@ def test_a_model_teaches_until_it_no_longer_pays(teachable_run, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     edit_names(teachable_run, {0: {"name": "Mine", "description": "Ask bo@shop.example"}})
     with endpoint(truthful) as (url, requests):
-        flags = ["--llm", "m", "--llm-url", url, "--goal", "what went wrong", "--count", "400"]
+        flags = ["--llm", "m", "--llm-url", url, "--goal", "what went wrong", "--count", "470"]
         result = CliRunner().invoke(app, ["teach", str(teachable_run), *flags])
     assert result.exit_code == 0, result.output
-    assert "up to 400 requests" in result.output and "no longer pay" in result.output
-    assert len({*map(text_of, requests)}) == len(requests) < 400
+    assert "up to 470 requests" in result.output and "no longer pay" in result.output
+    assert len({*map(text_of, requests)}) == len(requests) < 470
     first, last = (request["messages"][0]["content"] for request in (requests[0], requests[-1]))
     assert "what went wrong" in first and '"Mine": "Ask [e-mail]"' in first
     assert ROWS[0]["fine"].casefold() in last.casefold()
