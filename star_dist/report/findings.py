@@ -73,7 +73,7 @@ class Findings:
                 own["id"],
                 f"{'is new. It has' if own['is_new'] else 'has'} grown "
                 f"{_course(own, overview.noun)}, which is {own['texts']:,} {overview.noun}.",
-                overview.trends.days >= np.datetime64(own["since"]),
+                overview.trends.days[overview.counted.rows] >= np.datetime64(own["since"]),
                 causes=rises,
             )
             for kind, own in changes[:SHOWN]
@@ -91,7 +91,7 @@ class Findings:
                 f"stands out where {column} is {table['labels'][own['value']]}. It has "
                 f"{percent(own['share'])} of those {table['noun']} ({own['texts']:,}), against "
                 f"{percent(own['other_share'])} of the others.",
-                values == own["value"],
+                values[self.overview.counted.rows] == own["value"],
             )
             for own in standouts[:SHOWN]
         ]
@@ -106,14 +106,14 @@ class Findings:
             note = "The run has no confidences, and no embeddings/ to work them out from."
             return "unsure", "Unsure", [], note
         most = max(overview.by_size, key=lambda own: overview.unsure[own["id"]], default=None)
-        findings, count = [], overview.unsure.total()
+        findings, count, noun = [], overview.unsure.total(), overview.noun
         if most and (own := overview.unsure[most["id"]]):
             rest = (
-                f"has the most texts that the model is unsure of: {own:,} of its {most['size']:,}."
+                f"has the most {noun} that the model is unsure of: {own:,} of its {most['size']:,}."
             )
             findings = [self._about("category", most["id"], rest, overview.confidences < UNSURE)]
         note = (
-            f"In all, {percent(count / overview.rows.record.data.texts)} of the texts ({count:,}) "
+            f"In all, {percent(count / len(overview.counted.rows))} of the {noun} ({count:,}) "
             f"have a confidence under {percent(UNSURE)}, by the model's own estimate."
         )
         return "unsure", "Unsure", findings, note
@@ -130,7 +130,7 @@ class Findings:
         among: np.ndarray | bool = True,
         causes: Collection[int] = (),
     ) -> Finding:
-        """Add the subject's coarse label, and a text `among` some rows that is not yet quoted.
+        """Add the subject's coarse label, and a text `among` some entries, not yet quoted.
 
         A theme's text comes from one of the categories that are the `causes`, if it has any.
         """

@@ -103,52 +103,48 @@ class Overview:
 
     @functools.cached_property
     def confidences(self) -> np.ndarray | None:
-        """Return each row's, as it was last written. A run without embeddings may have none."""
-        stored = read_assigned(self.rows.run, [], len(self.places)).confidences
+        """Return that of each entry of `counted`. A run without embeddings may have none."""
+        if mentions := self.results.mentions:
+            return mentions.confidences
+        stored = read_assigned(self.rows.run, [], len(self.places)).confidences[self.counted.rows]
         return None if np.isnan(stored).all() else np.nan_to_num(stored, nan=1)
 
     @functools.cached_property
     def unsure(self) -> Counter[int]:
-        """Count the rows of each id that have a low confidence."""
-        return Counter(np.array(self.ids)[self.places[self._unsure_rows]].tolist())
+        """Count the entries of each id that have a low confidence."""
+        return Counter(np.array(self.ids)[self.counted.places[self._unsure_entries]].tolist())
 
     def least_sure(self, count: int) -> dict[int, list[str]]:
-        """Return for each id the texts of its `count` least sure rows, if they are unsure."""
-        rows, texts = self._unsure_rows, defaultdict(list)
-        chosen = [rows[self.places[rows] == place][:count] for place in range(len(self.ids))]
-        rows = np.concatenate(chosen)
-        for place, text in zip(self.places[rows], self._readable(rows), strict=True):
+        """Return for each id the texts of its `count` least sure entries, if they are unsure."""
+        unsure, places, texts = self._unsure_entries, self.counted.places, defaultdict(list)
+        chosen = np.concatenate([unsure[places[unsure] == n][:count] for n in range(len(self.ids))])
+        for place, text in zip(places[chosen], self._readable(chosen), strict=True):
             texts[self.ids[place]].append(text)
         return texts
 
     def typical_texts(self, ids: list[int], among: np.ndarray | bool = True) -> list[str]:
-        """Return typical texts `among` some rows, of the category that is most central to `ids`."""
+        """Return typical texts `among` some entries, of the category most central to `ids`."""
         catalog, sizes = self.results.catalog, [self.by_id[id]["size"] for id in ids]
         centroids = catalog.centroids[[self.results.model.ids.index(id) for id in ids]]
         (rows, places), mentions = self.counted, self.results.mentions
         similarities = (
             mentions.similarities if mentions else self.results.assigned.similarities[rows]
         )
-        is_among = np.broadcast_to(among, len(self.places))[rows]
         for id in np.array(ids)[np.argsort(-centroids @ (sizes @ centroids))].tolist():
-            if len(own := np.flatnonzero((places == self.ids.index(id)) & is_among)):
+            if len(own := np.flatnonzero((places == self.ids.index(id)) & among)):
                 own = own[np.argsort(-similarities[own], kind="stable")][:TYPICAL_TEXTS]
-                texts = [*filter(None, self._quoted(own))]
+                texts = [*filter(None, self._readable(own))]
                 texts = texts or self.by_id[id]["examples"] * (among is True)
                 return sorted(texts, key=lambda text: len(text) not in READABLE_CHARACTERS)
         return []
 
-    def _quoted(self, entries: np.ndarray) -> list[str]:
+    def quoted(self, entries: np.ndarray) -> list[str]:
         """Return the text of some entries of `counted`, which for a mention is its passage."""
-        rows, passages, mentions = (
-            self.counted.rows[entries],
-            self.rows.passages,
-            self.results.mentions,
-        )
-        if not (passages and mentions):
-            return self._readable(rows)
-        texts = self.rows.take(rows)["text"].to_pylist()
-        return list(map(self.unwrapped, map(passages.quote, mentions.passages[entries], texts)))
+        texts = self.rows.take(self.counted.rows[entries])["text"].fill_null("").to_pylist()
+        passages, mentions = self.rows.passages, self.results.mentions
+        if passages and mentions:
+            return list(map(passages.quote, mentions.passages[entries], texts))
+        return texts
 
     @functools.cached_property
     def trends(self) -> Trends | None:
@@ -205,18 +201,18 @@ class Overview:
         """Return a function that leaves of a text what is worth reading."""
         return read_cleaner(self.rows.run.finished_model()).unwrapped
 
-    def _readable(self, rows: np.ndarray) -> list[str]:
+    def _readable(self, entries: np.ndarray) -> list[str]:
         if not self._texts.files():
-            return [""] * len(rows)
-        return list(map(self.unwrapped, self.rows.take(rows)["text"].fill_null("").to_pylist()))
+            return [""] * len(entries)
+        return list(map(self.unwrapped, self.quoted(entries)))
 
     @functools.cached_property
-    def _unsure_rows(self) -> np.ndarray:
-        """Return the rows that have a low confidence, from the lowest."""
+    def _unsure_entries(self) -> np.ndarray:
+        """Return the entries that have a low confidence, from the lowest."""
         if self.confidences is None:
             return np.empty(0, np.int64)
-        rows = np.flatnonzero((self.confidences < UNSURE) & (self.places != NO_CATEGORY))
-        return rows[np.argsort(self.confidences[rows], kind="stable")]
+        entries = np.flatnonzero(self.confidences < UNSURE)
+        return entries[np.argsort(self.confidences[entries], kind="stable")]
 
     @property
     def _texts(self) -> Texts:

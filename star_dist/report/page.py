@@ -84,6 +84,7 @@ def write_report(overview: Overview, progress: Progress) -> None:
         texts=texts,
         masked=MASKED,
         record=record,
+        noun=overview.noun,
         tree=tree,
         totals_differ=any(family["labelled"] not in (None, family["size"]) for family in tree),
         sizes=sizes,

@@ -241,7 +241,7 @@ function select(rows, isSelected) {
 async function answerListed(rows, name) {
   const texts = rows.map((row) => browsing.found.items.find((item) => item.row === row) ?? { row });
   try {
-    await answer(texts, name);
+    await answer(texts, name, {}, { category: browsing.category, theme: browsing.theme });
     for (const row of rows) browsing.selected.delete(row);
   } finally {
     await showTexts();

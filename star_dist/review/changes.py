@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from star_dist.auditing.sample import audit_edits
 from star_dist.errors import InputError
 from star_dist.model.rows import RunRows
+from star_dist.review.index import Listing
 from star_dist.taxonomy.answer_files import (
     LONGEST_NAME,
     NamedAnswer,
@@ -28,7 +29,7 @@ class Reply(BaseModel):
     passage: str | None = None  # The part of the text that was asked about, under `--several`
 
 
-class Replies(BaseModel):
+class Replies(Listing):
     replies: list[Reply]
 
     def edits(self, record: EditRecord, texts: Sequence[str]) -> list[Edit]:

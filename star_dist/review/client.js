@@ -84,10 +84,11 @@ function remember(step) {
 }
 
 // Each of the `texts` has its `row`, and the `answer` that the page shows for it, if it shows the text.
-function answer(texts, name, step = {}) {
+// The `listing` is the category or the theme that lists them, if any does.
+function answer(texts, name, step = {}, listing = {}) {
   const replies = texts.map(({ row, passage, answer: shown }) => ({ row, passage, name, expected: shown === null ? "" : shown }));
   const what = name ? `Take back the answer “${name}”` : "Put the answer back";
-  return inTurn(async () => remember({ what, entry: await save("answer", { replies }), ...step }));
+  return inTurn(async () => remember({ what, entry: await save("answer", { replies, ...listing }), ...step }));
 }
 
 async function edit(change, what) {

@@ -9,21 +9,46 @@ import pyarrow as pa
 from pyarrow import compute as pc
 from pydantic import BaseModel, Field
 
+from star_dist.errors import InputError
 from star_dist.model.rows import RunRows
 from star_dist.report.overview import Overview
 from star_dist.review.search import Search
 from star_dist.run.texts import Texts
-from star_dist.trends.tables import NO_CATEGORY
 
 PAGE_ROWS = 50
 MOST_SELECTED = 1000  # Up to this many texts can be selected at once, on whatever page they are.
 EXCERPT_CHARACTERS, CHARACTERS_BEFORE_MATCH = 600, 60
 
 
-class Query(BaseModel):
-    words: str = Field("", max_length=500)
+class Listing(BaseModel):
+    """The category or the theme whose texts the page lists, or neither for all the texts."""
+
     category: int | None = None
     theme: str | None = None
+
+    @property
+    def is_part(self) -> bool:
+        return self.category is not None or self.theme is not None
+
+    def entries(self, overview: Overview) -> np.ndarray:
+        """Return the first entry of `overview.counted` that each row has here, in their order."""
+        is_listed = [
+            self.category in (None, own["id"]) and self.theme in (None, own.get("theme"))
+            for own in overview.categories
+        ]
+        entries = np.flatnonzero(np.array(is_listed)[overview.counted.places])
+        return entries[np.diff(overview.counted.rows[entries], prepend=-1) != 0]
+
+    def entries_of(self, rows: list[int], overview: Overview) -> np.ndarray:
+        """Return the `entries` of some rows, or refuse a row that is no longer listed."""
+        entries = self.entries(overview)
+        if not np.isin(rows, listed := overview.counted.rows[entries]).all():
+            raise InputError("Those texts have meanwhile moved. Reload the page.")
+        return entries[np.searchsorted(listed, rows)]
+
+
+class Query(Listing):
+    words: str = Field("", max_length=500)
     coarse: str | None = None
     below: float | None = None  # A confidence
     at_least: float | None = None
@@ -48,12 +73,12 @@ class TextIndex:
         overview: Overview,
         items_of: Callable[[np.ndarray], list[dict[str, Any]]],
     ) -> dict[str, Any]:
-        """Return a page of the texts that match. `items_of` describes some rows, in full."""
+        """Return a page of the texts that match. `items_of` describes some entries, in full."""
         found, search = self._find(query, overview), Search(query.words)
         page = min(query.page, max(0, len(found) - 1) // PAGE_ROWS)
-        rows = found[page * PAGE_ROWS :][:PAGE_ROWS]
-        items = items_of(rows)
-        for item, details in zip(items, self._details(rows), strict=True):
+        shown, rows = found[page * PAGE_ROWS :][:PAGE_ROWS], overview.counted.rows
+        items = items_of(shown)
+        for item, details in zip(items, self._details(rows[shown]), strict=True):
             text = item.pop("text")
             excerpt = _excerpt(search, item.pop("unwrapped"), text)
             item.update(excerpt=excerpt, is_whole="".join(excerpt) == text, details=details)
@@ -62,35 +87,29 @@ class TextIndex:
             "page": page,
             "page_rows": PAGE_ROWS,
             "items": items,
-            "selectable": (found if len(found) <= MOST_SELECTED else rows).tolist(),
+            "selectable": rows[found if len(found) <= MOST_SELECTED else shown].tolist(),
         }
 
     def _find(self, query: Query, overview: Overview) -> np.ndarray:
-        """Return all the rows that match, in the order that `query` asks for."""
-        wanted, confidences = overview.places != NO_CATEGORY, overview.confidences
-        assert confidences is not None
-        if query.category is not None:
-            wanted &= _in_any(overview, [id == query.category for id in overview.ids])
-        if query.theme is not None:
-            wanted &= _in_any(
-                overview, [c.get("theme") == query.theme for c in overview.categories]
-            )
+        """Return an entry for each row that matches, in the order that `query` asks for."""
+        assert overview.confidences is not None
+        entries = query.entries(overview)
+        rows, confidences = overview.counted.rows[entries], overview.confidences[entries]
+        wanted = np.ones(len(entries), bool)
         if query.coarse is not None:
             labels = list(self._rows.record.data.coarse)
-            wanted &= self._labels == (labels.index(query.coarse) if query.coarse in labels else -1)
+            label = labels.index(query.coarse) if query.coarse in labels else -1
+            wanted &= self._labels[rows] == label
         if query.below is not None:
             wanted &= confidences < query.below
         if query.at_least is not None:
             wanted &= confidences >= query.at_least
         if query.rows is not None:
-            wanted &= np.isin(np.arange(len(wanted)), query.rows)
+            wanted &= np.isin(rows, query.rows)
         if words := query.words.strip():
-            wanted &= self._having(words)
-        rows = np.flatnonzero(wanted)
-        if query.order != "input":
-            sign = 1 if query.order == "unsure" else -1
-            rows = rows[np.argsort(sign * confidences[rows], kind="stable")]
-        return rows
+            wanted &= self._having(words)[rows]
+        sign = {"input": 0, "unsure": 1, "sure": -1}[query.order]
+        return entries[wanted][np.argsort(sign * confidences[wanted], kind="stable")]
 
     @functools.cached_property
     def _labels(self) -> np.ndarray:
@@ -116,13 +135,6 @@ class TextIndex:
             [titles[column] + value for column, value in row.items() if value]
             for row in table.to_pylist()
         ]
-
-
-def _in_any(overview: Overview, is_wanted: list[bool]) -> np.ndarray:
-    """Return which rows are in one of the wanted categories, or mention one."""
-    (rows, places), found = overview.counted, np.zeros(len(overview.places), bool)
-    found[rows[np.array(is_wanted)[places]]] = True
-    return found
 
 
 def _excerpt(search: Search, unwrapped: str, text: str) -> list[str]:

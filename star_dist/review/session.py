@@ -22,7 +22,7 @@ from star_dist.progress import Progress
 from star_dist.report.findings import Findings
 from star_dist.report.overview import Overview
 from star_dist.review.changes import AuditReply, CategoryEdit, Division, Replies, Skip, Undo
-from star_dist.review.index import Query, TextIndex, WholeText
+from star_dist.review.index import Listing, Query, TextIndex, WholeText
 from star_dist.review.jobs import Jobs
 from star_dist.review.search import Search
 from star_dist.taxonomy.answer_files import answer_names
@@ -99,7 +99,7 @@ class Session:
         }
 
     def texts(self, query: Query) -> dict[str, Any]:
-        return self._index.page(query, self._overview(), self._items)
+        return self._index.page(query, self._overview(), functools.partial(self._items, query))
 
     def whole_text(self, wanted: WholeText) -> list[str]:
         return Search(wanted.words).marked(self._text_of([wanted.row])[0])
@@ -108,7 +108,8 @@ class Session:
         """Return what `ask` would. A question counts as asked once it is answered or skipped."""
         results = self._overview().results
         asked = questions(results, QUESTIONS, Progress(quiet=True)).to_pylist()
-        catalog, items = results.catalog, self._items(np.array([q["row"] for q in asked], np.int64))
+        entries = Listing().entries_of([own["row"] for own in asked], self._overview())
+        catalog, items = results.catalog, self._items(Listing(), entries)
         for item, question in zip(items, asked, strict=True) if catalog.several else ():
             item["passage"] = item["text"] = question["text"]
             item["unwrapped"] = self._overview().unwrapped(question["text"])
@@ -129,7 +130,9 @@ class Session:
 
     def answer(self, given: Replies) -> dict[str, Any]:
         """Save some answers, or take them back, and return the `entry` that an undo names."""
-        texts = self._text_of([reply.row for reply in given.replies])
+        texts = self._text_of(rows := [reply.row for reply in given.replies])
+        if self._rows.passages and given.is_part:
+            texts = self._subjects(given, given.entries_of(rows, self._overview()), texts)
         for number, reply in enumerate(given.replies):
             if reply.passage and reply.passage in self._rows.passages_of(reply.row, texts[number]):
                 texts[number] = reply.passage
@@ -190,18 +193,34 @@ class Session:
             raise InputError("The run has no text in that row.")
         return self._rows.take(np.array(rows, np.int64))["text"].fill_null("").to_pylist()
 
-    def _items(self, rows: np.ndarray) -> list[dict[str, Any]]:
+    def _subjects(self, listing: Listing, entries: np.ndarray, texts: list[str]) -> list[str]:
+        """Return what the page shows of some entries' `texts`, and so what an answer is about.
+
+        A category lists the passage that mentions it, unless it is the whole text's answer.
+        """
+        overview = self._overview()
+        if not ((mentions := overview.results.mentions) and listing.is_part):
+            return texts
+        answered = overview.results.taxonomy.answered
+        parts = zip(texts, overview.quoted(entries), mentions.is_main[entries], strict=True)
+        return [
+            text if is_main and text_key(None, text) in answered else passage
+            for text, passage, is_main in parts
+        ]
+
+    def _items(self, listing: Listing, entries: np.ndarray) -> list[dict[str, Any]]:
         overview = self._overview()
         assert overview.confidences is not None
         taxonomy = overview.results.taxonomy
         answered, names = taxonomy.answered, answer_names(taxonomy)
-        items, ids = self._rows.take(rows).to_pylist(), overview.ids
-        for item in items:
-            row, text = item["row"], item["text"] or ""
-            item["answer"] = names[answered.get(text_key(row, text))] or None
-            item["category"], item["text"] = ids[overview.places[row]], text
-            item["unwrapped"] = overview.unwrapped(text)
-            item["confidence"] = round(float(overview.confidences[row]), 3)
+        items = self._rows.take(overview.counted.rows[entries]).to_pylist()
+        texts = [item["text"] or "" for item in items]
+        subjects = self._subjects(listing, entries, texts)
+        for item, entry, text, subject in zip(items, entries, texts, subjects, strict=True):
+            item["answer"] = names[answered.get(text_key(item["row"], subject))] or None
+            item["category"], item["text"] = overview.ids[overview.counted.places[entry]], text
+            item["unwrapped"] = overview.unwrapped(subject)
+            item["confidence"] = round(float(overview.confidences[entry]), 3)
         return items
 
 

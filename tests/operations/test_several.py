@@ -168,6 +168,26 @@ def test_the_review_page_lists_mentions_and_asks_about_passages(run):
     assert len(star_dist.split(run, id, 2).categories) == 14
 
 
+def test_a_category_lists_its_passages_and_an_answer_there_leaves_the_main_category(run, corpus):
+    texts, mentions = pq.read_table(corpus[0])["text"].to_pylist(), mentions_of(run)
+    row, (main, other) = next((row, own) for row, own in mentions.items() if len(own) == 2)
+    session, listing = Session(str(run)), {"category": other["category"]}
+    (item,) = session.texts(Query(rows=[row], **listing))["items"]
+    assert item["excerpt"] == [texts[row][other["start"] : other["end"]]]
+    assert item["confidence"] == pytest.approx(other["confidence"], abs=1e-3)
+    session.answer(Replies(replies=[{"row": row, "name": "(ignore)", "expected": ""}], **listing))
+    assert session.texts(Query(rows=[row], **listing))["items"][0]["answer"] == "(ignore)"
+    star_dist.teach(run)
+    assert [own["category"] for own in mentions_of(run)[row]] == [main["category"]]
+    with pytest.raises(InputError, match="meanwhile moved"):
+        session.answer(Replies(replies=[{"row": row, "name": "New"}], **listing))
+
+
+def test_the_unsure_are_counted_as_the_sizes_are(fitted):
+    stored = pq.read_table(fitted / "mentions")["confidence"].to_numpy()
+    assert f"of the mentions ({(stored < 0.7).sum()}) have" in (fitted / "report.html").read_text()
+
+
 @pytest.mark.ray
 def test_a_search_on_two_ray_workers_and_sharded_predictions(corpus, tmp_path):
     file, runtime = corpus[0], {"runtime.engine": "ray", "runtime.workers": 2}
