@@ -58,7 +58,7 @@ def recut(
     given = {key: value for key, value in given.items() if value is not None}
     keeps_categories = themes and count in (None, record.settings.categories.count)
     settings = record.settings.updated(given)
-    check_labels(record.data, settings)
+    check_labels(record.data, settings.updated({"categories.themes": themes}))
     if not settings.estimates_count and settings.category_count > record.data.texts:
         raise InputError(f"Cannot find {count:,} categories in {record.data.texts:,} texts.")
     requested = record.requested.updated(given)

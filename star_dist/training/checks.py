@@ -58,7 +58,9 @@ def check_labels(data: DataRecord, settings: Settings) -> None:
             f"Cannot find {count:,} categories: the column {column!r} has {len(data.coarse):,} "
             f"coarse labels, and each needs one. Give --categories {len(data.coarse)} or more."
         )
-    if (themes := settings.categories.themes) and themes < len(data.coarse):
+    # A refresh keeps the old run's themes, whatever its own labels and categories come to.
+    themes = None if settings.start_from else settings.categories.themes
+    if themes and themes < len(data.coarse):
         raise InputError(
             f"Cannot make {themes:,} themes: no theme spans two of the {len(data.coarse):,} coarse "
             f"labels in {column!r}. Give --themes {len(data.coarse)} or more, or fit --no-coarse."

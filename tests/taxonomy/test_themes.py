@@ -156,6 +156,14 @@ def test_a_refresh_keeps_the_edits_and_a_recut_those_that_still_fit(run, tmp_pat
     assert any(min(parcels) in own and own & cards for own in themes_of(tmp_path / "five").values())
 
 
+def test_an_inherited_number_of_themes_bars_no_new_label_and_no_smaller_run(run, tmp_path):
+    write_themes(run, dict.fromkeys(theme_about(run, "card")[1], "Cards"))
+    labels = [("shop", "shop", "site", f"new {n % 3}")[n % 4] for n in range(240)]
+    star_dist.fit(corpus().set_column(2, "coarse", [labels]), tmp_path / "new", start_from=run)
+    assert "Cards" in themes_of(tmp_path / "new")
+    assert star_dist.recut(run, tmp_path / "few", 3, quiet=True).categories
+
+
 def test_a_language_model_names_only_the_themes_that_nobody_has(run, monkeypatch):
     edit_names(run, {id: {"name": f"Mine {id}"} for id in range(12)})
     write_themes(run, dict.fromkeys(theme_about(run, "card")[1], "Cards"))
