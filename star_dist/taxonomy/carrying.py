@@ -1,6 +1,7 @@
 """Carrying a run's edits to a run that is made from it, by `fit --from` or by `recut`."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -73,7 +74,16 @@ class Predecessor:
         """Return the categories that have been named, described, merged, moved or annotated."""
         fields = self.taxonomy.fields
         own = {*(id for values in fields.values() for id in values), *fields["merge_into"].values()}
-        return (own | self.taxonomy.created) & set(self.model.ids)
+        return (own | self.taxonomy.created | self._theme_bearers) & set(self.model.ids)
+
+    @functools.cached_property
+    def _theme_bearers(self) -> set[int]:
+        """Return a category of each theme with a given name, so that the name outlasts the rest."""
+        taxonomy, catalog = self.taxonomy, self.taxonomy.edited(self.model)
+        pairs = zip(catalog.ids, catalog.themes or (), strict=False)
+        shown = [id for id, theme in pairs if theme and id not in catalog.emptied]
+        firsts = {taxonomy.theme(id): id for id in reversed(shown)}
+        return {id for theme, id in firsts.items() if theme in taxonomy.theme_names}
 
     def edited_by_a_person(self) -> set[int]:
         """Return the `edited` categories, less those that only a language model has named."""
@@ -82,8 +92,10 @@ class Predecessor:
 
     def edits_of(self, id: int) -> list[str]:
         """Return what the user has set for a category."""
-        answers = ["answers"] * (id in self.taxonomy.answered.values())
-        return [field for field, values in self.taxonomy.fields.items() if id in values] + answers
+        ids: dict[str, Collection[int]] = dict(self.taxonomy.fields)
+        ids["answers"] = self.taxonomy.answered.values()
+        ids["theme"] = {*ids.get("theme", ()), *self._theme_bearers}
+        return [field for field, own in ids.items() if id in own]
 
     def carried(self, rows: RunRows, notice: Notice) -> list[Entry]:
         """Return the log for the new run, whose found categories have inherited their ids.

@@ -164,6 +164,16 @@ def test_an_inherited_number_of_themes_bars_no_new_label_and_no_smaller_run(run,
     assert star_dist.recut(run, tmp_path / "few", 3, quiet=True).categories
 
 
+def test_a_named_theme_outlasts_categories_that_no_new_cluster_is_like(run, tmp_path):
+    write_themes(run, dict.fromkeys(theme_about(run, "login")[1], "In"))
+    star_dist.fit(corpus(), tmp_path / "new", 2, start_from=run, **OPTIONS)
+    assert "In" in themes_of(tmp_path / "new")
+    shop = corpus().filter([n % 4 < 2 for n in range(240)])
+    star_dist.fit(shop, tmp_path / "shop", 6, start_from=run, **OPTIONS)
+    vanished = json.loads((tmp_path / "shop/changes.json").read_text())["vanished"]
+    assert [own["edits"] for own in vanished if "edits" in own] == [["theme"]]
+
+
 def test_a_language_model_names_only_the_themes_that_nobody_has(run, monkeypatch):
     edit_names(run, {id: {"name": f"Mine {id}"} for id in range(12)})
     write_themes(run, dict.fromkeys(theme_about(run, "card")[1], "Cards"))
