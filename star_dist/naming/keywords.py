@@ -43,13 +43,6 @@ class Sample(NamedTuple):
         return cls(shown, tokens, stop_words(words), people)
 
 
-def find_keywords(
-    texts: Sequence[Sequence[str]], coarse: Sequence[str | None], originals: Sequence[str] = ()
-) -> list[list[str]]:
-    """Find the keywords in a sample of each category's `texts`."""
-    return keywords_of(Sample.of(texts, originals), coarse)
-
-
 def keywords_of(sample: Sample, coarse: Sequence[str | None]) -> list[list[str]]:
     """Return each category's keywords, from the best.
 

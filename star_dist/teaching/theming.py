@@ -9,8 +9,9 @@ import numpy as np
 from star_dist.corpus.reader import Notice
 from star_dist.model.describing import KEYWORD_TEXTS
 from star_dist.model.rows import untrained_part
-from star_dist.naming.keywords import find_keywords, keyword_names
+from star_dist.naming.keywords import Sample, distinct_names
 from star_dist.naming.masking import masked
+from star_dist.naming.phrases import find_phrases
 from star_dist.taxonomy.edits import IGNORE, Change, Edit, Group, NameTheme, name_key
 from star_dist.taxonomy.results import Results
 
@@ -129,7 +130,7 @@ def _inherited_names(
 
 
 def _first_names(results: Results, members: list[list[Category]], taken: list[str]) -> list[str]:
-    """Name a theme after its coarse label or its category if it is all of that, or by keywords."""
+    """Name a theme after its coarse label or its category if it is all of that, or by a phrase."""
     rows, labels = results.rows, [categories[0]["coarse"] for categories in members]
     samples = examples = [[text for c in own for text in c["examples"]] for own in members]
     if rows.run.embeddings.files():
@@ -138,13 +139,14 @@ def _first_names(results: Results, members: list[list[Category]], taken: list[st
         slots = [np.flatnonzero(own)[:KEYWORD_TEXTS] for own in is_member]
         texts = iter(rows.cleaned(np.concatenate(slots)))
         samples = [[next(texts) for _ in own] for own in slots]
-    keywords = find_keywords(samples, labels, [text for own in examples for text in own])
+    sample = Sample.of(samples, [text for own in examples for text in own])
     whole = [
         masked(label) if label and labels.count(label) == 1 else own[0]["name"] * (len(own) == 1)
         for label, own in zip(labels, members, strict=True)
     ]
     numbered = [f"theme {number + 1}" for number in range(len(members))]
-    names, used = keyword_names(keywords, numbered, [*taken, *whole]), {"", *map(name_key, taken)}
+    phrases, used = find_phrases(sample, range(len(members))), {"", *map(name_key, taken)}
+    names = distinct_names(phrases, numbered, [*taken, *whole])
     for place, name in enumerate(whole):
         if name_key(name) not in used:
             names[place] = name

@@ -5,7 +5,7 @@ import string
 
 import pytest
 
-from star_dist.naming.keywords import find_keywords
+from star_dist.naming.keywords import Sample, keywords_of
 from star_dist.naming.masking import masked
 from star_dist.naming.people import may_be_people
 from tests.helpers import demo_rows
@@ -117,7 +117,7 @@ def test_the_demo_has_next_to_nothing_to_mask():
 
 def test_the_stem_of_some_passwords_is_no_keyword():
     texts = [[f"I cannot log in with Tulip#{n}x" for n in range(9)], ["The parcel is late"] * 9]
-    assert find_keywords(texts, [None, None])[0] == ["log"]
+    assert keywords_of(Sample.of(texts), [None, None])[0] == ["log"]
 
 
 @pytest.mark.parametrize(

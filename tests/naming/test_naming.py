@@ -11,7 +11,7 @@ from star_dist import operations
 from star_dist.errors import InputError, StarDistError
 from star_dist.naming import chats
 from star_dist.naming.chats import LocalChat, ServedChat
-from star_dist.naming.keywords import find_keywords, keyword_names
+from star_dist.naming.keywords import Sample, keyword_names, keywords_of
 from star_dist.naming.masking import masked, masked_opening
 from star_dist.naming.prompt import messages_for
 from star_dist.naming.replies import BadReplyError, parse_reply
@@ -28,7 +28,9 @@ def test_keywords_set_a_category_apart_from_its_siblings():
         ["पासवर्ड भूल गया", "पासवर्ड"],
         [],
     ]
-    declined, lost, password, none = find_keywords(texts, ["cards", "cards", "login", "login"])
+    declined, lost, password, none = keywords_of(
+        Sample.of(texts), ["cards", "cards", "login", "login"]
+    )
     assert (declined, lost, password[0], none) == (
         ["declined", "working"],
         ["lost", "stolen"],
@@ -57,14 +59,14 @@ def test_keyword_names_differ():
 )
 def test_the_first_keyword_is_the_topic_in_any_language(forms, topics):
     texts = [[form.format(topic) for form in forms] for topic in topics]
-    keywords = find_keywords(texts, [None] * len(topics))
+    keywords = keywords_of(Sample.of(texts), [None] * len(topics))
     assert [own[0] for own in keywords] == [topic.lower() for topic in topics]
 
 
 def test_greetings_people_numbers_and_addresses_make_no_name():
     form = "Hi Marta, {} 48213 to XXXX at 4 Sample Road, or bo@shop.example.\nThanks, Oskar"
     texts = [[form.format("refund")] * 3, ["refund please", "crash"] * 4]
-    assert find_keywords(texts, [None, None])[0] == ["refund"]
+    assert keywords_of(Sample.of(texts), [None, None])[0] == ["refund"]
 
 
 @pytest.mark.parametrize(

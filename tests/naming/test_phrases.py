@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from star_dist.naming.keywords import Sample, distinct_names, find_keywords
+from star_dist.naming.keywords import Sample, distinct_names, keywords_of
 from star_dist.naming.phrases import MOST_WORDS, Meaning, find_phrases
 from tests.helpers import categories_of, demo_rows
 
@@ -44,9 +44,8 @@ def test_a_name_is_a_phrase_with_the_stop_words_that_matter(texts, name):
 
 
 def test_a_keyword_keeps_its_particle():
-    assert find_keywords([["my top up", "how to top up", "top up"], *OTHERS], [None] * 3)[0] == [
-        "top up"
-    ]
+    sample = Sample.of([["my top up", "how to top up", "top up"], *OTHERS])
+    assert keywords_of(sample, [None] * 3)[0] == ["top up"]
 
 
 @pytest.mark.parametrize(

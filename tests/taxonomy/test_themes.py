@@ -78,7 +78,7 @@ def write_themes(run, themes, progress=QUIET):
 def test_themes_are_the_topics_and_every_output_ends_with_them(first, tmp_path):
     assigned = pq.read_table(first / "assignments")
     assert assigned.column_names[-2:] == ["confidence", "theme"]
-    topics = [name.split(",")[0] for name in assigned["theme"].to_pylist()]
+    topics = [name.split()[0] for name in assigned["theme"].to_pylist()]
     assert topics == [text.split()[0] for text in corpus()["text"].to_pylist()]
     for name in ("names.csv", "trends.csv"):
         rows = list(csv.reader(io.StringIO((first / name).read_text("utf-8-sig"))))
@@ -96,6 +96,14 @@ def test_themes_are_the_topics_and_every_output_ends_with_them(first, tmp_path):
     assert [row[2:5] for row in rows] == [[3, 60, pytest.approx(0.25)]] * 4
     operations.groups(str(first), source, str(out := tmp_path / "b.parquet"), 1, QUIET)
     assert pq.read_table(out).column_names[-3:] == ["text", "confidence", "theme (2)"]
+
+
+def test_a_theme_is_named_by_a_phrase_and_not_by_a_company(tmp_path):
+    issues = ["top up failed", "parcel is late", "forgot my password", "wrong invoice"]
+    firms = ["with Acme", "again", "today"]
+    texts = [f"sadly, {issues[n % 4]}, {firms[n // 4 % 3]}, {n}" for n in range(240)]
+    star_dist.fit(corpus().set_column(0, "text", [texts]), tmp_path, 12, themes=4, **OPTIONS)
+    assert themes_of(tmp_path).keys() == set(issues)
 
 
 @pytest.mark.parametrize("count", range(1, 11))
