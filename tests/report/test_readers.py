@@ -122,6 +122,7 @@ def test_the_top_says_what_is_largest_growing_and_standing_out_with_examples(run
     expect(new).to_contain_text("0% of the texts before Q4 2024 to 13% of those since")
     expect(new.locator(".under")).to_have_text("money")
     expect(new.locator("blockquote")).to_contain_text(re.compile("refund .* in 2024"))
+    expect(page.locator(".label", has_text="money")).to_have_count(1)  # It is a theme too.
     standout = page.locator("#standouts-0 .finding")
     expect(standout).to_contain_text("parcel stands out where shop is shop 7")
     expect(standout.locator("blockquote")).to_contain_text("parcel at shop 7")
