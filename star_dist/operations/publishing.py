@@ -26,6 +26,7 @@ from star_dist.taxonomy.carrying import Predecessor
 from star_dist.taxonomy.edits import Apply, write_log
 from star_dist.taxonomy.record import EditRecord
 from star_dist.taxonomy.results import Results
+from star_dist.teaching.answered import answered_slots
 from star_dist.teaching.rounds import stages_of
 from star_dist.teaching.theming import grouped, placed
 
@@ -180,22 +181,26 @@ def publish_changes(
     before = np.full(rows.record.data.rows, NO_CATEGORY)
     for _, table in run.read_assignments() if run.assignments.files() else ():
         before[table["row"].to_numpy()] = table["category"].fill_null(NO_CATEGORY).to_numpy()
-    audit = Audit.of(Results(rows, edits.model, replace(earlier, audited=edits.taxonomy.audited)))
+    last = Results(rows, edits.model, replace(earlier, audited=edits.taxonomy.audited))
+    audit = Audit.of(last)
     results = publish(rows, teach(edits), progress)
 
     taxonomy, has, after = results.taxonomy, results.categories, results.ids
     old, ids = earlier.answered, {category["id"] for category in had}
     new = [taxonomy.answers[key] for key, id in taxonomy.answered.items() if old.get(key) != id]
-    asked = (answer.row for answer in new if answer.origin != "list")
-    compared = [row for row in asked if row is not None and after[row] in ids]
+    asked = [answer for answer in new if answer.origin != "list" and answer.row is not None]
+    given = np.array([taxonomy.target(answer.id or 0, results.model.ids) for answer in asked])
+    guesses, is_compared = before[[answer.row or 0 for answer in asked]], np.isin(given, list(ids))
+    if rows.passages and asked:  # An answer may be about another passage than the main one.
+        guesses = last.slot_ids[answered_slots(rows, last.model, asked)]
     is_moved = (before != after) & (before != NO_CATEGORY)
     moves = Counter(zip(before[is_moved].tolist(), after[is_moved].tolist(), strict=True))
     names = taxonomy.first_names | {entry["id"]: entry["name"] for entry in (*had, *has)}
     return Outcome(
         answers=len(taxonomy.answered),
         new_answers=len(new),
-        compared=len(compared),
-        foreseen=int((~is_moved[compared]).sum()),
+        compared=int(is_compared.sum()),
+        foreseen=int((guesses == given)[is_compared].sum()),
         moved=moves.total(),
         moves=[(names.get(a, ""), names[b], n) for (a, b), n in moves.most_common(SHOWN_MOVES)],
         appeared=_only_in(has, had),

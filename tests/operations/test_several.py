@@ -183,6 +183,19 @@ def test_a_category_lists_its_passages_and_an_answer_there_leaves_the_main_categ
         session.answer(Replies(replies=[{"row": row, "name": "New"}], **listing))
 
 
+def test_an_answer_about_a_passage_is_set_against_that_passages_category(run, corpus):
+    texts = pq.read_table(corpus[0])["text"].to_pylist()
+    pairs = [own for own in mentions_of(run).values() if len(own) == 2][:3]
+    names = [pairs[0][1]["name"], *(main["name"] for main, _ in pairs[1:])]
+    replies = [
+        {"row": own["row"], "passage": texts[own["row"]][own["start"] : own["end"]], "name": name}
+        for (_, own), name in zip(pairs, names, strict=True)
+    ]
+    Session(str(run)).answer(Replies(replies=replies))
+    outcome = operations.teach(str(run), None, Progress(quiet=True))
+    assert (outcome.compared, outcome.foreseen) == (3, 1)
+
+
 def test_the_unsure_are_counted_as_the_sizes_are(fitted):
     stored = pq.read_table(fitted / "mentions")["confidence"].to_numpy()
     assert f"of the mentions ({(stored < 0.7).sum()}) have" in (fitted / "report.html").read_text()
