@@ -1,6 +1,7 @@
 """A help desk's export, made of the demo's model-written messages, as the walk-through uses it.
 
-`python -m tests.exports FOLDER` writes tickets.xlsx, and next-month.xlsx with a month more.
+`python -m tests.exports FOLDER` writes tickets.xlsx, and next-month.xlsx with a month more. Given a
+workbook of `ask` or `audit` instead, it fills in the answers from the demo's labels.
 """
 
 import datetime
@@ -9,6 +10,7 @@ import sys
 from pathlib import Path
 
 import xlsxwriter
+from python_calamine import CalamineWorkbook
 
 from tests.helpers import demo_rows
 
@@ -48,6 +50,21 @@ def write_export(file, rows):
             sheet.write_row(number, 0, row)
 
 
+def fill_in(file):
+    filled = CalamineWorkbook.from_path(file, load_merged_cells=False).get_sheet_by_index(0)
+    header, *rows = filled.to_python()
+    labels = [ticket["fine"].replace("_", " ").capitalize() for ticket in tickets()]
+    with xlsxwriter.Workbook(file) as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, header)
+        for number, row in enumerate(rows, start=1):
+            row[header.index("answer")] = labels[int(row[header.index("row")])]
+            sheet.write_row(number, 0, row)
+
+
 if __name__ == "__main__":
-    write_export(Path(sys.argv[1]) / "tickets.xlsx", tickets())
-    write_export(Path(sys.argv[1]) / "next-month.xlsx", tickets(DAYS + MORE_DAYS))
+    if (path := Path(sys.argv[1])).is_file():
+        fill_in(path)
+    else:
+        write_export(path / "tickets.xlsx", tickets())
+        write_export(path / "next-month.xlsx", tickets(DAYS + MORE_DAYS))

@@ -14,7 +14,7 @@ from star_dist import cli
 from star_dist.recipes import load_recipe
 
 PYTHON_NAMES = (
-    "fit tune load ask teach split Model.predict Model.embed Model.export StarDist StarDist.fit "
+    "fit tune load ask teach split audit draw_audit recut Model.mentions Model.predict Model.embed Model.export StarDist StarDist.fit "
     "StarDist.fit_predict StarDist.predict StarDist.transform"
 )
 

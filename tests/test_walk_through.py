@@ -35,4 +35,4 @@ def test_the_commands_print_what_the_page_shows(tmp_path):
     rows = CalamineWorkbook.from_path(tmp_path / "labelled.xlsx").get_sheet_by_index(0).to_python()
     assert rows[0][:7] == ["ticket", "created", "team", "channel", "body", "category", "name"]
     report = (tmp_path / "run-2/report.html").read_text()
-    assert "Declined cards" in report and "@example" not in report
+    assert "Card declined" in report and "@example" not in report
