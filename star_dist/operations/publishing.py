@@ -81,9 +81,11 @@ def learn(rows: RunRows, edits: EditRecord, progress: Progress) -> EditRecord:
     stages = stages_of(taxonomy)
     if stages:
         is_own = taught and taught.entries <= len(edits.entries)  # Or an older log was restored.
-        learned = stages_of(edits.after(taught.entries)) if taught and is_own else []
+        before = edits.after(taught.entries if taught and is_own else 0)
+        learned = stages_of(before)
         done = len(learned) if stages[: len(learned)] == learned else 0
-        if done < len(stages):
+        is_outdated = done < len(stages) or before.certain != taxonomy.certain
+        if is_outdated:
             rows.require_kept("teaching")
     if taxonomy.round in taxonomy.rounds.values():
         edits.add("teach", [Apply()])
@@ -91,7 +93,7 @@ def learn(rows: RunRows, edits: EditRecord, progress: Progress) -> EditRecord:
     file = rows.run.finished_model() / TAUGHT_FILE
     if not stages:
         file.delete()
-    elif done < len(stages):
+    elif is_outdated:
         from star_dist.teaching.learning import Learner
 
         progress.stage("Learning from the answers")

@@ -137,6 +137,11 @@ class Taxonomy:
         return {key: answer.id for key, answer in self.answers.items() if answer.id is not None}
 
     @property
+    def certain(self) -> dict[TextKey, int]:
+        """Return the answers that a person gave. Those of a model or a list may be wrong."""
+        return {key: id for key, id in self.answered.items() if not self.answers[key].origin}
+
+    @property
     def audited_texts(self) -> set[TextKey]:
         return {text_key(own.row, own.text) for own in self.audited.values()}
 

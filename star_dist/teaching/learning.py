@@ -52,7 +52,7 @@ class Learner:
             else:
                 model = self._corrected(model, stage, joined(stages[: number + 1]))
                 model = self._extended(model, self._ids(stage.audited))
-        ids = self._ids(self.taxonomy.answered)
+        ids = self._ids(self.taxonomy.certain)
         assert model.taught
         places = {id: place for place, id in enumerate(model.ids)}
         pins = {self._texts.pins[number]: places[id] for number, id in ids.items()}

@@ -147,6 +147,9 @@ def test_a_persons_answers_outlast_the_models(teachable_run, tmp_path):
     backup = shutil.copy(run / "answers.csv", tmp_path)
     confirmed, corrected = [own for own in answers_of(run) if own["provenance"]][:2]
     given = [{"text": confirmed["text"], "answer": confirmed["answer"]}]
+    assert star_dist.load(run).predict([confirmed["text"]])["confidence"][0].as_py() < 1
+    model = star_dist.teach(run, given, quiet=True)
+    assert model.predict([confirmed["text"]])["confidence"].to_pylist() == [1]
     star_dist.teach(run, [*given, {"text": corrected["text"], "answer": "Mine"}], quiet=True)
     star_dist.teach(run, run / "answers.csv", quiet=True)
     star_dist.teach(run, backup, quiet=True)
