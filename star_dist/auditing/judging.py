@@ -110,7 +110,8 @@ class Audit:
         """
         results, entries = self.results, []
         is_unseen = unseen_rows(results.rows, results.taxonomy)
-        unseen = Counter(results.ids[is_unseen].tolist())
+        # With several categories to a text, only the main one is audited and counted.
+        sizes, unseen = Counter(results.ids.tolist()), Counter(results.ids[is_unseen].tolist())
         namesakes = defaultdict(list)
         for category in results.categories:
             namesakes[name_key(category["name"])].append(category)
@@ -118,7 +119,7 @@ class Audit:
             is_given, is_predicted = self.given == key, self.predicted == key
             if is_predicted.sum() < FEWEST_ROWS:
                 continue
-            size, inside = sum(c["size"] for c in own), sum(unseen[c["id"]] for c in own)
+            size, inside = (sum(counts[c["id"]] for c in own) for counts in (sizes, unseen))
             precision, missed = (
                 share(int(is_given[side].sum()), int(side.sum()))
                 for side in (is_predicted, ~is_predicted)
