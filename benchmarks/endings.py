@@ -3,8 +3,8 @@
     python -m benchmarks.endings DATA OUT [--rows 1000]
 
 The end is embedded in pieces as long as the limit, and the text's vector becomes the mean of all
-its pieces, by their tokens. Prints, either way, the ACC of assignments/ as the mean of the seeds, and
-how many cut texts are nearest to the centroid of their true label. OUT may be the yardstick's.
+its pieces, by their tokens. Prints, either way, the ACC of assignments/ as the mean of the seeds,
+and how many cut texts are nearest to the centroid of their true label. OUT may be the yardstick's.
 """
 
 import argparse

@@ -20,7 +20,6 @@ from star_dist.encoders.backbone import Backbone
 from star_dist.model.describing import Findings, describe
 from star_dist.model.description import read_found
 from star_dist.model.rows import untrained_part
-from star_dist.naming.keywords import keyword_names
 from star_dist.naming.phrases import Meaning
 from star_dist.operations.publishing import finished_run
 
@@ -37,7 +36,7 @@ def names_of(run: Path, backbone: Backbone) -> tuple[dict[str, list[str]], np.nd
     sums = np.eye(count, dtype=np.float32)[positions].T @ vectors
     meaning = Meaning(lambda texts: backbone.embed_texts(texts).numpy(), sums)
     keywords = [entry["keywords"] for entry in json.loads((run / "categories.json").read_bytes())]
-    names = {"keywords": keyword_names(keywords, ["none"] * count)}
+    names = {"keywords": [", ".join(own[:3]) or "none" for own in keywords]}
     for side, own in {"no encoder": None, "phrase": meaning}.items():
         names[side] = [entry["name"] for entry in describe(found, findings, {}, (), own)]
     return names, assigned.positions

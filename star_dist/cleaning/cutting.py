@@ -98,7 +98,7 @@ def _place(sentence: str, text: str, cursor: int) -> tuple[int, int]:
     """Find a sentence in `text` from `cursor` on. Markup or a name may stand between its words."""
     if (start := text.find(sentence, cursor)) >= 0:
         return start, start + len(sentence)
-    end, words = cursor, []
+    end, words = cursor, list[str]()
     for word in _WORD.findall(sentence):
         if (start := text.find(word, end)) >= 0:
             end, words = start + len(word), [word, *words]

@@ -13,7 +13,7 @@ from star_dist.naming.words import UNSPACED, bare, stop_words, whole_tokens
 
 Term = tuple[str, ...]
 
-KEYWORDS, NAME_TERMS = 8, 3
+KEYWORDS = 8
 LONGEST_WORD, LONGEST_NAME = 24, 32
 PHRASE_WORDS = 3
 PHRASE_SHARE = 0.6  # A phrase stands for one of its words if it has this share of the word's score.
@@ -79,13 +79,6 @@ def keywords_of(sample: Sample, coarse: Sequence[str | None]) -> list[list[str]]
     return keywords
 
 
-def keyword_names(
-    keywords: Sequence[Sequence[str]], fallbacks: Sequence[str], taken: Iterable[str] = ()
-) -> list[str]:
-    """Return `distinct_names` that list a few keywords."""
-    return distinct_names([list(_listings(terms)) for terms in keywords], fallbacks, taken)
-
-
 def distinct_names(
     options: Sequence[Sequence[str]], fallbacks: Sequence[str], taken: Iterable[str] = ()
 ) -> list[str]:
@@ -108,19 +101,6 @@ def distinct_names(
 
 def _same(name: str) -> frozenset[str]:
     return frozenset(map(stem, re.split("[, ]+", name.casefold()))) - {"a", "an", "the", "my"}
-
-
-def _listings(terms: Sequence[str]) -> Iterator[str]:
-    """Yield the first terms that fit, and then other terms in the last place."""
-    chosen: list[str] = []
-    for term in terms[: NAME_TERMS + 1]:
-        if len(chosen) < NAME_TERMS and len(", ".join([*chosen, term])) <= LONGEST_NAME:
-            chosen.append(term)
-    if chosen:
-        yield ", ".join(chosen)
-    for kept in (chosen, chosen[:-1]):
-        others = (", ".join([*kept, term]) for term in terms if term not in chosen)
-        yield from (name for name in others if len(name) <= LONGEST_NAME)
 
 
 def _terms(tokens: list[str], telling: set[str], silent: set[str]) -> Iterator[Term]:

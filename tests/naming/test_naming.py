@@ -11,7 +11,7 @@ from star_dist import operations
 from star_dist.errors import InputError, StarDistError
 from star_dist.naming import chats
 from star_dist.naming.chats import LocalChat, ServedChat
-from star_dist.naming.keywords import Sample, keyword_names, keywords_of
+from star_dist.naming.keywords import Sample, distinct_names, keywords_of
 from star_dist.naming.masking import masked, masked_opening
 from star_dist.naming.prompt import messages_for
 from star_dist.naming.replies import BadReplyError, parse_reply
@@ -39,12 +39,10 @@ def test_keywords_set_a_category_apart_from_its_siblings():
     )
 
 
-def test_keyword_names_differ():
-    keywords = [list("abcd"), list("abce"), list("abc"), [], ["x"]]
-    names = keyword_names(keywords, ["1", "2", "3", "app 4", "5"], taken=["X"])
-    assert names == ["a, b, c", "a, b, c, e", "a, b, c (2)", "app 4", "x (2)"]
-    long = keyword_names([["international transfer", "beneficiary", "fee"]] * 3, ["x"] * 3)
-    assert len(set(long)) == 3 and max(map(len, long)) <= 32
+def test_names_differ():
+    options = [["a b"], ["b a", "a c"], ["a b"], [], ["x"], *[["y" * 32]] * 2]
+    names = distinct_names(options, ["1", "2", "3", "app 4", "5", "6", "7"], taken=["X"])
+    assert names == ["a b", "a c", "a b (2)", "app 4", "x (2)", "y" * 32, "y" * 28 + " (2)"]
 
 
 @pytest.mark.parametrize(
