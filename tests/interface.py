@@ -14,8 +14,8 @@ from star_dist import cli
 from star_dist.recipes import load_recipe
 
 PYTHON_NAMES = (
-    "fit tune load ask teach split audit draw_audit recut Model.mentions Model.predict Model.embed Model.export StarDist StarDist.fit "
-    "StarDist.fit_predict StarDist.predict StarDist.transform"
+    "fit tune recut load ask teach split audit draw_audit Model.predict Model.mentions Model.embed "
+    "Model.export StarDist StarDist.fit StarDist.fit_predict StarDist.predict StarDist.transform"
 )
 
 

@@ -14,7 +14,7 @@ SECONDS_FOR_A_COMMAND = 600
 def fit(folder, name, flags, faults):
     """Run each fault's command once the output has shown its cue, in the order given."""
     command = [sys.executable, "-m", "star_dist", "fit", *flags.split(), "--out", folder / name]
-    command += ["--categories", "6"]
+    command += ["--categories", "6", "--set", "training.batch_size=60"]
     with (
         (folder / f"{name}.log").open("w", buffering=1) as log,
         subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True) as driver,
@@ -34,7 +34,7 @@ def isolate(state):
 
 
 def main(folder):
-    flags = f"texts.csv --encoder {folder / 'encoder'} --set training.epochs=1"
+    flags = f"texts.csv --set encoder.name={folder / 'encoder'} --set training.epochs=1"
     fit(
         folder,
         "embedding",

@@ -164,7 +164,8 @@ def test_the_loss_of_the_last_node(cluster, tolerated):
             for node in killed:
                 kill_tree(node.pid)
 
-    flags = f"--set training.epochs=40 --set runtime.max_failures={tolerated}"
+    flags = "--set training.epochs=40 --set training.batch_size=40"
+    flags += f" --set runtime.max_failures={tolerated}"
     output = cluster.train("fit", "lost", flags, status=1 - tolerated, on_line=kill_every_node)
     assert killed
     if tolerated:

@@ -27,6 +27,7 @@ from tests.servers import wait_until
 
 pytestmark = [pytest.mark.ray, pytest.mark.slow]
 VECTORS = {"categories__count": 6, "columns__embedding": "vec"}
+FEW_STEPS = {"training__batch_size": 60}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -100,9 +101,11 @@ def test_both_engines_give_the_same_bits_and_continue_each_others_runs(tmp_path,
 
 def search(tmp_path, trials, **changes):
     """Run a search in which every trial but the defaults is bad enough for ASHA to stop."""
-    rates = [0.3 + number / 100 for number in range(trials - 1)]
+    rates = [30 + number for number in range(trials - 1)]
     (tmp_path / "space.yaml").write_text(f"training.learning_rate: {rates}")
-    settings = configured(**VECTORS, training__clip_norm=100, training__warmup=0, **changes)
+    settings = configured(
+        **VECTORS, **FEW_STEPS, training__clip_norm=100, training__warmup=0, **changes
+    )
     options = SearchOptions(trials, str(tmp_path / "space.yaml"), seeds=1, concurrency=1)
     source, folder = Source([write_vectors(tmp_path / "data.parquet")]), tmp_path / "search"
     assert operations.tune(source, str(folder), settings, options, Progress())[0].record.finished
@@ -169,15 +172,16 @@ def test_a_search_that_an_earlier_release_left_unfinished_starts_again(tmp_path)
     listed = (folder / "search/trials.csv").read_bytes()
     settings = configured(
         **VECTORS,
+        **FEW_STEPS,
         columns__id="id",
         encoder__adapter_width=8,
         loss__gaussian_dimension=4,
         runtime__engine="ray",
-        training__epochs=60,
+        training__epochs=2,
         training__precision="fp32",
     )
     source, options = Source([str(folder / "data.csv")]), SearchOptions(2, seeds=1, prune=False)
     _, search = operations.tune(source, str(folder / "search"), settings, options, Progress())
     assert search.settings.categories.refine
     assert (folder / "search/trials-earlier.csv").read_bytes() == listed
-    assert trials_of(folder / "search") == [("complete", 60), ("complete", 60)]
+    assert trials_of(folder / "search") == [("complete", 2), ("complete", 2)]
