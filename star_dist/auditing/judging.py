@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from star_dist.auditing.bounds import lowest_threshold, rows_needed, share, total
-from star_dist.auditing.sample import answered_share, unseen_rows
+from star_dist.auditing.sample import answered_share, taken_share, unseen_rows
 from star_dist.errors import InputError
 from star_dist.model.inputs import opening_words
 from star_dist.model.rows import NO_SLOT, read_assigned
@@ -81,10 +81,12 @@ class Audit:
 
     def figures(self, precision: float | None = None) -> dict[str, Any]:
         """Return what `audit --json` prints. The run's assignments/ must be up to date."""
+        rows, taxonomy = self.results.rows, self.results.taxonomy
         return {
             **self.accuracy,
             "unknown_names": self.unknown_names.total(),
-            "answered": answered_share(self.results.rows, self.results.taxonomy),
+            "answered": answered_share(rows, taxonomy),
+            "taken": taken_share(rows, taxonomy, len(taxonomy.audited_rows)),
             **(self._routing(precision) if precision else {}),
             "categories": self._categories(),
         }

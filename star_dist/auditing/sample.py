@@ -14,6 +14,9 @@ from star_dist.taxonomy.answer_files import NamedAnswer, require_names
 from star_dist.taxonomy.edits import Audited, name_key, text_key
 from star_dist.taxonomy.state import Taxonomy
 
+RESERVED_ROWS, RESERVED_SHARE = 1000, 0.2
+ORDER_SEED = 9973  # No other sample of the rows is drawn with it.
+
 
 def unseen_rows(rows: RunRows, taxonomy: Taxonomy) -> np.ndarray:
     """Return which rows have a text that has taught nothing. An audit is a sample of those."""
@@ -27,13 +30,34 @@ def answered_share(rows: RunRows, taxonomy: Taxonomy) -> float:
     return float(1 - unseen_rows(rows, taxonomy)[rows.slots != NO_SLOT].mean())
 
 
-def draw(
-    rows: RunRows, taxonomy: Taxonomy, count: int, random: np.random.Generator | None = None
-) -> np.ndarray:
+def draw(rows: RunRows, taxonomy: Taxonomy, count: int) -> np.ndarray:
     """Return up to `count` rows that are not audited yet. A text counts as often as it occurs."""
-    is_open = unseen_rows(rows, taxonomy)
+    is_open, order = unseen_rows(rows, taxonomy), _order(rows)
     is_open[taxonomy.audited_rows] = False
-    return np.random.default_rng(random).permutation(np.flatnonzero(is_open))[:count]
+    return order[is_open[order]][:count]
+
+
+def reserved_rows(rows: RunRows) -> list[int]:
+    """Return the first rows that audits draw, which questions must leave to them.
+
+    Questions take the hard texts, so a sample of what they leave would flatter the model. A text
+    with copies can still be asked about, since its new copies get the answer too.
+    """
+    order = _order(rows)
+    first = order[: min(RESERVED_ROWS, int(RESERVED_SHARE * len(order)))]
+    return first[np.bincount(rows.slots[order])[rows.slots[first]] == 1].tolist()
+
+
+def taken_share(rows: RunRows, taxonomy: Taxonomy, count: int) -> float:
+    """Return the share of answered rows among those that a draw of `count` has to go through."""
+    unseen = unseen_rows(rows, taxonomy)[_order(rows)].cumsum()
+    reached = unseen[: np.searchsorted(unseen, count) + 1]
+    return float(1 - reached[-1] / len(reached))
+
+
+def _order(rows: RunRows) -> np.ndarray:
+    """Return the rows that have a text, in the one random order that every draw follows."""
+    return np.random.default_rng(ORDER_SEED).permutation(np.flatnonzero(rows.slots != NO_SLOT))
 
 
 def audit_edits(

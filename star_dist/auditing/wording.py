@@ -6,7 +6,7 @@ from typing import Any
 from star_dist.auditing.judging import FEWEST_ROWS
 
 LISTED = 30
-MANY_ANSWERED = 0.05  # This share of hard texts moves the accuracy by about a point.
+MANY_TAKEN = 0.05  # This share of hard texts moves the accuracy by about a point.
 
 
 def accuracy_line(figures: Mapping[str, Any]) -> str:
@@ -18,13 +18,13 @@ def accuracy_line(figures: Mapping[str, Any]) -> str:
     )
 
 
-def answered_lines(share: float) -> Iterator[str]:
+def taken_lines(share: float) -> Iterator[str]:
     """Warn that the texts which can be drawn no longer stand for all."""
-    if share >= MANY_ANSWERED:
+    if share >= MANY_TAKEN:
         yield (
-            f"{share:.0%} of the texts have answers, which count as right and are not audited. "
-            "Questions take the hard texts, so rows that were drawn after them make the model look "
-            "better than it is on new texts. To measure that, audit a random sample of new ones."
+            f"{share:.0%} of the rows in this random sample have answers, and are left out. If "
+            "those are the hard ones, the model looks better than it is on new texts. To measure "
+            "that, audit fewer rows, or a random sample of new texts."
         )
 
 
@@ -32,7 +32,7 @@ def summary_lines(figures: Mapping[str, Any]) -> Iterator[str]:
     yield accuracy_line(figures)
     if count := figures["unknown_names"]:
         yield f"Rows that count as wrong because no category has the name they got: {count:,}."
-    yield from answered_lines(figures["answered"])
+    yield from taken_lines(figures["taken"])
     if "precision" not in figures:
         return
     wanted = f"a precision of {100 * figures['precision']:g}%"

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from star_dist.auditing.bounds import MOST_ROWS
 from star_dist.auditing.judging import Audit, require_precision
-from star_dist.auditing.sample import answered_share, audit_edits, draw
-from star_dist.auditing.wording import answered_lines
+from star_dist.auditing.sample import audit_edits, draw, taken_share
+from star_dist.auditing.wording import taken_lines
 from star_dist.corpus.source import Source
 from star_dist.errors import InputError
 from star_dist.model.rows import RunRows
@@ -30,12 +30,12 @@ def draw_audit(run: str, out: str | None, count: int | None, progress: Progress)
     rows, target = finished_run(run), None if out is None else output_file(out, [], run)
     with editing(rows, progress) as edits:
         rows.require_kept("audit")
-        table = blank_form(rows.take(draw(rows, edits.taxonomy, count or DEFAULT_ROWS))).drop(
-            "coarse"
-        )
+        drawn = draw(rows, edits.taxonomy, count or DEFAULT_ROWS)
+        table = blank_form(rows.take(drawn)).drop("coarse")
         hand_out(table, target, rows, edits)
         rows.run.drawn.write_json(table["row"].to_pylist())
-        for line in answered_lines(answered_share(rows, edits.taxonomy)):
+        total = len(edits.taxonomy.audited_rows) + len(drawn)
+        for line in taken_lines(taken_share(rows, edits.taxonomy, total)):
             progress.notice(line)
     return table
 

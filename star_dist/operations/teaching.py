@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute as pc
 
+from star_dist.auditing.sample import reserved_rows
 from star_dist.corpus.source import Source
 from star_dist.corpus.writer import output_format, write_tables
 from star_dist.errors import InputError
@@ -69,7 +70,8 @@ def _slots_to_ask(
     count = count or min(max(len(found.ids), FEWEST_BY_DEFAULT), MOST_QUESTIONS)
     audited = [*taxonomy.audited_rows, *listed_rows(rows.run.drawn)]
     asked = [*listed_rows(rows.run.asked), *rows.first_rows[passed].tolist()]
-    return choose_slots(rows, found, answers, asked, audited, count)
+    slots = choose_slots(rows, found, answers, asked, [*audited, *reserved_rows(rows)], count)
+    return slots if len(slots) else choose_slots(rows, found, answers, asked, audited, count)
 
 
 def blank_form(table: pa.Table) -> pa.Table:

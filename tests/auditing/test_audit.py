@@ -126,13 +126,18 @@ def test_teach_gives_the_accuracy_before_and_after(teachable_run, capsys):
     assert "the run was taught their texts: 2." in capsys.readouterr().err
 
 
-def test_an_audit_says_that_it_leaves_out_the_answered_texts(run, capsys):
-    assert star_dist.audit(run, filled(range(20)))["answered"] == 0
-    assert "texts have answers" not in (run / "report.html").read_text()
-    star_dist.teach(run, filled(range(20, 140)), quiet=True)
-    star_dist.draw_audit(run)
-    assert "25% of the texts have answers" in capsys.readouterr().err
-    assert "25% of the texts have answers" in (run / "report.html").read_text()
+def test_questions_leave_the_rows_of_a_later_audit_alone(run, tmp_path, capsys):
+    untaught = shutil.copytree(run, tmp_path / "untaught", symlinks=True)
+    star_dist.teach(run, filled(star_dist.ask(run, 240)["row"].to_pylist()), quiet=True)
+    drawn = star_dist.draw_audit(run, 90)["row"].to_pylist()
+    assert drawn == star_dist.draw_audit(untaught, 90)["row"].to_pylist()
+    figures = star_dist.audit(run, filled(drawn))
+    assert (figures["answered"], figures["taken"]) == (0.5, 0)
+    assert "have answers" not in capsys.readouterr().err + (run / "report.html").read_text()
+
+    star_dist.audit(run, filled(star_dist.draw_audit(run, 300)["row"].to_pylist()))
+    assert "% of the rows in this random sample have answers" in capsys.readouterr().err
+    assert "% of the rows in this random sample" in (run / "report.html").read_text()
 
 
 def test_a_mistyped_name_is_shown(run, capsys):

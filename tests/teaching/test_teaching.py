@@ -67,13 +67,13 @@ def test_two_rounds_give_the_users_own_names_everywhere(run):
     assert (result.new_answers, result.compared, len(result.appeared)) == (20, 0, 12)
     assert "nothing to compare yet" in "".join(summaries.teaching_lines(result))
     assert len(result.emptied) == 12
-    assert (column(run) == FINE).mean() > 0.85
+    assert (after_one := (column(run) == FINE).mean()) > 0.85
 
     second = star_dist.ask(run, 30)["row"].to_pylist()
     assert len({*second, *first["row"].to_pylist()}) == 50
     result, _ = teach(run, {row: FINE[row] for row in second})
     assert 15 < result.foreseen <= result.new_answers == 30
-    assert (column(run) == FINE).mean() > 0.94
+    assert (column(run) == FINE).mean() > max(after_one, 0.92)
     assert {entry["name"] for entry in categories_of(run).values()} == set(FINE)
     predicted = star_dist.load(run).predict(ROWS)
     assert (predicted["name"].to_numpy() == column(run)).all()
