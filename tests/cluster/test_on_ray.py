@@ -172,16 +172,15 @@ def test_a_search_that_an_earlier_release_left_unfinished_starts_again(tmp_path)
     listed = (folder / "search/trials.csv").read_bytes()
     settings = configured(
         **VECTORS,
-        **FEW_STEPS,
         columns__id="id",
         encoder__adapter_width=8,
         loss__gaussian_dimension=4,
         runtime__engine="ray",
-        training__epochs=2,
+        training__epochs=60,
         training__precision="fp32",
     )
     source, options = Source([str(folder / "data.csv")]), SearchOptions(2, seeds=1, prune=False)
     _, search = operations.tune(source, str(folder / "search"), settings, options, Progress())
     assert search.settings.categories.refine
     assert (folder / "search/trials-earlier.csv").read_bytes() == listed
-    assert trials_of(folder / "search") == [("complete", 2), ("complete", 2)]
+    assert trials_of(folder / "search") == [("complete", 60), ("complete", 60)]
