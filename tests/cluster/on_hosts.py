@@ -20,6 +20,7 @@ def fit(folder, name, flags, faults):
         subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True) as driver,
     ):
         limit = threading.Timer(SECONDS_FOR_A_COMMAND, driver.kill)
+        limit.daemon = True
         limit.start()
         for line in driver.stderr:
             log.write(line)
@@ -30,7 +31,7 @@ def fit(folder, name, flags, faults):
 
 def isolate(state):
     """Isolated ports of a bridge reach all the others, but not each other."""
-    return "; ".join(f"bridge link set dev node{n} isolated {state}" for n in "123")
+    return "; ".join(f"bridge link set dev node{n} isolated {state}" for n in "12")
 
 
 def main(folder):
