@@ -51,7 +51,7 @@ def write_export(file, rows):
 
 
 def fill_in(file):
-    filled = CalamineWorkbook.from_path(file, load_merged_cells=False).get_sheet_by_index(0)
+    filled = CalamineWorkbook.from_path(file).get_sheet_by_index(0, load_merged_cells=False)
     header, *rows = filled.to_python()
     labels = [ticket["fine"].replace("_", " ").capitalize() for ticket in tickets()]
     with xlsxwriter.Workbook(file) as book:

@@ -32,7 +32,11 @@ def test_the_commands_print_what_the_page_shows(tmp_path):
             assert re.search(pattern_of(line), printed), f"{line!r} is not in:\n{printed}"
             checked += 1
     assert checked > 20
-    rows = CalamineWorkbook.from_path(tmp_path / "labelled.xlsx").get_sheet_by_index(0).to_python()
+    rows = (
+        CalamineWorkbook.from_path(tmp_path / "labelled.xlsx")
+        .get_sheet_by_index(0, load_merged_cells=False)
+        .to_python()
+    )
     assert rows[0][:7] == ["ticket", "created", "team", "channel", "body", "category", "name"]
     report = (tmp_path / "run-2/report.html").read_text()
     assert "Card declined" in report and "@example" not in report

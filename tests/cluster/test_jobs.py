@@ -69,18 +69,10 @@ def read_table(folder):
 
 
 def test_the_train_job_leaves_a_whole_run_on_s3(run):
-    names = {"assignments", "categories.json", "checkpoints", "config.yaml", "metrics.jsonl"}
-    assert {f.name for f in run.children()} == {
-        *names,
-        "embeddings",
-        "model",
-        "names.csv",
-        "report.html",
-        "run.json",
-        "sizes.json",
-        "tensorboard",
-        "texts",
-    }
+    folders = "assignments checkpoints derived embeddings found model tensorboard texts"
+    files = "categories.json config.yaml edits.jsonl metrics.jsonl misrouted.csv names.csv"
+    names = f"{folders} {files} report.html run.json sizes.json".split()
+    assert {f.name for f in run.children()} == set(names)
     assert read_table(run / "assignments")["row"].to_pylist() == list(range(481))
     assert any("tfevents" in file.name for file in (run / "tensorboard").files())
     record = json.loads((run / "run.json").read_bytes())

@@ -122,7 +122,9 @@ def test_files_and_the_server_give_the_other_categories(fitted, corpus, tmp_path
     with (tmp_path / "out.csv").open() as lines:
         assert [json.loads(line["also"] or "null") for line in csv.DictReader(lines)] == also
     header, *totals = (
-        CalamineWorkbook.from_path(tmp_path / "out.xlsx").get_sheet_by_index(1).to_python()
+        CalamineWorkbook.from_path(tmp_path / "out.xlsx")
+        .get_sheet_by_index(1, load_merged_cells=False)
+        .to_python()
     )
     assert sum(own[header.index("mentions")] for own in totals) == sum(
         1 + len(a or ()) for a in also

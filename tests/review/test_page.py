@@ -47,10 +47,10 @@ def test_searching_reading_and_selecting_and_what_a_reload_or_a_restart_keeps(da
         expect(first.locator(".text")).to_have_text(LONG)
 
         page.fill("#words", "my")
-        page.select_option("#order", "unsure")
         texts = [row["text"] for number, row in enumerate(demo_rows()) if number != 7]
         found = sum(bool(re.search(r"\bmy\b", text, re.I)) for text in texts)
         expect(total).to_have_text(f"{found} texts")
+        page.select_option("#order", "unsure")
         page.click("#next")
         expect(page.locator("#page")).to_have_value("2")
         shown = page.inner_text("#texts")

@@ -29,6 +29,7 @@ from star_dist.operations import publishing
 from star_dist.progress import Progress
 from star_dist.review.changes import CategoryEdit, Replies, Reply, Undo
 from star_dist.review.session import Session
+from star_dist.run.folder import RunFolder
 from star_dist.storage import Location
 from tests.helpers import blobs, categories_of, edit_names
 
@@ -210,7 +211,8 @@ class Editing(RuleBasedStateMachine):
         self.apply()
         new, before = self.folder / self.new_name(), pq.read_table(self.run / "assignments")
         recut = functools.partial(operations.recut, str(self.run), str(new), None, QUIET, count)
-        if self.killed(writes, recut):
+        self.killed(writes, recut)
+        if not ((record := RunFolder(Location.parse(new)).record()) and record.finished):
             recut()
         assert pq.read_table(new / "assignments").drop("theme").equals(before.drop("theme"))
         counted = [own for own in categories_of(new).values() if own["name"] != IGNORE]

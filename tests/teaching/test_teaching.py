@@ -229,7 +229,9 @@ def test_unanswered_rows_and_untaught_files_are_not_lost(run, tmp_path):
 
 def test_a_workbook_is_matched_by_row_whatever_excel_did_to_a_text(run, tmp_path):
     operations.ask(str(run), str(file := tmp_path / "q.xlsx"), 6, Recorded())
-    header, *rows = CalamineWorkbook.from_path(file).get_sheet_by_index(0).to_python()
+    header, *rows = (
+        CalamineWorkbook.from_path(file).get_sheet_by_index(0, load_merged_cells=False).to_python()
+    )
     rows[0][1], rows[0][4], rows[1][4] = "#NAME?", "=Refunds", 2024
     with xlsxwriter.Workbook(file, {"strings_to_formulas": False}) as book:
         sheet = book.add_worksheet()
