@@ -2,7 +2,7 @@
 
     python -m benchmarks.pictures RUN [OUT/teaching.jsonl]
 
-RUN is the walk-through's, after its third step, and the other file is from benchmarks/teaching.py.
+RUN is the walk-through's, after its fourth step, and the other file is from benchmarks/teaching.py.
 """
 
 import argparse
