@@ -46,7 +46,8 @@ def simulated(whole: Audit, test: tuple, sizes: Counter, count: int, precision: 
     random, tallies = np.random.default_rng(0), Counter[str]()
     for _ in range(AUDITS):
         own = random.permutation(len(whole.given))[:count]
-        audit = Audit(whole.results, whole.given[own], whole.predicted[own], whole.confidences[own])
+        parts = {key: getattr(whole, key)[own] for key in ("given", "predicted", "confidences")}
+        audit = replace(whole, spelled=[whole.spelled[row] for row in own], **parts)
         figures = audit.figures()
         tallies["covered"] += figures["low"] <= whole.is_right.mean() <= figures["high"]
         tallies["width"] += figures["high"] - figures["low"]
