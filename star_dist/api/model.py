@@ -95,7 +95,8 @@ class Model:
             quotes: Whether a quotation mark in a CSV or TSV file opens a quoted cell.
             top: How many categories to give each row. The second is in category_2, name_2 and
                 confidence_2, and so on.
-            threshold: A confidence, as `audit` finds one. It adds the last column accepted.
+            threshold: A confidence, as `audit` finds one. It adds the last column accepted. For
+                rows with no coarse label, take the audit's threshold_without_labels.
 
         Returns:
             A row for each of `data`, in its order: category, name, coarse, similarity, outlier and

@@ -2,6 +2,7 @@
 
 from star_dist.auditing.judging import Audit, require_precision
 from star_dist.categories.catalog import require_threshold
+from star_dist.categories.thresholds import NEVER, Thresholds
 from star_dist.errors import InputError
 from star_dist.model.rows import RunRows
 from star_dist.progress import Progress
@@ -13,8 +14,8 @@ from star_dist.taxonomy.results import Results
 
 def chosen_threshold(
     run: str, precision: float | None, threshold: float | None, progress: Progress
-) -> float | None:
-    """Return the `threshold`, or the one that the audit gives the run's present model."""
+) -> float | Thresholds | None:
+    """Return the `threshold`, or those that the audit gives the run's present model."""
     require_threshold(threshold)
     if precision is None:
         return threshold
@@ -29,10 +30,23 @@ def chosen_threshold(
             f"--precision needs a whole run with audited rows, which {folder.root} is not. Run "
             "audit first, or give --threshold."
         )
-    if (threshold := audit.threshold(precision)) is None:
+    vouched = audit.threshold(precision), audit.threshold_without_labels(precision)
+    thresholds = Thresholds(*(NEVER if own is None else own for own in vouched))
+    if min(thresholds) == NEVER:
         raise InputError(
             f"The audited rows cannot vouch for a precision of {precision:g}. audit --precision "
             f"{precision:g} says how many more that needs."
         )
-    progress.notice(f"Accepting the texts with a confidence of {threshold:g} or more.")
-    return threshold
+    labelled, unlabelled = map(_accepted, thresholds)
+    progress.notice(
+        f"Accepting {labelled}."
+        if labelled == unlabelled
+        else f"With a coarse label, accepting {labelled}. Without one, accepting {unlabelled}."
+    )
+    return thresholds
+
+
+def _accepted(threshold: float) -> str:
+    if threshold == NEVER:
+        return "no text, since the audited rows cannot vouch for any"
+    return f"the texts with a confidence of {threshold:g} or more"

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -35,6 +35,7 @@ class Audit:
     given: np.ndarray
     predicted: np.ndarray
     confidences: np.ndarray
+    without_labels: Self | None = None  # The same rows, judged as if none had its coarse label
 
     @classmethod
     def of(cls, results: Results) -> Self | None:
@@ -48,7 +49,6 @@ class Audit:
         slots = np.array([NO_SLOT if own.row is None else main[own.row] for own in sample])
         features = rows.features_of(slots, texts)[0]
         words = opening_words(rows.cleaned_of(slots, texts))
-        choice = catalog.choose(features, [own.coarse for own in sample], words=words)
         ids, standing = taxonomy.ids_by_name(), set(results.model.ids) - set(catalog.emptied)
 
         def present_name(audited: Audited) -> str:
@@ -58,8 +58,13 @@ class Audit:
                     return taxonomy.shown_name(whole)
             return audited.name
 
-        given, predicted = list(map(present_name, sample)), _keys(catalog.names)[choice.positions]
-        return cls(results, given, _keys(given), predicted, choice.confidences)
+        given, labels = list(map(present_name, sample)), [own.coarse for own in sample]
+        names = _keys(catalog.names)
+        held, free = (
+            cls(results, given, _keys(given), names[choice.positions], choice.confidences)
+            for choice in (catalog.choose(features, own, words=words) for own in (labels, None))
+        )
+        return replace(held, without_labels=free)
 
     @property
     def is_right(self) -> np.ndarray:
@@ -78,6 +83,10 @@ class Audit:
 
     def threshold(self, precision: float) -> float | None:
         return lowest_threshold(self.confidences, self.is_right, precision)
+
+    def threshold_without_labels(self, precision: float) -> float | None:
+        """Return the threshold for texts that come with no coarse label."""
+        return (self.without_labels or self).threshold(precision)
 
     def figures(self, precision: float | None = None) -> dict[str, Any]:
         """Return what `audit --json` prints. The run's assignments/ must be up to date."""
@@ -101,6 +110,7 @@ class Audit:
         return {
             "precision": precision,
             "threshold": threshold,
+            "threshold_without_labels": self.threshold_without_labels(precision),
             "coverage": coverage,
             "more_rows": more,
         }

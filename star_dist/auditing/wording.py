@@ -48,6 +48,12 @@ def summary_lines(figures: Mapping[str, Any]) -> Iterator[str]:
             f"The sample cannot vouch for {wanted}, and more rows like these would not either: "
             "even the surest are wrong too often. Teach the run more, or ask for less."
         )
+    if (unlabelled := figures["threshold_without_labels"]) == figures["threshold"]:
+        return
+    if unlabelled is None:
+        yield "For texts that come without their coarse label, it cannot vouch for that."
+    else:
+        yield f"Texts that come without their coarse label need {unlabelled:g} or more."
 
 
 def all_lines(figures: Mapping[str, Any]) -> Iterator[str]:

@@ -11,6 +11,7 @@ from pyarrow import compute as pc
 
 from star_dist.categories.linear import SHARPNESS, Calibration, Head, softmax
 from star_dist.categories.taught import BARRED, NOT_PINNED, TaughtSteps
+from star_dist.categories.thresholds import Thresholds, as_thresholds
 from star_dist.corpus.columns import column_key, free_name
 from star_dist.corpus.shard import NO_LABEL
 from star_dist.errors import InputError
@@ -57,7 +58,7 @@ class Catalog:
     head: Head | None = None  # Without one, a text's category is its nearest centroid.
     taught: TaughtSteps | None = None
     themes: list[str | None] | None = None  # Only the user's taxonomy has them.
-    least_confidence: float | None = None  # With one, predictions say which rows reach it.
+    least_confidence: float | Thresholds | None = None  # Predictions say which rows reach it.
     several: bool = False  # Whether a text may mention others beside its main one
 
     def __post_init__(self) -> None:
@@ -123,12 +124,24 @@ class Catalog:
             table = table.append_column(ALSO, pa.array([], ALSO.type))
         return self.with_accepted(table).schema
 
-    def with_accepted(self, table: pa.Table) -> pa.Table:
-        """Add whether each row reaches `least_confidence` as the last column, if there is one."""
+    def with_accepted(
+        self, table: pa.Table, within: Sequence[str | None] | None = None
+    ) -> pa.Table:
+        """Add whether each row reaches `least_confidence` as the last column, if there is one.
+
+        `within` has the coarse labels that the rows were assigned with.
+        """
         if self.least_confidence is None:
             return table
+        is_held = self.holds([None] * len(table) if within is None else within)
+        least = np.where(is_held, *as_thresholds(self.least_confidence))
         confidences = table["confidence"].cast(pa.float64())
-        return table.append_column("accepted", pc.greater_equal(confidences, self.least_confidence))
+        return table.append_column("accepted", pc.greater_equal(confidences, least))
+
+    def holds(self, within: Sequence[str | None]) -> np.ndarray:
+        """Return which of these coarse labels have categories, and so keep a row within them."""
+        parents = set(_keys(self.own_labels or self.coarse)) - {""}
+        return np.array([key in parents for key in _keys(within)], bool)
 
     def with_themes(self, table: pa.Table, positions: pa.Array) -> pa.Table:
         """Add the theme of each row as the last column, if the categories have themes."""

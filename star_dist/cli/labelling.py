@@ -76,18 +76,18 @@ def predict(
     coarse = "" if no_coarse else coarse
     kept = None if keep_all else keep or ()
     source = Source(data, text or (), coarse, id, embedding, encoding, not no_quotes, keep=kept)
-    threshold = chosen_threshold(run, precision, threshold, Progress())
+    least = chosen_threshold(run, precision, threshold, Progress())
     if sharded:
         runtime = flags.runtime_settings(workers, assignments)
         with resumable("finished files") as progress:
             rows, skipped = operations.predict_sharded(
-                run, source, out, runtime, progress, verbose, top, threshold
+                run, source, out, runtime, progress, verbose, top, least
             )
     elif workers or assignments:
         raise typer.BadParameter(f"--{'workers' if workers else 'set'} needs --sharded.")
     else:
         with Progress() as progress:
-            rows, skipped = operations.predict(run, source, out, progress, top, threshold)
+            rows, skipped = operations.predict(run, source, out, progress, top, least)
     print(f"Wrote {rows:,} rows to {without_secrets(out)}.")
     if skipped:
         print(f"Rows with no text, vector or answer, kept with a null category: {skipped:,}.")

@@ -75,8 +75,8 @@ def serve(
         print(f"Serving at {address}. {address}/docs describes the routes.", flush=True)
 
     with suppress(KeyboardInterrupt):
-        threshold = chosen_threshold(run, precision, threshold, progress := Progress())
-        operations.serve(run, host, port, progress, verbose, ready, threshold)
+        least = chosen_threshold(run, precision, threshold, progress := Progress())
+        operations.serve(run, host, port, progress, verbose, ready, least)
 
 
 def export(

@@ -7,6 +7,7 @@ from fastapi import FastAPI
 from ray import serve
 
 from star_dist.auditing.accepting import chosen_threshold
+from star_dist.categories.thresholds import Thresholds
 from star_dist.progress import Progress
 from star_dist.run.folder import RunFolder
 from star_dist.serving.application import load_app, require_servable
@@ -27,7 +28,7 @@ def hide_unreserved_gpus() -> None:
 class Labeller:
     """One replica, with its own copy of the model."""
 
-    def __init__(self, run: RunFolder, threshold: float | None = None) -> None:
+    def __init__(self, run: RunFolder, threshold: float | Thresholds | None = None) -> None:
         hide_unreserved_gpus()
         self._app = load_app(run, threshold)
 

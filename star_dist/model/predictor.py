@@ -214,7 +214,7 @@ class Predictor:
                 written = present if self.backbone else [getattr(v, "text", "") for v in present]
                 words = opening_words(self.cleaner.clean(text or "") for text in written)
             assigned = catalog.assign(self.features(present), labels, pinned, top, words)
-        assigned = catalog.with_accepted(assigned)
+        assigned = catalog.with_accepted(assigned, labels)
         if len(rows) == len(texts):
             return assigned
         absent = ~np.isin(np.arange(len(texts)), rows)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from star_dist.categories.catalog import Catalog
+from star_dist.categories.thresholds import Thresholds
 from star_dist.corpus.reader import Corpus
 from star_dist.corpus.source import Source
 from star_dist.corpus.writer import output_format, write_tables
@@ -49,7 +50,7 @@ def predict(
     out: str,
     progress: Progress,
     top: int = 1,
-    threshold: float | None = None,
+    threshold: float | Thresholds | None = None,
 ) -> tuple[int, int]:
     """Write a prediction for each row. Return the counts of all rows and of those with none."""
     require_top(top)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from star_dist.categories.thresholds import Thresholds
 from star_dist.progress import Progress
 from star_dist.run.folder import RunFolder
 from star_dist.storage import Location
@@ -14,7 +15,7 @@ def serve(
     progress: Progress,
     verbose: bool,
     ready: Callable[[], None],
-    threshold: float | None = None,
+    threshold: float | Thresholds | None = None,
 ) -> None:
     """Answer requests until Ctrl-C or SIGTERM. `ready` is called once clients may connect."""
     from star_dist.serving.application import load_app, require_servable

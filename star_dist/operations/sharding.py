@@ -1,8 +1,12 @@
 """`predict --sharded`: a run's categories on many rows, in a folder that can be resumed."""
 
+import itertools
 from dataclasses import replace
 
+from star_dist.categories.catalog import Catalog
+from star_dist.categories.thresholds import NEVER, Thresholds
 from star_dist.corpus.source import Source
+from star_dist.corpus.summary import Summary
 from star_dist.errors import InputError
 from star_dist.model.description import hosted_encoder, read_cleaner
 from star_dist.model.layout import Layout, require_top
@@ -31,7 +35,7 @@ def predict_sharded(
     progress: Progress,
     verbose: bool = False,
     top: int = 1,
-    threshold: float | None = None,
+    threshold: float | Thresholds | None = None,
 ) -> tuple[int, int]:
     """Predict into a folder of Parquet files. Repeating the call fills the gaps.
 
@@ -60,6 +64,9 @@ def predict_sharded(
         progress.stage("Reading the corpus")
         summary = summarise(read_corpus(engine, corpus, read_cleaner(model).non_answers))
         give_notes(summary, corpus, progress.notice)
+        if isinstance(threshold, Thresholds):
+            threshold = _one_threshold(threshold, catalog, corpus.label_names, summary)
+            catalog = replace(catalog, least_confidence=threshold)
         rows = summary.rows.total()
         manifest = shards.start(
             Manifest(
@@ -94,6 +101,23 @@ def predict_sharded(
             write_empty(shards, manifest, layout)
         shards.finish(manifest)
     return manifest.rows, manifest.skipped
+
+
+def _one_threshold(
+    thresholds: Thresholds, catalog: Catalog, label_names: dict[str, str], summary: Summary
+) -> float:
+    """Return the threshold that holds for all the rows, since a folder records only one."""
+    is_held = catalog.holds([label_names.get(label, label) for label in summary.labels])
+    held = sum(itertools.compress(summary.labels.values(), is_held))
+    counts = held, summary.texts.total() - held
+    threshold = max(itertools.compress(thresholds, counts), default=min(thresholds))
+    if threshold == NEVER:
+        kind = "with" if held and thresholds.labelled == NEVER else "without"
+        raise InputError(
+            f"The audited rows cannot vouch for that precision in the rows {kind} a coarse label. "
+            "Leave those rows out, ask for less, or give --threshold."
+        )
+    return threshold
 
 
 def _pool(engine: Engine, runtime: RuntimeSettings, most: int | None, parts: int) -> Placement:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from fastapi import FastAPI
 
+from star_dist.categories.thresholds import Thresholds
 from star_dist.errors import InputError
 from star_dist.model.description import hosted_encoder, read_description
 from star_dist.progress import Progress
@@ -19,7 +20,7 @@ def require_servable(run: RunFolder, progress: Progress | None = None) -> None:
     read_edits(run, progress)
 
 
-def load_app(run: RunFolder, threshold: float | None = None) -> FastAPI:
+def load_app(run: RunFolder, threshold: float | Thresholds | None = None) -> FastAPI:
     """Load the run's model with the edits in names.csv, and return its application."""
     from star_dist.model.predictor import Predictor
 

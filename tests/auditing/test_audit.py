@@ -12,11 +12,17 @@ from pyarrow import parquet as pq
 
 import star_dist
 from star_dist import cli, operations
+from star_dist.auditing.accepting import chosen_threshold
+from star_dist.auditing.bounds import lowest_threshold
+from star_dist.auditing.wording import summary_lines
+from star_dist.categories.thresholds import NEVER, Thresholds
+from star_dist.corpus.source import Source
 from star_dist.errors import InputError
 from star_dist.model.description import model_id
 from star_dist.operations import summaries
 from star_dist.operations.publishing import editing, finished_run
 from star_dist.run.folder import RunFolder
+from star_dist.sections import RuntimeSettings
 from star_dist.serving.application import load_app
 from star_dist.storage import Location
 from star_dist.taxonomy.answer_files import NamedAnswer
@@ -188,7 +194,7 @@ def test_predict_and_serve_accept_the_texts_that_the_audit_vouches_for(run, tmp_
     answers = filled(range(300))
     for row in np.argsort(column(run, "confidence")[:300])[:80]:
         answers["answer"][row] = "Other"
-    threshold = star_dist.audit(run, answers, precision=0.85)["threshold"]
+    threshold = star_dist.audit(run, answers, precision=0.85)["threshold_without_labels"]
     with pytest.raises(InputError, match="cannot vouch"):
         predict("--precision", 0.999)
     table = predict("--precision", 0.85)
@@ -200,3 +206,47 @@ def test_predict_and_serve_accept_the_texts_that_the_audit_vouches_for(run, tmp_
     with TestClient(load_app(RunFolder(Location.parse(run)), threshold)) as client:
         served = client.post("/predict", json={"texts": texts}).json()["predictions"]
     assert [own["accepted"] for own in served] == expected
+
+
+def test_a_row_with_no_label_is_accepted_by_the_audit_without_labels(run, tmp_path):
+    texts, labels = ([row[key] for row in ROWS] for key in ("text", "coarse"))
+    free = star_dist.load(run).predict(texts)
+    names, confidences = free["name"].to_numpy(), free["confidence"].to_numpy()
+    # The texts that are least sure without their labels are wrong, and a label makes some surer.
+    is_right = confidences > np.quantile(confidences, 0.2)
+    answers = filled(range(480), np.where(is_right, names, "Other").tolist())
+    figures = star_dist.audit(run, answers, precision=0.95)
+    assert "Texts that come without their coarse label need" in "".join(summary_lines(figures))
+    labelled, unlabelled = figures["threshold"], figures["threshold_without_labels"]
+    assert unlabelled == pytest.approx(lowest_threshold(confidences, is_right, 0.95), abs=2e-4)
+    assert chosen_threshold(str(run), 0.95, None, Recorded()) == (labelled, unlabelled)
+
+    mixed = [(label, None, "no such team")[row % 3] for row, label in enumerate(labels)]
+    least = np.where(np.arange(len(texts)) % 3, unlabelled, labelled)
+    data, out = tmp_path / "data.parquet", tmp_path / "out.parquet"
+    for columns, own in (({}, unlabelled), ({"coarse": mixed}, least)):
+        pq.write_table(pa.table({"text": texts, **columns}), data)
+        arguments = ["predict", run, data, "--out", out, "--precision", 0.95]
+        cli.app(list(map(str, arguments)), standalone_mode=False)
+        table = pq.read_table(out)
+        accepted, sure = table["accepted"].to_numpy(), table["confidence"].to_numpy().astype(float)
+        assert (accepted == (sure >= own)).all() and (accepted != (sure >= labelled)).any()
+
+    with TestClient(load_app(RunFolder(Location.parse(run)), Thresholds(0, NEVER))) as client:
+        served = client.post("/predict", json={"texts": texts[:3], "coarse": mixed[:3]}).json()
+    assert [own["accepted"] for own in served["predictions"]] == [True, False, False]
+
+
+def test_sharded_predictions_take_the_one_threshold_that_holds_for_all_rows(run, tmp_path):
+    def recorded(name, labels, thresholds):
+        table = pa.table({"text": [row["text"] for row in ROWS[:2]], "coarse": labels})
+        pq.write_table(table, data := tmp_path / f"{name}.parquet")
+        arguments = Source([str(data)]), str(tmp_path / name), RuntimeSettings(engine="local")
+        operations.predict_sharded(str(run), *arguments, Recorded(), threshold=thresholds)
+        return json.loads((tmp_path / name / "_SUCCESS").read_bytes())["threshold"]
+
+    label = ROWS[0]["coarse"]
+    assert recorded("labelled", [label, label], Thresholds(0.5, NEVER)) == 0.5
+    assert recorded("mixed", [label, None], Thresholds(0.5, 0.7)) == 0.7
+    with pytest.raises(InputError, match="rows without a coarse label"):
+        recorded("unknown", [label, "no such team"], Thresholds(0.5, NEVER))
