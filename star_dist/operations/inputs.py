@@ -61,12 +61,14 @@ def open_for_model(
     progress: Progress,
     fine: str | None = None,
     with_texts: bool = False,
+    is_audited: bool = False,
 ) -> Corpus:
     """Open the columns that the model was trained on, unless `source` names others.
 
     The rows' label is the column `fine`, if that is given, or else the coarse label where a file
     has it. A coarse column named "" stands for none. A model of vectors reads the texts
-    beside them only if it knows words, or `with_texts`.
+    beside them only if it knows words, or `with_texts`. Rows that lack those texts are refused
+    if they are to be accepted by an audit, which `is_audited` says.
     """
     stored, label = read_description(model), None
     if fine is not None:
@@ -88,6 +90,11 @@ def open_for_model(
     source = replace(source, text=text, embedding=embedding, text_is_optional=not source.text)
     corpus = open_corpus(replace(source, coarse=None), progress, label, stored.dimension)
     if embedding and stored.knows_words and not any(map(_has_text, islice(corpus.batches(), 1))):
+        if is_audited:
+            raise InputError(
+                "The audit judged this run by its vectors and their texts, so it cannot vouch for "
+                "rows that have no texts. Name their column with --text, or give --threshold."
+            )
         progress.notice(
             "This run also learned the words beside its vectors. These rows have no texts, so "
             "their vectors alone decide, which is less accurate."

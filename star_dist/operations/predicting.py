@@ -56,7 +56,7 @@ def predict(
     require_top(top)
     folder, edited = edited_model(run, progress)
     edited = replace(edited, least_confidence=threshold)
-    corpus = open_for_model(folder, source, progress)
+    corpus = open_for_model(folder, source, progress, is_audited=isinstance(threshold, Thresholds))
     target = output_file(out, source.paths, run)
     layout = Layout.of(corpus, edited, top, reads_spelling=output_format(target) == "xlsx")
 

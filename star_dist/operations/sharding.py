@@ -48,7 +48,7 @@ def predict_sharded(
         raise InputError(f"--sharded writes a folder of Parquet files, so --out cannot be {out}.")
     shards, model_id = Shards(target), edits.version()
     shards.check_model(model_id)
-    corpus = open_for_model(model, source, progress)
+    corpus = open_for_model(model, source, progress, is_audited=isinstance(threshold, Thresholds))
     catalog = replace(edits.catalog, least_confidence=threshold)
     layout = Layout.of(corpus, catalog, top)
     most, runtime = runtime.workers, runtime.model_copy(update={"workers": 1})

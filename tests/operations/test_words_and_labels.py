@@ -9,7 +9,9 @@ from pyarrow import parquet as pq
 
 import star_dist
 from star_dist import operations
+from star_dist.categories.thresholds import Thresholds
 from star_dist.corpus.source import Source
+from star_dist.errors import InputError
 from star_dist.progress import Progress
 from tests.helpers import Recorded, assert_same_predictions, blobs, configured
 
@@ -56,6 +58,17 @@ def test_vectors_alone_are_still_predicted_and_the_user_is_told(run, table, tmp_
     assert any("vectors alone" in line for line in progress.lines)
     assert np.mean(alone["category"].to_numpy() == saved["category"].to_numpy()) > 0.95
     assert not np.allclose(alone["similarity"], saved["similarity"], atol=1e-3)
+
+
+def test_an_audit_with_texts_does_not_vouch_for_vectors_alone(run, table, tmp_path):
+    def predict(rows, threshold):
+        pq.write_table(rows, data := tmp_path / "new.parquet")
+        out = str(tmp_path / "out.parquet")
+        return operations.predict(str(run), Source([str(data)]), out, Progress(), 1, threshold)
+
+    assert predict(table, Thresholds(0.5, 0.6)) == predict(table.drop("body"), 0.5) == (ROWS, 0)
+    with pytest.raises(InputError, match="cannot vouch for rows that have no texts"):
+        predict(table.drop("body"), Thresholds(0.5, 0.6))
 
 
 def test_the_model_holds_no_word(run):
