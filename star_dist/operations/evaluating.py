@@ -73,7 +73,7 @@ def evaluate(
     is_named = any(map(edits.taxonomy.has_users_name, names)) or edited.taught
     if inference == "centroid" and (is_named or set(names.values()) & set(map(name_key, labels))):
         pairs = zip(categories.tolist(), map(name_key, labels), strict=True)
-        right["right_names"] = 100 * float(np.mean([names[id] == label for id, label in pairs]))
+        right["right_names"] = 100 * float(np.mean([names.get(id) == own for id, own in pairs]))
     return {
         **right,
         **supervised_scores(merged_values(labels, progress.notice), categories),

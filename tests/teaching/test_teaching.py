@@ -441,6 +441,15 @@ def test_evaluate_gives_the_share_of_right_names_first(run, tmp_path):
     assert scores([label[::-1] for label in FINE])["right_names"] == 0
 
 
+def test_evaluate_counts_a_non_answer_as_wrongly_named(run, tmp_path):
+    edit_names(run, {id_of(run, "crashes"): {"name": "Crashes"}})
+    text = ROWS[np.flatnonzero(column(run, "category") == id_of(run, "crashes"))[0]]["text"]
+    table = pa.table({"text": [text, "n/a"], "fine": ["Crashes"] * 2})
+    pq.write_table(table, file := tmp_path / "test.parquet")
+    scores = operations.evaluate(str(run), Source([str(file)]), "fine", "centroid", Recorded())
+    assert scores["right_names"] == 50
+
+
 @pytest.mark.parametrize("keeps_mark", [True, False])
 def test_a_stale_file_takes_back_no_later_answer_and_its_names_mean_what_it_showed(run, keeps_mark):
     teach(run, {0: "One", 1: "Two"})
