@@ -120,6 +120,13 @@ def evaluate(
     run: flags.Run,
     data: flags.Data,
     fine: flags.Fine = "fine",
+    coarse: Annotated[
+        str | None,
+        Option(
+            metavar="COLUMN",
+            help="Give each row a category of its coarse label there. [default: none is read]",
+        ),
+    ] = None,
     inference: Annotated[
         Literal["centroid", "clustering"],
         Option(help="Use the run's centroids, or cluster DATA anew with k-means."),
@@ -134,7 +141,7 @@ def evaluate(
     from star_dist import operations
     from star_dist.operations import summaries
 
-    source = Source(data, text or (), None, None, embedding, encoding, not no_quotes)
+    source = Source(data, text or (), coarse, None, embedding, encoding, not no_quotes)
     with Progress() as progress:
         scores = operations.evaluate(run, source, fine, inference, progress)
     print(json.dumps(scores) if as_json else summaries.score_line(scores))

@@ -87,6 +87,21 @@ def test_a_row_stays_in_its_label_unless_that_is_left_out(run, table, tmp_path):
         assert np.flatnonzero(moved).tolist() == MISROUTED
 
 
+def test_evaluate_reads_the_coarse_label_only_if_asked(run, table, tmp_path):
+    def accuracy(coarse, inference="centroid"):
+        source = Source([str(data)], coarse=coarse)
+        return operations.evaluate(str(run), source, "fine", inference, Progress())["acc"]
+
+    fine = predicted(run, table, tmp_path, coarse="")["category"]
+    pq.write_table(table.append_column("fine", fine), data := tmp_path / "test.parquet")
+    assert accuracy(None) == 100
+    assert accuracy("team") == pytest.approx(100 * (1 - len(MISROUTED) / ROWS), abs=0.01)
+    with pytest.raises(InputError, match="has no column 'group'"):
+        accuracy("group")
+    with pytest.raises(InputError, match="Leave out --coarse"):
+        accuracy("team", "clustering")
+
+
 def test_the_misrouted_rows_are_listed_with_the_label_that_suits_them(run):
     with (run / "misrouted.csv").open(encoding="utf-8-sig", newline="") as file:
         listed = {int(row["row"]): int(row["likely_coarse"]) for row in csv.DictReader(file)}
