@@ -187,7 +187,7 @@ def _checked(key: str, entry: object, settings: Settings) -> Range | list[Any]:
     except ValidationError:
         raise InputError(f"The search space cannot give {key} as {entry!r}. {FORMS}") from None
     low, high = typed(given.low), typed(given.high)
-    has_no_start = own is None and key not in ("neighbors.k", BATCH_SIZE)
+    has_no_start = own is None and key not in ("neighbors.k", "training.epochs", BATCH_SIZE)
     if key in ENCODING_SETTINGS or isinstance(low, bool) or has_no_start:
         raise InputError(f"The search space must give {key} as a list of values, not a range.")
     if low > high or (given.log and low <= 0):

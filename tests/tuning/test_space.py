@@ -87,3 +87,10 @@ def test_the_default_space_holds_the_defaults(rows, categories):
 @pytest.mark.parametrize(("text", "seconds"), [("90", 90), ("45m", 2700), ("2.5h", 9000)])
 def test_a_time_budget_has_units(text, seconds):
     assert parse_duration(text) == seconds
+
+
+def test_automatic_epochs_take_a_range_which_widens_to_hold_them(tmp_path):
+    (file := tmp_path / "space.yaml").write_text("training.epochs: {low: 10, high: 20}")
+    settings = SETTINGS.updated({"training.epochs": None})
+    space = Space.load(str(file), settings).including(resolve(settings, 1000))
+    assert space.root == {"training.epochs": Range(low=8, high=20)}
