@@ -1,4 +1,4 @@
-"""Fitting the linear head, which assigns a text with neither its words nor its coarse label."""
+"""Fitting the linear head, which assigns a text by its trained and untrained embeddings."""
 
 import warnings
 
