@@ -178,7 +178,7 @@ class Predictor:
             parts.append(self._encoder.features(*inputs))
         features = np.concatenate(parts)
         pins = pinned_passages(self.catalog, texts, rows, starts, ends)
-        labels = None if within is None else [within[row] for row in rows]
+        labels = None if within is None else [within[row] for row in rows.tolist()]
         words = opening_words(p.cleaned for p in passages) if self.catalog.reads_words else None
         readings = read_passages(self.catalog, features, words, labels, pins)
         mentions = find_mentions(self.catalog, rows, ends - starts, readings)
