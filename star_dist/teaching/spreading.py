@@ -6,6 +6,7 @@ tidy the result. A linear head learns it, so that prediction does not need the p
 process's weights for single words are added to that head's scores.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -32,9 +33,9 @@ MOST_IN_PROCESS = 3000  # Its cost is cubic. Further answers teach through the t
 # An answer is doubted if the others give some name this vote, and its own this share of that.
 CLEAR_VOTE, DOUBTED_SHARE, FEWEST_TRUSTED = 0.3, 0.1, 2
 COPY_NEIGHBORS = 5
-# These were fitted to the right and wrong predictions on HWU64, MTOP and StackOverflow.
-BEST_SHARPNESS, SHARPNESS_LOSS, CEILING_LOSS, NONE_LOGIT = 0.9, 0.38, 0.02, 2.5
-USUAL_ROWS, ROWS_POWER, MOST_SHARPENING = 9000, 0.15, 1.45
+# These were fitted to the right and wrong predictions on HWU64 and MTOP.
+TYPICAL_LEAD, NONE_GAP, NONE_GAP_LOSS, CEILING_LOSS = 3.3, 8.5, 4.3, 0.09
+LEAST_TYPICAL_SCORE = 0.05  # A head with a single target scores every text 0.
 
 
 class Spread(NamedTuple):
@@ -93,8 +94,8 @@ def spread(pool: Pool, answered: np.ndarray, answers: np.ndarray, is_new: np.nda
     step = result.step._replace(
         word_head=pool.word_head(first, weights) if pool.words.nnz else None
     )
-    typical = np.median(step.scores(pool.features[rows], origins, pool.hashes[rows]).max(axis=1))
-    calibration = _calibration(len(answered) / len(sources), len(rows), float(typical))
+    fitted = step.scores(pool.features[rows], origins, pool.hashes[rows])
+    calibration = _calibration(len(answered) / len(sources), fitted)
     return result._replace(step=step._replace(calibration=calibration))
 
 
@@ -155,18 +156,17 @@ def _is_doubted(pool: Pool, answered: np.ndarray, answers: np.ndarray) -> np.nda
     return is_doubted & has_others[names]
 
 
-def _calibration(answers_per_category: float, rows: int, typical_score: float) -> Calibration:
+def _calibration(answers_per_category: float, scores: np.ndarray) -> Calibration:
     """Return how far to trust a head that has learned the answers' spread, and not the truth.
 
+    The head's penalty shrinks the `scores` of its rows, the more so the more targets share them.
+    So they are scaled until a typical text has a fixed lead over all the other targets together.
     Few answers leave borders loose and some kinds of text with no name, which the head cannot see.
-    Among few categories all scores are low, so the logit of none stays below a typical text's.
-    A head that has learned from few `rows` is held back more by its penalty, and is sharpened.
     """
-    scarcity = min(1, answers_per_category**-0.5)
-    sharpness = SHARPNESS * (BEST_SHARPNESS - SHARPNESS_LOSS * scarcity)
-    none = min(NONE_LOGIT, sharpness * typical_score - NONE_LOGIT)
-    sharpening = min((USUAL_ROWS / rows) ** ROWS_POWER, MOST_SHARPENING)
-    return Calibration(sharpness * sharpening, none, 1 - CEILING_LOSS * scarcity)
+    scarcity, typical = min(1, answers_per_category**-0.5), float(np.median(scores.max(axis=1)))
+    sharpness = (TYPICAL_LEAD + math.log(scores.shape[1])) / max(typical, LEAST_TYPICAL_SCORE)
+    none = sharpness * typical - (NONE_GAP - NONE_GAP_LOSS * scarcity)
+    return Calibration(sharpness, none, 1 - CEILING_LOSS * scarcity**2)
 
 
 def _priors(
