@@ -55,10 +55,11 @@ def spread(pool: Pool, answered: np.ndarray, answers: np.ndarray, is_new: np.nda
     rows = np.flatnonzero(np.isin(pool.positions, sources))
     targets, is_answered = np.union1d(sources, answers), np.isin(rows, answered)
     origins = np.searchsorted(sources, pool.positions[rows])
-    priors = _priors(sources, pool.positions[answered], answers, is_new)
+    most = max(FEWEST_SURVEYED, SURVEY_SHARE * len(np.unique(pool.positions)))
+    priors = _priors(sources, pool.positions[answered], answers, is_new, len(sources) >= most)
     # A user who replaces nearly every category means none of the answers as a subtopic.
     is_weak, bars = priors < WEAK_PRIOR, np.zeros(len(sources))
-    is_survey = is_weak.sum() >= max(FEWEST_SURVEYED, SURVEY_SHARE * len(np.unique(pool.positions)))
+    is_survey = is_weak.sum() >= most
     for own in np.flatnonzero(~(is_weak & is_survey)):
         bars[own] = _subtopic_prior(pool, sources[own], answered, answers, is_weak[own])
     is_weak, priors = is_weak & (bars == 0), np.maximum(priors, bars)
@@ -170,15 +171,18 @@ def _calibration(answers_per_category: float, scores: np.ndarray) -> Calibration
 
 
 def _priors(
-    sources: np.ndarray, before: np.ndarray, answers: np.ndarray, is_new: np.ndarray
+    sources: np.ndarray, before: np.ndarray, answers: np.ndarray, is_new: np.ndarray, is_whole: bool
 ) -> np.ndarray:
     """Return how firmly each source keeps its texts.
 
     A user who answers with the names that were found is correcting single texts. One who brings
     many new names is replacing the categories, and a typical text then speaks for all of its own.
+    If the round `is_whole`, with answers in most categories, a found name that is confirmed counts
+    as the user's own.
     """
     names = np.unique(answers)
-    renaming = is_new[names].sum() / (len(names) + PRIOR_NAMES)
+    is_own = is_new[names] | (is_whole & np.isin(names, answers[answers == before]))
+    renaming = is_own.sum() / (len(names) + PRIOR_NAMES)
     is_replaced = np.isin(sources, before[is_new[answers]]) & ~np.isin(sources, answers)
     return STRONG_PRIOR * (1 - renaming * is_replaced)
 

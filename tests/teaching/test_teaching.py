@@ -80,6 +80,14 @@ def test_two_rounds_give_the_users_own_names_everywhere(run):
     np.testing.assert_allclose(predicted["confidence"], column(run, "confidence"), atol=1e-3)
 
 
+def test_one_new_name_in_a_whole_round_of_found_names_takes_its_category(run):
+    first, before = star_dist.ask(run, 12), column(run)
+    rows, (replaced, *kept) = first["row"].to_pylist(), first["suggestion"].to_pylist()
+    teach(run, dict(zip(rows, ["Mine", *kept], strict=True)))
+    assert replaced not in column(run)
+    assert np.mean(column(run)[before == replaced] == "Mine") > 0.85
+
+
 def test_wrong_answers_among_many_teach_nothing_and_every_answer_counts(run, monkeypatch):
     monkeypatch.setattr(spreading, "MOST_IN_PROCESS", 60)
     answers = {row: FINE[row] for row in range(0, 480, 2)}
