@@ -34,7 +34,8 @@ MOST_IN_PROCESS = 3000  # Its cost is cubic. Further answers teach through the t
 CLEAR_VOTE, DOUBTED_SHARE, FEWEST_TRUSTED = 0.3, 0.1, 2
 COPY_NEIGHBORS = 5
 # These were fitted to the right and wrong predictions on HWU64 and MTOP.
-TYPICAL_LEAD, NONE_GAP, NONE_GAP_LOSS, CEILING_LOSS = 3.3, 8.5, 4.3, 0.09
+TYPICAL_LEAD, LEAD_GROWTH = 3.3, 0.4
+NONE_GAP, NONE_GAP_LOSS, CEILING_LOSS = 8.5, 4.3, 0.09
 LEAST_TYPICAL_SCORE = 0.05  # A head with a single target scores every text 0.
 
 
@@ -161,11 +162,12 @@ def _calibration(answers_per_category: float, scores: np.ndarray) -> Calibration
     """Return how far to trust a head that has learned the answers' spread, and not the truth.
 
     The head's penalty shrinks the `scores` of its rows, the more so the more targets share them.
-    So they are scaled until a typical text has a fixed lead over all the other targets together.
+    So they are scaled until a typical text has a set lead over all the other targets together.
     Few answers leave borders loose and some kinds of text with no name, which the head cannot see.
     """
     scarcity, typical = min(1, answers_per_category**-0.5), float(np.median(scores.max(axis=1)))
-    sharpness = (TYPICAL_LEAD + math.log(scores.shape[1])) / max(typical, LEAST_TYPICAL_SCORE)
+    lead = TYPICAL_LEAD + LEAD_GROWTH * math.log(answers_per_category)
+    sharpness = (lead + math.log(scores.shape[1])) / max(typical, LEAST_TYPICAL_SCORE)
     none = sharpness * typical - (NONE_GAP - NONE_GAP_LOSS * scarcity)
     return Calibration(sharpness, none, 1 - CEILING_LOSS * scarcity**2)
 
