@@ -17,7 +17,7 @@ from sklearn.preprocessing import normalize
 from benchmarks.sets import SETS, embedded, fitted, model_values, read_splits, with_columns
 from star_dist.config import Settings
 from star_dist.corpus.shard import NO_LABEL
-from star_dist.discovery import forming, merging, refining
+from star_dist.discovery import forming, merging
 from star_dist.discovery.evidence import UNKNOWN, Evidence, WordModel
 from star_dist.discovery.refining import Refiner
 from star_dist.discovery.scores import supervised_scores
@@ -32,7 +32,6 @@ WITHOUT = {
         WordModel, "scores", lambda _, __, own: np.zeros((len(own), own.max() + 1), np.float32)
     ),
     "its whitening": patch.object(Refiner, "_whitened", lambda self, _: normalize(self._space)),
-    "its prior of sizes": patch.object(refining, "SIZE_WEIGHT", 0),
     "the untrained candidate": patch.object(Refiner, "best_of", lambda s, c: _best_of(s, c[:-1])),
     "other counts for a label": patch.object(forming, "EXTRAS", (0,)),
     "keywords": patch.object(forming, "KEYWORD_TRIES", 0),

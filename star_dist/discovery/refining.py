@@ -11,7 +11,6 @@ from star_dist.discovery.clustering import joined
 from star_dist.discovery.evidence import UNKNOWN, Evidence, WordModel, centroid_cosines, whitening
 
 PASSES, PASSES_PER_WHITENING = 6, 3
-SIZE_WEIGHT = 0.5
 EVEN_WORD_WEIGHT = 0.5
 SINKHORN_STEPS = 30
 FEWEST_ROWS = 5  # A smaller cluster says too little without each row, so its rows stay.
@@ -41,7 +40,7 @@ class Refiner:
                 if even:
                     scores = _balanced(scores + EVEN_WORD_WEIGHT * by_words)
                 else:
-                    scores += by_words + SIZE_WEIGHT * np.log(sizes, dtype=np.float32)
+                    scores += by_words
                 stays = self._is_known[rows] | (sizes[own] < FEWEST_ROWS)
                 moved = np.where(stays, own, scores.argmax(axis=1))
                 while (emptied := np.bincount(moved, minlength=len(ids)) == 0).any():

@@ -16,7 +16,6 @@ from star_dist.categories.linear import SHARPNESS, Calibration, Head
 from star_dist.categories.taught import BARRED, Step
 from star_dist.discovery.classifier import fit_head_with_offsets
 from star_dist.discovery.evidence import WordModel, centroid_cosines, whitening
-from star_dist.discovery.refining import SIZE_WEIGHT
 from star_dist.teaching.pool import Pool
 
 # Against this prior, one answer moves only texts that are much like it.
@@ -27,7 +26,7 @@ LEFT_OVER_SHARE = 0.25
 SUBTOPIC_LIKENESS, SUBTOPIC_QUANTILE = 1.08, 0.25
 SURVEY_SHARE, FEWEST_SURVEYED = 0.75, 8
 FEWEST_PAIRS, MOST_COMPARED = 6, 500
-PASSES, SPREAD_WEIGHT = 3, 20.0
+PASSES, SPREAD_WEIGHT, SIZE_WEIGHT = 3, 20.0, 0.5
 ANSWER_WEIGHT, WORD_WEIGHT = 5.0, 8.0
 MOST_IN_PROCESS = 3000  # Its cost is cubic. Further answers teach through the tidying and the head.
 # An answer is doubted if the others give some name this vote, and its own this share of that.
