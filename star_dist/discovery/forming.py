@@ -24,7 +24,7 @@ PIECE_PASSES = 3
 SLICE_GAIN, TAIL_GAIN = 0.12, 0.2
 LEAST_ENTROPY = 0.3  # Sizes that differ by fewer nats are weak evidence, so slices are preferred.
 RESTARTS = 3  # Refining makes up for the others.
-KEYWORD_TRIES, KEYWORD_WEIGHT = 2, 1.55
+KEYWORD_TRIES, KEYWORD_WEIGHT = 3, 1.55
 
 
 class Formed(NamedTuple):
@@ -62,11 +62,12 @@ def form_categories(evidence: Evidence, settings: CategorySettings, seed: int) -
     has_labels = evidence.labels.min() < evidence.labels.max()
     candidates = [*refined_from(trained, EXTRAS if has_labels else (0,))]
     # With no labels to part the rows, k-means has more ways to go wrong. So it tries again, beside
-    # the words that tell its last clusters apart.
+    # the words that tell its last clusters apart. The last try goes first, and so sets the
+    # whitening that judges them all: under its own, a partition with a grab bag would often win.
     for _ in range(0 if has_labels or not evidence.words.nnz else KEYWORD_TRIES):
-        keywords = keyword_vectors(evidence.words, candidates[-1])
+        keywords = keyword_vectors(evidence.words, candidates[0])
         views = normalize(space), normalize(trained), KEYWORD_WEIGHT * keywords
-        candidates += refined_from(np.hstack(views))
+        candidates.insert(0, next(refined_from(np.hstack(views))))
     return Formed(refiner.best_of([*candidates, untrained]), "even")
 
 
