@@ -32,7 +32,9 @@ WITHOUT = {
         WordModel, "scores", lambda _, __, own: np.zeros((len(own), own.max() + 1), np.float32)
     ),
     "its whitening": patch.object(Refiner, "_whitened", lambda self, _: normalize(self._space)),
-    "the untrained candidate": patch.object(Refiner, "best_of", lambda s, c: _best_of(s, c[:-1])),
+    "the untrained candidate": patch.object(
+        Refiner, "best_of", lambda s, c, judge: _best_of(s, c[:-1], judge)
+    ),
     "other counts for a label": patch.object(forming, "EXTRAS", (0,)),
     "keywords": patch.object(forming, "KEYWORD_TRIES", 0),
     "the long tail": patch.object(forming, "_has_long_tail", lambda *_: False),

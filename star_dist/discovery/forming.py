@@ -62,13 +62,14 @@ def form_categories(evidence: Evidence, settings: CategorySettings, seed: int) -
     has_labels = evidence.labels.min() < evidence.labels.max()
     candidates = [*refined_from(trained, EXTRAS if has_labels else (0,))]
     # With no labels to part the rows, k-means has more ways to go wrong. So it tries again, beside
-    # the words that tell its last clusters apart. The last try goes first, and so sets the
-    # whitening that judges them all: under its own, a partition with a grab bag would often win.
+    # the words that tell its last clusters apart.
     for _ in range(0 if has_labels or not evidence.words.nnz else KEYWORD_TRIES):
-        keywords = keyword_vectors(evidence.words, candidates[0])
+        keywords = keyword_vectors(evidence.words, candidates[-1])
         views = normalize(space), normalize(trained), KEYWORD_WEIGHT * keywords
-        candidates.insert(0, next(refined_from(np.hstack(views))))
-    return Formed(refiner.best_of([*candidates, untrained]), "even")
+        candidates += refined_from(np.hstack(views))
+    # A partition does well under its own whitening, so the first and last tries share one.
+    shared = candidates[0] if has_labels else count * candidates[0] + candidates[-1]
+    return Formed(refiner.best_of([*candidates, untrained], shared), "even")
 
 
 def _has_long_tail(

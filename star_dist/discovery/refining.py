@@ -48,13 +48,13 @@ class Refiner:
                 clusters[rows] = ids[moved]
         return clusters
 
-    def best_of(self, candidates: Sequence[np.ndarray]) -> np.ndarray:
+    def best_of(self, candidates: Sequence[np.ndarray], judge: np.ndarray) -> np.ndarray:
         """Take each label's clusters from the candidate that fits it best.
 
         The result has as many clusters as the first candidate, so the choice is a knapsack problem.
-        All are judged under that candidate's whitening, since each would do well under its own.
+        All are judged under the whitening of the `judge` partition.
         """
-        spaces = normalize(self._space), self._whitened(candidates[0])
+        spaces = normalize(self._space), self._whitened(np.unique_inverse(judge)[1])
         offers = zip(*(self._fits(own, spaces) for own in candidates), strict=True)
         best: dict[int, tuple[float, list[np.ndarray]]] = {0: (0, [])}  # By the number of clusters
         for own in offers:
