@@ -60,7 +60,7 @@ def test_a_model_teaches_until_it_no_longer_pays(teachable_run, monkeypatch):
     assert len({*map(text_of, requests)}) == len(requests) < 470
     first, last = (request["messages"][0]["content"] for request in (requests[0], requests[-1]))
     assert "what went wrong" in first and '"Mine": "Ask [e-mail]"' in first
-    assert ROWS[0]["fine"].casefold() in last.casefold()
+    assert ROWS[0]["fine"].replace("_", " ") in last.casefold().replace("_", " ")
 
     answers = answers_of(teachable_run)
     assert {answer["provenance"] for answer in answers} == {"model-labelled"}

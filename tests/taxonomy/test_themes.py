@@ -88,10 +88,10 @@ def test_themes_are_the_topics_and_every_output_ends_with_them(first, tmp_path):
     source = Source([str(data)], id="theme")
     operations.predict(str(first), source, str(out := tmp_path / "a.xlsx"), QUIET, top=2)
     book = CalamineWorkbook.from_path(out)
-    header, *rows = book.get_sheet_by_index(0).to_python()
+    header, *rows = book.get_sheet_by_index(0, load_merged_cells=False).to_python()
     assert (header[0], *header[-2:]) == ("theme (input)", "confidence_2", "theme")
     assert [row[-1] for row in rows] == assigned["theme"].to_pylist()
-    header, *rows = book.get_sheet_by_name("Themes").to_python()
+    header, *rows = book.get_sheet_by_name("Themes", load_merged_cells=False).to_python()
     assert header == ["theme", "coarse", "categories", "rows", "share", "unsure"]
     assert [row[2:5] for row in rows] == [[3, 60, pytest.approx(0.25)]] * 4
     operations.groups(str(first), source, str(out := tmp_path / "b.parquet"), 1, QUIET)
