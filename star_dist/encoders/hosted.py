@@ -152,14 +152,14 @@ class HostedEncoder:
             rows, received = map(np.concatenate, zip(*replies, strict=True))
             vectors[rows] = received
             if kept:
-                content, probe = io.BytesIO(), np.float32(self._hosting.probe)
+                content, probe = io.BytesIO(), np.array(self._hosting.probe, np.float32)
                 np.savez(content, rows=rows, vectors=received, probe=probe, count=len(distinct))
                 (kept / f"{uuid.uuid4().hex}.npz").write_bytes(content.getvalue())
 
         missing = np.flatnonzero(~vectors.any(axis=1))
         batches = (missing[n : n + BATCH_TEXTS] for n in range(0, len(missing), BATCH_TEXTS))
         try:
-            endpoints.side_by_side(lambda rows: self._embedded(distinct[rows]), batches, keep)
+            endpoints.side_by_side(lambda rows: self._embedded([*distinct[rows]]), batches, keep)
         except OutageError as error:
             resume = " The embeddings so far are kept. Repeat the command to go on." * bool(kept)
             raise OutageError(f"{error}{resume}") from None

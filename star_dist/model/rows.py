@@ -145,7 +145,7 @@ class RunRows:
             from star_dist.model.predictor import Predictor
 
             folder = self.run.finished_model()
-            outside = [texts[number] for number in np.flatnonzero(~inside)]
+            outside = [texts[number] for number in np.flatnonzero(~inside).tolist()]
             new = Predictor.load(folder, read_found(folder)).main_features(outside)
             features[~inside] = new[:, : kept.shape[1]]
         return features, labels

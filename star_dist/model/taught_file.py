@@ -60,19 +60,14 @@ def with_taught(found: Catalog, file: Location) -> Catalog:
     if record["format_version"] > FORMAT_VERSION:
         raise InputError(f"{file} comes from a newer star-dist. Upgrade to open it.")
     record = upgraded_taught(record)
-    steps = [
-        Step(
-            is_answered=is_answered,
-            calibration=(own := record["calibrations"][n]) and Calibration(*own),
-            **{
-                head: kind(*(arrays[f"{n}.{head}.{part}"] for part in kind._fields))
-                for head, kind in HEADS.items()
-                if f"{n}.{head}.weights" in arrays
-            },
-            **{part: arrays[f"{n}.{part}"] for part in PLAIN_PARTS},
-        )
-        for n, is_answered in enumerate(record["is_answered"])
-    ]
+    steps = []
+    for n, is_answered in enumerate(record["is_answered"]):
+        parts: dict[str, Any] = {part: arrays[f"{n}.{part}"] for part in PLAIN_PARTS}
+        for head, kind in HEADS.items():
+            if f"{n}.{head}.weights" in arrays:
+                parts[head] = kind(*(arrays[f"{n}.{head}.{part}"] for part in kind._fields))
+        calibration = (own := record["calibrations"][n]) and Calibration(*own)
+        steps.append(Step(is_answered=is_answered, calibration=calibration, **parts))
     pins = dict(arrays["pins"].tolist())
     return replace(
         found,

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
@@ -31,7 +30,8 @@ FEWEST_MOVED, PER_QUESTIONS = 0.01, 100
 MOST_UNUSABLE = 20  # In a row
 
 
-class Labeller(NamedTuple):
+@dataclass(frozen=True)
+class Labeller:
     """The language model that answers, and what it is asked for."""
 
     llm: str | None = None

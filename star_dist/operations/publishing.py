@@ -153,7 +153,8 @@ def publish_first(
         edits = learn(rows, edits, progress)
         results, record = Results(rows, edits.model, edits.taxonomy), old.run.record()
         changes = old.settled(run.read_changes(), results.categories)
-        before = record and Audit.of(Results(RunRows(old.run, record), old.model, old.taxonomy))
+        earlier = Results(RunRows(old.run, record), old.model, old.taxonomy) if record else None
+        before = Audit.of(earlier) if earlier else None
         if audit := compared_with(before, Audit.of(results)):
             changes["audit"] = audit
         run.changes.write_json(changes)
