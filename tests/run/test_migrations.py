@@ -96,6 +96,13 @@ def test_a_changed_default_is_neither_inherited_nor_taken_for_another_command(mo
     record.require_settings(record.requested, Location.parse(RELEASED))
 
 
+def test_the_usual_k_of_an_older_search_was_not_chosen():
+    content = json.loads((RELEASED / "v3/unfinished/search/search.json").read_bytes())
+    assert "k" not in upgraded("record", content)["requested"]["neighbors"]
+    content["settings"]["neighbors"]["k"] = 11
+    assert upgraded("record", content)["requested"]["neighbors"]["k"] == 11
+
+
 def test_values_that_a_run_only_had_for_its_age_were_not_chosen():
     content = json.loads((RELEASED / "v3/adapter/run.json").read_bytes())
     content["settings"]["categories"]["start"] = "random"

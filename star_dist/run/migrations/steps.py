@@ -57,12 +57,6 @@ class To3(Step):
     SETTINGS: ClassVar = {"categories.start": "random", "encoder.max_tokens": 128}
     MODEL: ClassVar = {"threshold": None, "next_id": 0}
 
-    def record(self, content: Content) -> Content:
-        settings = content["settings"]
-        default = min(round(_trained_rows(content) / settings["categories"]["count"]), 250)
-        automatic = ["neighbors.k"] if settings["neighbors"]["k"] == default else []
-        return {**super().record(content), "automatic": automatic}
-
 
 class To4(Step):
     """The batch suits the corpus, and a record holds the settings that were requested."""
@@ -70,7 +64,11 @@ class To4(Step):
     SETTINGS: ClassVar = {"training.batch_size": 256}
 
     def record(self, content: Content) -> Content:
-        automatic = content.get("automatic", [])
+        automatic, settings = [*content.get("automatic", [])], content["settings"]
+        # Older records do not always say whether k was chosen. It was not if it is the usual one.
+        if isinstance(count := settings["categories"]["count"], int):
+            usual = min(round(_trained_rows(content) / count), 250)
+            automatic += ["neighbors.k"] * (settings["neighbors"]["k"] == usual)
         # A run that format 2 or 3 saved again flags the values that it only had for being older.
         implied = [*To2.SETTINGS] if content.get("predates_scale") else []
         implied += ["categories.start"] if content.get("predates_ward") else []
