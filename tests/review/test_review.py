@@ -197,8 +197,10 @@ def test_a_few_answers_leave_the_other_taught_categories_alone(teachable_run, ad
     page.keyboard.press("Control+Enter")
     wait_for_outcome(page)
     new, after = list(answers_of(teachable_run).values())[len(rows) :], assigned()
-    assert set(before[before != after]) == {before[int(answer["row"])] for answer in new}
-    assert set(after[before != after]) == {answer["answer"] for answer in new}
+    asked, names = [int(answer["row"]) for answer in new], [answer["answer"] for answer in new]
+    assert list(after[asked]) == names and (before != after).any()
+    assert set(before[before != after]) <= set(before[asked])
+    assert set(after[before != after]) <= set(names)
 
 
 def test_two_tabs_and_a_spreadsheet_lose_nothing(teachable_run, address, tab):
