@@ -98,7 +98,7 @@ def test_wrong_answers_among_many_teach_nothing_and_every_answer_counts(run, mon
     assert is_right.mean() > 0.91
     assert abs(confidences.mean() - is_right.mean()) < 0.08  # These 240 rows were in the pool.
     odd = star_dist.load(run).predict(["The ambassador dines at eight"])
-    assert odd["confidence"][0].as_py() < 0.6
+    assert odd["confidence"][0].as_py() < 0.7  # The pages count it as unsure.
 
 
 def test_an_answer_that_spans_coarse_labels_is_open_to_all(run):
