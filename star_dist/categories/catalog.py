@@ -140,7 +140,7 @@ class Catalog:
 
     def holds(self, within: Sequence[str | None]) -> np.ndarray:
         """Return which of these coarse labels have categories, and so keep a row within them."""
-        parents = set(_keys(self.own_labels or self.coarse)) - {""}
+        parents = set(self._parents) - {""}
         return np.array([key in parents for key in _keys(within)], bool)
 
     def with_themes(self, table: pa.Table, positions: pa.Array) -> pa.Table:
@@ -236,10 +236,15 @@ class Catalog:
         others = np.argsort(-chances if top > 1 else chances[:, :0], kind="stable")[:, : top - 1]
         return confidences, others, np.take_along_axis(chances, others, axis=1)
 
+    @property
+    def _parents(self) -> np.ndarray:
+        """Return the key of each centroid's own coarse label, which is empty if it has none."""
+        return _keys(self.own_labels or self.coarse)
+
     def _allowed(self, within: Sequence[str | None]) -> np.ndarray:
         """Return which categories have each row's label: [rows, centroids]."""
         labels, rows = np.unique(_keys(within), return_inverse=True)
-        parents = _keys(self.own_labels or self.coarse)
+        parents = self._parents
         own = (labels[:, None] == parents) & (labels != "")[:, None]
         # The texts to ignore have a category with no label, which is open to all.
         return (own | (own.any(axis=1, keepdims=True) & (parents == "")))[rows]
@@ -257,7 +262,7 @@ class Catalog:
 
     def unknown(self, labels: Sequence[str | None]) -> set[str]:
         """Return the labels that no category has as its coarse label."""
-        own = set(_keys(self.own_labels or self.coarse))
+        own = set(self._parents)
         return {label for label in labels if label and _keys([label])[0] not in own}
 
 
