@@ -64,6 +64,11 @@ class Settings(Section):
         return self.categories.count
 
     @property
+    def has_frozen_backbone(self) -> bool:
+        """Return whether the workers themselves embed each text once, for an adapter."""
+        return self.encoder.train == "adapter" and not (self.encoder.url or self.columns.embedding)
+
+    @property
     def masks_tokens(self) -> bool:
         """Return whether pre-training includes masked language modelling."""
         has_tokens = self.encoder.train == "backbone"

@@ -9,7 +9,10 @@ from pathlib import Path
 from star_dist.errors import InputError
 from star_dist.storage import Location
 
-PACKAGES = "star-dist faiss-cpu faiss-gpu numpy optuna pyarrow ray scikit-learn torch transformers"
+PACKAGES = (
+    "star-dist faiss-cpu faiss-gpu numpy onnxruntime optuna pyarrow ray scikit-learn torch "
+    "transformers"
+)
 JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # `ray job submit` sets it for the entry point.
 JOB_FOLDERS = "/runtime_resources/working_dir_files/"
 

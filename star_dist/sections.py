@@ -70,6 +70,8 @@ class EncoderSettings(Section):
     """Longer texts are cut, at the model's own limit if that is lower. None suits the corpus."""
     prompt: str | None = None
     """Put before every text, as E5 needs "query: ". None takes the model's own default prompt."""
+    precision: Literal["auto", "fp32", "int8"] = "auto"
+    """How a frozen model multiplies on a CPU. A large corpus takes int8, if that changes little."""
     momentum: Share = 0.99
     """m in θ_k ← m·θ_k + (1−m)·θ."""
     adapter_dimension: Count | None = 128
@@ -165,7 +167,7 @@ class TrainingSettings(Section):
     """Stop after this many epochs without a better `stop_on`, and keep the best epoch."""
     stop_on: Literal["score", "silhouette"] = "score"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
-    """It applies to training alone: categories are always assigned in fp32."""
+    """It applies to training alone, and not to assigning categories."""
 
     @property
     def epoch_count(self) -> int:

@@ -1,8 +1,9 @@
 """A Hugging Face text model with its tokenizer and its pooling."""
 
 import hashlib
+import itertools
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -18,6 +19,7 @@ from star_dist.encoders.base import Encoder
 from star_dist.encoders.bilstm import BiLstm, over_embeddings_of
 from star_dist.encoders.declarations import Declarations, has_declarations
 from star_dist.encoders.hub import find_model
+from star_dist.encoders.int8 import use_int8
 from star_dist.encoders.linear import use_onednn
 from star_dist.encoders.pooling import Pooling, refuse_static_embeddings
 from star_dist.encoders.pretrained import (
@@ -44,6 +46,7 @@ _TAKE_ADDITIVE_MASK = {
     "roberta",
     "xlm-roberta",
 }
+INT8_TOKENS_PER_THREAD = 1024  # A batch of this size stays in the processor's cache.
 
 
 class Backbone(Encoder):
@@ -76,7 +79,15 @@ class Backbone(Encoder):
         )
         self.commit: str | None = None
         use_onednn(model)
+        self.is_int8 = False
+        if settings.precision == "int8":
+            self.use_int8()
         self.eval()
+
+    def use_int8(self) -> None:
+        """Multiply in 8-bit integers from now on, whenever the model is on a CPU."""
+        use_int8(self.model)
+        self.is_int8 = True
 
     @property
     def prompt(self) -> str:
@@ -232,6 +243,16 @@ class Backbone(Encoder):
             attention = mask.long()
         output = self.model(input_ids=inputs.long(), attention_mask=attention)
         return self.pooling(output.last_hidden_state, mask, self._prompt_tokens)
+
+    def _batches(self, rising: np.ndarray, device: torch.device) -> Iterator[slice]:
+        """Pad no text in int8. That changes its last bits, which rounding would then magnify."""
+        if not (self.is_int8 and device.type == "cpu"):
+            yield from super()._batches(rising, device)
+            return
+        starts = np.flatnonzero(np.diff(rising, prepend=-1))
+        for start, stop in itertools.pairwise([*starts, len(rising)]):
+            size = max(1, INT8_TOKENS_PER_THREAD * torch.get_num_threads() // rising[start])
+            yield from (slice(first, min(first + size, stop)) for first in range(start, stop, size))
 
     def freeze_for_training(self, train_word_embeddings: bool) -> None:
         """Freeze the word embeddings unless asked not to, and whatever the output does not use.

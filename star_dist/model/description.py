@@ -44,6 +44,7 @@ class Description(BaseModel):
     next_id: int
     knows_words: bool  # Whether its adapter reads the words too
     cleans: bool  # Whether it has a cleaning.json
+    int8: bool = False  # Whether its backbone multiplies in 8-bit integers on a CPU
     several: bool = False  # Whether it reads a text passage by passage
 
     @model_validator(mode="before")

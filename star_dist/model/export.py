@@ -37,6 +37,11 @@ def export_encoder(model: Predictor, folder: Location) -> list[str]:
             "The export leaves out the words that the run has learned, so its vectors differ from "
             "those of embed. A run with --set encoder.words=false exports whole."
         )
+    if model.backbone.is_int8:
+        notes.append(
+            "The export is in fp32, so its vectors differ a little from those of embed, which are "
+            "in int8 on a CPU. A run with --set encoder.precision=fp32 has no such difference."
+        )
     if not model.cleaner.is_idle:
         notes.append(
             "The export leaves out the cleaning. It gives the same vectors as embed for texts that "

@@ -66,6 +66,7 @@ def save_model(
         dimension=adapter.vector_size if adapter and settings.columns.embedding else None,
         knows_words=bool(adapter and adapter.words),
         cleans=cleans,
+        int8=settings.encoder.precision == "int8",
         several=settings.texts.several,
         **_fields(catalog),
     )
@@ -144,7 +145,9 @@ class Predictor:
         device = devices.device(gpu and devices.gpu_count() > 0)
         backbone = None
         if description.embedding_column is None:
-            settings = EncoderSettings(max_tokens=description.max_tokens)
+            settings = EncoderSettings(
+                max_tokens=description.max_tokens, precision="int8" if description.int8 else "fp32"
+            )
             backbone = (hosted or load_saved(folder / "backbone", settings)).to(device)
         return cls(backbone, load_adapter(folder, device), catalog, read_cleaner(folder))
 

@@ -100,7 +100,7 @@ def _prepare(
         corpus = pipeline.read_again(record, needs_rows=not prepared.manifest.is_file())
     else:
         placed = requested.updated({"runtime.workers": placement.workers})
-        corpus = pipeline.read_new(placed, backbone, requested.encoder)
+        corpus = pipeline.read_new(placed, backbone, requested.encoder, placement.gpu)
     if corpus.multilingual:
         backbone, revision = corpus.multilingual, corpus.multilingual.revision()
     data = corpus.data

@@ -12,6 +12,7 @@ from star_dist.encoders.hosted import HostedEncoder
 from star_dist.encoders.languages import language_notice
 from star_dist.encoders.limits import choose_limit
 from star_dist.encoders.loading import TextEncoder, load_named, load_saved
+from star_dist.encoders.precision import suits_int8
 from star_dist.encoders.shape import EncoderShape
 from star_dist.encoders.writing_systems import MULTILINGUAL, script_warning
 from star_dist.errors import InputError
@@ -83,17 +84,23 @@ class Pipeline:
         return self.engine.acquire(placement)
 
     def read_new(
-        self, requested: Settings, backbone: "TextEncoder | None", encoder: EncoderSettings
+        self,
+        requested: Settings,
+        backbone: "TextEncoder | None",
+        encoder: EncoderSettings,
+        gpu: bool,
     ) -> ScannedCorpus:
         """Read and shuffle a new run's corpus, and resolve its settings. Nothing is written.
 
-        The token limit is chosen for `encoder`, and is also fixed in `backbone`.
+        The token limit and the precision are chosen for `encoder`, on a `gpu` or not, and are also
+        fixed in `backbone`.
         """
         (scanned, data), notice = self._scan(requested), self.progress.notice
         check_labels(data, requested)
         found: dict[str, Any] = {
             "columns.date_order": date_order(scanned, requested.columns, notice),
             "encoder.name": encoder.name,
+            "encoder.precision": "int8" if encoder.precision == "int8" else "fp32",
         }
         cleaner, multilingual = self._cleaner(scanned, requested), None
         if isinstance(backbone, HostedEncoder):
@@ -112,6 +119,11 @@ class Pipeline:
             backbone.max_tokens = min(limit.tokens, backbone.max_tokens)
             found["encoder.max_tokens"] = limit.tokens
             data.texts_cut, data.share_cut = limit.texts_cut, limit.share_cut
+            is_open = encoder.precision == "auto" and encoder.train == "adapter" and not gpu
+            if is_open and suits_int8(backbone, texts, data.texts):
+                notice("The corpus is large, so it is embedded in int8.")
+                found["encoder.precision"] = "int8"
+                backbone.use_int8()
         shuffled = shuffle(scanned, requested, cleaner)
         data.copies, data.cleaning = shuffled.copies, cleaner.described()
         data.passages = shuffled.slots + shuffled.copies if cleaner.several else 0

@@ -130,7 +130,7 @@ class Search:
         each, at_once = pipeline.engine.place_copies(runtime, most, is_asked_for)
         pipeline.acquire(each, TRIALS_RUN if pipeline.engine.name == "ray" else "Encoding")
 
-        corpus = self._read(record, encoders.first)
+        corpus = self._read(record, encoders.first, each.gpu)
         if chosen := corpus.multilingual:
             encoders = Encoders({corpus.settings.encoder.name: chosen.revision()}, chosen)
         is_outdated = record is None and pipeline.run.search.is_file()
@@ -154,16 +154,20 @@ class Search:
         self._encode(cast(Shuffled, corpus.shuffled), context, pool)
         return context, waiting
 
-    def _read(self, record: SearchRecord | None, backbone: "TextEncoder | None") -> ScannedCorpus:
+    def _read(
+        self, record: SearchRecord | None, backbone: "TextEncoder | None", gpu: bool
+    ) -> ScannedCorpus:
         """Read the corpus, with the token limit of the trial that reads the fewest by default."""
         if record:
             return self.pipeline.read_again(record, needs_rows=True)
         encoder, space = self.settings.encoder, self.plan.space or Space({})
         if "encoder.name" in space.root:
-            encoder = encoder.model_copy(update={"by_language": False})
+            # Only the first model is compared in int8, and another may not bear it.
+            precision = "fp32" if encoder.precision == "auto" else encoder.precision
+            encoder = encoder.model_copy(update={"by_language": False, "precision": precision})
         if "backbone" in space.extremes("encoder.train"):
             encoder = encoder.model_copy(update={"train": "backbone"})
-        return self.pipeline.read_new(self.settings, backbone, encoder)
+        return self.pipeline.read_new(self.settings, backbone, encoder, gpu)
 
     def _new_record(self, corpus: ScannedCorpus, revisions: dict[str, str | None]) -> SearchRecord:
         settings, data, rows = corpus.settings, corpus.data, self.plan.rows_of(corpus.data)

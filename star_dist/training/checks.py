@@ -82,6 +82,11 @@ def check_method(settings: Settings) -> None:
     method_of(settings).check()
     if settings.encoder.train == "adapter" and settings.encoder.architecture == "bilstm":
         raise InputError("A new BiLSTM has to train. Use --set encoder.train=backbone.")
+    if settings.encoder.precision == "int8" and not settings.has_frozen_backbone:
+        raise InputError(
+            "encoder.precision=int8 is for a frozen model that runs here, so it cannot go with "
+            "encoder.train=backbone, encoder.url or --embedding."
+        )
     if settings.texts.several and settings.columns.embedding:
         raise InputError("--several embeds each passage, so it cannot go with --embedding.")
     if settings.texts.several and not (

@@ -33,6 +33,7 @@ SHARED_SETTINGS = (
     "loss.plugin",
     "answers",
     "encoder.url",
+    "encoder.precision",
     "columns.",
     "texts.",
     "pretraining.",

@@ -100,6 +100,7 @@ class To6(Step):
     SETTINGS: ClassVar = {
         "texts.non_answers": False,
         "encoder.by_language": False,
+        "encoder.precision": "fp32",
         "encoder.adapter_dimension": None,
         "encoder.adapter_width": 1024,
         "encoder.adapter_dropout": 0.2,

@@ -1,0 +1,84 @@
+"""Linear layers that multiply in 8-bit integers on a CPU, through ONNX Runtime's kernel.
+
+Each token is scaled by its own largest number. The usual dynamic quantisation takes one scale for a
+whole batch, and so makes a text's vector depend on the other texts.
+"""
+
+import functools
+import os
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from star_dist.encoders.linear import OneDnnLinear
+
+LARGEST_INPUT, ZERO_POINT = 127, 128
+LARGEST_WEIGHT = 63  # AVX2 adds two products in 16 bits, which larger weights would overflow.
+LEAST_SCALE = 1e-12
+CONTRIBUTED = "com.microsoft"
+
+
+class Int8Linear(nn.Linear):
+    """It keeps its fp32 weights, which are the ones that are saved and that a GPU uses."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not input.is_cpu:
+            return super().forward(input)
+        tokens = input.reshape(-1, self.in_features)
+        largest = torch.maximum(tokens.amax(dim=1), tokens.amin(dim=1).neg_())
+        scales = largest.div_(LARGEST_INPUT).clamp_(min=LEAST_SCALE)
+        zeros = np.full(len(tokens), ZERO_POINT, np.uint8)
+        given = {"tokens": tokens.numpy(), "scales": scales.numpy(), "zeros": zeros}
+        output = torch.from_numpy(self._session.run(None, given)[0])
+        bias = output.new_zeros(()) if self.bias is None else self.bias
+        torch.addcmul(bias, output, scales[:, None], out=output)
+        return output.view(*input.shape[:-1], self.out_features)
+
+    @functools.cached_property
+    def _session(self) -> Any:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # It would report to its makers.
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        options.enable_cpu_mem_arena = False  # Each layer would keep an arena of its own.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        model = _product_with(self.weight.detach().numpy())
+        return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def use_int8(model: nn.Module) -> None:
+    """Switch a frozen model's linear layers over."""
+    for module in model.modules():
+        if type(module) in (nn.Linear, OneDnnLinear):
+            module.__class__ = Int8Linear
+
+
+def _product_with(weights: np.ndarray) -> bytes:
+    """Return an ONNX model that rounds `tokens` ÷ `scales`, and multiplies them by the weights."""
+    from onnx import TensorProto, helper, numpy_helper
+
+    steps = (np.abs(weights).max(axis=1) / LARGEST_WEIGHT).clip(min=LEAST_SCALE)
+    constants = {
+        "weights": np.rint(weights.T / steps).astype(np.int8),
+        "one": np.array(1, np.float32),
+        "steps": steps,
+        "zero": np.array(ZERO_POINT, np.uint8),
+    }
+    kinds = {"tokens": TensorProto.FLOAT, "scales": TensorProto.FLOAT, "zeros": TensorProto.UINT8}
+    graph = helper.make_graph(
+        [
+            helper.make_node("QuantizeLinear", [*kinds], ["rounded"], axis=0),
+            helper.make_node(
+                "MatMulIntegerToFloat", ["rounded", *constants], ["output"], domain=CONTRIBUTED
+            ),
+        ],
+        "linear",
+        [helper.make_tensor_value_info(name, kind, None) for name, kind in kinds.items()],
+        [helper.make_tensor_value_info("output", TensorProto.FLOAT, None)],
+        [numpy_helper.from_array(array, name) for name, array in constants.items()],
+    )
+    opsets = [helper.make_opsetid("", 17), helper.make_opsetid(CONTRIBUTED, 1)]
+    return helper.make_model(graph, ir_version=8, opset_imports=opsets).SerializeToString()
