@@ -60,6 +60,7 @@ class Catalog:
     themes: list[str | None] | None = None  # Only the user's taxonomy has them.
     least_confidence: float | Thresholds | None = None  # Predictions say which rows reach it.
     several: bool = False  # Whether a text may mention others beside its main one
+    stability: np.ndarray | None = None  # How far a search's trials agree on each found category
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "ids", self.ids or list(range(len(self.names))))
@@ -85,6 +86,12 @@ class Catalog:
     def emptied(self) -> list[int]:
         """Return the ids of the categories that the answers have left no text."""
         return self.taught.emptied if self.taught else []
+
+    @property
+    def stabilities(self) -> dict[int, float]:
+        """Return the stability of each found category that is not merged with another, by id."""
+        parts, own = Counter(self.ids), [] if self.stability is None else self.stability.tolist()
+        return {id: value for id, value in zip(self.ids, own, strict=False) if parts[id] == 1}
 
     @property
     def reads_words(self) -> bool:
@@ -205,6 +212,11 @@ class Catalog:
             cosines[is_calibrated] = (trained[is_calibrated] @ self.centroids.T).max(axis=1)
             typical[is_calibrated] = self.threshold
             chances *= (cosines / typical).clip(0.01, 1).astype(np.float32)[:, None]
+        # Answers say more than the trials did. And whether a text mentions a category is no
+        # less sure for its borders being in doubt.
+        if (stabilities := self.stabilities) and not self.several:
+            factors = np.array([stabilities.get(id, 1) for id in self.ids], np.float32)
+            chances *= np.where(is_taught, np.float32(1), factors[positions])[:, None]
         return positions, chances
 
     def chances_within(

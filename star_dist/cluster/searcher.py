@@ -78,7 +78,7 @@ class Searcher(NotSaved, OptunaSearch):
             return None
         self._new_left -= 1
         values = self._record.space.from_optuna(super().suggest(trial_id))
-        if all(values != trial.values for trial in self._record.trials):
+        if self._record.is_new(values):
             self._suggested.add(trial_id)
             return self._supervisor.search_folder.add(values)
         super().on_trial_complete(trial_id, error=True)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
-from scipy.stats import entropy
 from sklearn import metrics
 from sklearn.neighbors import NearestNeighbors
 
@@ -54,19 +53,16 @@ def nearest_rows(embeddings: np.ndarray, labels: np.ndarray, each: Map = in_turn
     return nearest
 
 
-def neighbor_information(
-    categories: np.ndarray, neighbors: np.ndarray, count: int, is_uneven: bool = False
-) -> float:
+def neighbor_information(categories: np.ndarray, neighbors: np.ndarray, count: int) -> float:
     """Return the mutual information of a row's category and a neighbour's, over ln `count`.
 
     A plain share of agreeing neighbours would favour merging true categories. This falls both
     when categories cut through neighbourhoods and when they merge. It also falls when sizes are
-    unequal, so for a corpus that `is_uneven` it is over the entropy of the sizes instead.
+    unequal.
     """
     rows, places = np.nonzero(neighbors != NO_ROW)
     if count == 1 or not len(rows):
         return 0.0
     own, other = categories[rows], categories[neighbors[rows, places]]
     information = metrics.mutual_info_score(np.append(own, other), np.append(other, own))
-    most = entropy(np.bincount(np.append(own, other))) if is_uneven else np.log(count)
-    return float(information / most) if most else 0.0
+    return float(information / np.log(count))

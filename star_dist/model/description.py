@@ -100,6 +100,7 @@ def read_found(model: Location) -> Catalog:
         threshold=stored.threshold,
         next_id=stored.next_id,
         several=stored.several,
+        stability=arrays.get("stability"),
     )
 
 

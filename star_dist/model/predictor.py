@@ -89,7 +89,8 @@ def save_with_catalog(
 
 def _arrays(catalog: Catalog) -> dict[str, np.ndarray]:
     head = catalog.head._asdict() if catalog.head else {}
-    return {"centroids": catalog.centroids, **{f"head.{n}": array for n, array in head.items()}}
+    arrays = {"centroids": catalog.centroids, **{f"head.{n}": array for n, array in head.items()}}
+    return arrays if catalog.stability is None else {**arrays, "stability": catalog.stability}
 
 
 def _adapter_arrays(folder: Location) -> dict[str, np.ndarray]:

@@ -28,6 +28,7 @@ from star_dist.operations.pipeline import (
 from star_dist.operations.publishing import publish
 from star_dist.progress import Progress
 from star_dist.run.migrations.unfinished import require_no_model, start_again
+from star_dist.run.partitions import Partitions
 from star_dist.run.prepared import stratified_quotas
 from star_dist.run.records import RunRecord
 from star_dist.sizes import Sizes, rescale
@@ -40,11 +41,12 @@ from star_dist.training.methods import method_of
 from star_dist.training.placement import Placement
 from star_dist.training.scoring import Labelled
 from star_dist.training.task import TrainingTask
+from star_dist.tuning.compared import prepare_comparison
 from star_dist.tuning.context import TrialContext
 from star_dist.tuning.folder import SearchFolder
 from star_dist.tuning.options import LabelledTexts, SearchOptions
 from star_dist.tuning.record import Plan, SearchRecord, Trial
-from star_dist.tuning.space import ENCODING_SETTINGS, Space
+from star_dist.tuning.space import Space
 from star_dist.tuning.study import export_study
 from star_dist.tuning.supervisor import Supervisor
 
@@ -96,11 +98,13 @@ class Search:
             record = None
         context, waiting = self._prepare(record, encoders)
         record, folder = context.record, SearchFolder(run, context.record)
+        judge = prepare_comparison(context)
+        prune = options.prune and record.space.has_comparable_epochs
         with tracking(context.runtime.tracker, run, progress) as tracker, self._ray() as ray:
             new = max(0, options.trials - len(record.trials))
-            supervisor = Supervisor(folder, tracker, progress, options.seconds)
+            supervisor = Supervisor(folder, tracker, progress, options.seconds, judge)
             try:
-                self._try(ray, context, supervisor, "Searching", waiting, new, options.prune)
+                self._try(ray, context, supervisor, "Searching", waiting, new, prune)
             finally:
                 if supervisor.fatal is None:
                     folder.mark_stopped()
@@ -110,7 +114,7 @@ class Search:
             if not is_outdated:
                 self._publish(winner, folder, context, tracker)
             repeats, stage = folder.repeats(winner, options.seeds), "Repeating the winner"
-            supervisor = Supervisor(folder, tracker, progress)
+            supervisor = Supervisor(folder, tracker, progress, judge=judge)
             self._try(ray, context, supervisor, f"{stage} with other seeds", repeats)
         folder.tidy(options)
         if is_outdated:  # The report lists the trials.
@@ -173,18 +177,16 @@ class Search:
         settings, data, rows = corpus.settings, corpus.data, self.plan.rows_of(corpus.data)
         unresolved = settings.updated({BATCH_SIZE: self.settings.training.batch_size})
         on_sample = rescale(unresolved, data.trained, rows)
-        ranges = method_of(settings).default_space(Sizes(on_sample, rows).neighbors, rows)
+        ranges = method_of(self.settings).default_space(Sizes(on_sample, rows))
         space = self.plan.space or Space.model_validate(ranges)
         for count in (settings.category_count, *space.extremes("categories.count")):
             check_labels(data, settings.updated({"categories.count": count}))
             if count > min(self.plan.sample or data.texts, data.texts):
                 raise InputError(f"Cannot find {count:,} categories in {rows:,} texts.")
-        scaling = {"categories.count", "categories.sizes", "categories.refine", *ENCODING_SETTINGS}
-        if not self.labelled and space.root.keys() & scaling:
+        if not self.labelled and space.root.keys() & {"categories.sizes", "categories.refine"}:
             self.pipeline.progress.notice(
-                "The label-free score depends on K and on the untrained encoder, and on what is "
-                "assumed of the sizes, so it compares trials that differ in those poorly. Give "
-                "--labelled for such a search."
+                "The label-free score depends on what is assumed of the sizes, so it compares "
+                "trials that differ in that poorly. Give --labelled for such a search."
             )
         return SearchRecord(
             settings=settings,
@@ -288,4 +290,7 @@ class Search:
         settings, data = record.settings, record.data
         prepared, labels = context.prepared(settings), list(data.coarse)
         task = TrainingTask(settings, prepared, data.trained, labels, folder.run, placement)
-        self.pipeline.finish(task, record, tracker)
+        partitions = Partitions(folder.run.partitions)
+        names = (trial.name for trial in folder.record.rivals_of(winner))
+        rivals = [name for name in names if partitions.file(name).is_file()]
+        self.pipeline.finish(replace(task, partitions=partitions, rivals=rivals), record, tracker)

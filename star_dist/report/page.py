@@ -22,6 +22,7 @@ EXAMPLE_BYTES = 4 * 2**20  # All categories share this, so that the page stays s
 LEAST_EXAMPLE_BYTES = 80
 POINT_BYTES, QUOTED_BYTES = 400, 180
 UNSURE_EXAMPLES = 2
+UNSTABLE = 0.5  # Below this, other trials part most of a category's texts or mix them with others.
 SET_APART = "Set apart"
 
 
@@ -93,6 +94,7 @@ def write_report(overview: Overview, progress: Progress) -> None:
         labels=len({category["coarse"] for category in overview.by_size} - {None}),
         cards=Findings(overview, breakdowns, shown, quoted).cards(),
         unsure=overview.unsure,
+        unstable=UNSTABLE,
         least_sure=overview.least_sure(UNSURE_EXAMPLES),
         rises={rise["id"]: rise for rise in trends["rises"]} if trends else {},
         nearest=nearest_categories(catalog, by_size),
@@ -128,6 +130,7 @@ def _as_shown(
     return {
         **category,
         "theme": category.get("theme"),
+        "stability": category.get("stability"),
         "description": category["description"] or "",
         "keywords": list(map(shown, category.get("keywords", []))),
         "examples": [own for text in category["examples"] if (own := _shown_text(text, texts))],

@@ -98,6 +98,7 @@ function showHeading() {
   const size = (category ?? theme)?.size ?? texts;
   const kind = category ? `Id ${category.id}` : `${theme ? "A theme of " : ""}${count(members.length)} categor${members.length === 1 ? "y" : "ies"}`;
   const facts = [kind, category?.theme && `Theme: ${category.theme}`, counted(size, category || theme ? noun.slice(0, -1) : "text"), `${percent(unsure / (size || 1))} unsure`];
+  if (typeof category?.stability === "number") facts.push(`${percent(category.stability)} stable across trials`);
   const action = (label, work) => el("button", { onclick: () => work(category ?? theme) }, label);
   const actions = theme ? [action("Rename", renameTheme)] : category && isSetApart(category) ? [action("Bring back", bringBack)] : category && [
     action("Rename", rename),

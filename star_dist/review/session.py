@@ -67,6 +67,7 @@ class Session:
                 {
                     **{key: category.get(key) for key in ("id", "coarse", "size", "keywords")},
                     "theme": category.get("theme"),
+                    "stability": category.get("stability"),
                     "name": taxonomy.name(category["id"]),
                     "unsure": overview.unsure[category["id"]],
                     "merged": category.get("merged", []),

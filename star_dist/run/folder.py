@@ -49,6 +49,8 @@ class RunFolder:
     search = Part("search.json")
     trials = Part("trials")
     """A folder of checkpoints for each trial that still needs one."""
+    partitions = Part("partitions")
+    """The categories that each complete trial gave a sample of the texts."""
     trials_table = Part("trials.csv")
     study = Part("study.db")
     assignments = Part("assignments")

@@ -99,6 +99,7 @@ class Prepared:
                     continue
                 table = part.read().filter(chosen)
             slots = pa.array(taken + np.arange(len(table)))
+            table = table.append_column("corpus_slot", table["slot"])
             table = table.set_column(table.column_names.index("slot"), "slot", slots)
             write_parquet(self.sample.part(taken), [table])
             parts.append((taken, len(table)))

@@ -26,6 +26,7 @@ from star_dist.stages.categorize import (
     predict_shard,
     write_found,
 )
+from star_dist.stages.compare import leave_partition, with_stability
 from star_dist.stages.estimate import with_estimate
 from star_dist.stages.inherit import inherit, start_from
 from star_dist.stages.known import Known
@@ -34,7 +35,7 @@ from star_dist.storage import Location
 from star_dist.taxonomy.inheritance import Inheritance
 from star_dist.training.embeddings import Embeddings, OnDemand, SideBySide, frozen_vectors
 from star_dist.training.rank import Reporter, StartShard, start_search, train, untrained_encoder
-from star_dist.training.task import Event, Post, TrainingTask
+from star_dist.training.task import Event, Outcome, Post, TrainingTask
 from star_dist.training.threads import using_threads
 
 
@@ -105,15 +106,18 @@ def _run_stages(
     features = SideBySide(embeddings, shard) if is_adapter else embeddings
     learned = training.own_centroids()
     found = find_catalog(features, shard, task.labels, settings, learned, encoder.dimension, rows)
-    if task.is_trial:
-        is_uneven = found.sizes.get("assumed") == "uneven"
-        scores = training.scorer.final_scores(features, found.catalog, is_uneven)
-        reporter.send(Event("scores", scores))
+    if task.is_trial and task.partitions:
+        leave_partition(found.catalog, features, shard, task.labels, task.partitions, run.root.name)
+        is_even = found.sizes.get("assumed") != "uneven"
+        reporter.send(Event("outcome", Outcome(is_even, training.scorer.accuracy(found.catalog))))
         return
     names = {position: known.names[code] for position, code in found.known.items() if known}
     inherited = inherit(
         task.predecessor, old_features, found.catalog, names, features, shard, task.labels, settings
     )
+    if task.partitions:
+        compared = features, shard, task.labels, task.partitions, task.rivals
+        inherited = inherited._replace(catalog=with_stability(inherited.catalog, *compared))
     _write_results(task, encoder, features, spool, inherited)
     if is_rank_0:
         run.save_sizes(found.sizes)

@@ -155,7 +155,11 @@ def listed(model: Catalog, taxonomy: Taxonomy, parts: list[dict[str, Any]]) -> l
     if not (model.taught and any(part["size"] for part in parts)):
         shown = set(model.ids) - set(model.emptied)
     entries = [own for own in taxonomy.described(parts) if own["size"] or own["id"] in shown]
-    if (catalog := taxonomy.edited(model)).themes:
+    catalog = taxonomy.edited(model)
+    if model.stability is not None:
+        stabilities = {id: round(value, 3) for id, value in catalog.stabilities.items()}
+        entries = [{**entry, "stability": stabilities.get(entry["id"])} for entry in entries]
+    if catalog.themes:
         themes = dict(zip(catalog.ids, catalog.themes, strict=True))
         return [{**entry, "theme": themes[entry["id"]]} for entry in entries]
     return entries

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from star_dist.config import Settings
 from star_dist.errors import InputError
+from star_dist.sizes import Sizes
 
 if TYPE_CHECKING:
     import torch
@@ -17,8 +18,8 @@ if TYPE_CHECKING:
     from star_dist.training.loop import Training
     from star_dist.training.scoring import Labelled
 
-Ranges = dict[str, dict[str, float | bool]]
-"""Settings and their ranges, as the file of a search space gives them."""
+Ranges = dict[str, dict[str, float | bool] | list[int]]
+"""Settings and their ranges or choices, as the file of a search space gives them."""
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,8 @@ class Method(ABC):
         """Raise `InputError` for settings that are each valid, but do not suit the method."""
 
     @abstractmethod
-    def default_space(self, k: int, rows: int) -> Ranges:
-        """Return what a search varies by default, for trials with `rows` texts and this k."""
+    def default_space(self, sizes: Sizes) -> Ranges:
+        """Return what a search varies by default, where its first trial has these `sizes`."""
 
     @abstractmethod
     def training(
@@ -62,15 +63,21 @@ class Star(Method):
     def check(self) -> None:
         """STAR trains with any valid settings."""
 
-    def default_space(self, k: int, rows: int) -> Ranges:
-        """Vary B, γ and τ, and k around the value that it would otherwise have."""
-        most_neighbors = max(1, min(3 * k, rows - 1))
-        return {
+    def default_space(self, sizes: Sizes) -> Ranges:
+        """Vary B, γ, τ and k. For an adapter, also vary the epochs and words, unless set."""
+        k, epochs, encoder = sizes.neighbors, sizes.epochs, self.settings.encoder
+        most_neighbors = max(1, min(2 * k, sizes.rows - 1))
+        space: Ranges = {
             "loss.base": {"low": 1.5, "high": 100.0, "log": True},
             "loss.gamma": {"low": 0.005, "high": 1.0, "log": True},
-            "loss.temperature": {"low": 0.02, "high": 0.3, "log": True},
+            "loss.temperature": {"low": 0.04, "high": 0.3, "log": True},
             "neighbors.k": {"low": max(1, k // 8), "high": most_neighbors, "log": True},
         }
+        if encoder.train == "adapter" and self.settings.training.epochs is None:
+            space["training.epochs"] = sorted({0, 1, *(epochs * n // 4 for n in (1, 2, 4, 6))})
+        if encoder.train == "adapter" and encoder.words:
+            space["encoder.words"] = [True, False]
+        return space
 
     def training(
         self,
@@ -106,7 +113,7 @@ class Dec(Method):
                 "Use --set dec.views=dropout, or --set encoder.train=backbone."
             )
 
-    def default_space(self, k: int, rows: int) -> Ranges:
+    def default_space(self, sizes: Sizes) -> Ranges:
         """Vary the three settings that its paper sweeps, the learning rate around the given one."""
         rate = self.settings.training.learning_rate
         return {

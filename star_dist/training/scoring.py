@@ -74,33 +74,25 @@ class Scorer:
             found = centroids_for(*shared, settings, som=settings.uses_som, each=each)
             centroids = found.vectors
         catalog = Catalog.numbered(centroids, np.full(len(centroids), NO_LABEL), [])
-        return self._scores(shared, sample, catalog)
-
-    def final_scores(
-        self, features: Embeddings, catalog: Catalog, is_uneven: bool
-    ) -> dict[str, float]:
-        """Return the same scores of the categories that the run would end with."""
-        sample, trained = self.sample(features), None
-        if sample:
-            trained = Sample(sample.embeddings[:, : self._encoder.dimension], sample.labels)
-        return self._scores(collectives.broadcast(trained), sample, catalog, is_uneven)
-
-    def _scores(
-        self, trained: Sample, sample: Sample | None, catalog: Catalog, is_uneven: bool = False
-    ) -> dict[str, float]:
-        neighbors, scores = nearest_rows(*trained, collectives.shared_map), {}
+        neighbors, scores = nearest_rows(*shared, each), {}
         if sample:
             categories = catalog.decide(sample.embeddings)[0]
             neighbors = np.hstack([self.untrained_neighbors, neighbors])
             count = self._settings.category_count
-            scores["score"] = neighbor_information(categories, neighbors, count, is_uneven)
+            scores["score"] = neighbor_information(categories, neighbors, count)
             if self._settings.training.stop_on == "silhouette":
-                scores["silhouette"] = silhouette(trained.embeddings, categories)
-            if self._labelled:
-                inputs, lengths, fine = self._labelled
-                found = catalog.choose(self._encoder.features(inputs, lengths)).positions
-                scores["acc"] = supervised_scores(fine.tolist(), found)["acc"]
+                scores["silhouette"] = silhouette(sample.embeddings, categories)
+            if (accuracy := self.accuracy(catalog)) is not None:
+                scores["acc"] = accuracy
         return collectives.broadcast(scores)
+
+    def accuracy(self, catalog: Catalog) -> float | None:
+        """Return the ACC of the labelled rows, if this rank has any. It calls no other rank."""
+        if not self._labelled:
+            return None
+        inputs, lengths, fine = self._labelled
+        found = catalog.choose(self._encoder.features(inputs, lengths)).positions
+        return supervised_scores(fine.tolist(), found)["acc"]
 
     def sample(self, embeddings: Embeddings) -> Sample | None:
         """Return the rows that are scored on rank 0, and None on the other ranks."""

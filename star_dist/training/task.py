@@ -1,11 +1,12 @@
 """What training is given, and what it reports back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from star_dist.config import ResolvedSettings
 from star_dist.run.folder import RunFolder
+from star_dist.run.partitions import Partitions
 from star_dist.run.prepared import Prepared
 from star_dist.taxonomy.carrying import Predecessor
 from star_dist.training.footprint import Footprint
@@ -22,13 +23,24 @@ class TrainingTask:
     run: RunFolder
     placement: Placement
     is_trial: bool = False
-    """A trial leaves its checkpoints and reports its scores. It saves no model."""
+    """A trial leaves its checkpoints and its partition. It saves no model."""
+    partitions: Partitions | None = None
+    """Those of the search that this is a trial of, or the winner of."""
+    rivals: Sequence[str] = ()
+    """The trials whose agreement with the winner gives its categories their stability."""
     footprint: Footprint | None = None
     """A worker checks this against its own GPU, which may have joined the cluster late."""
     start_from: RunFolder | None = None
     """The old run of `fit --from`, opened with any key that its URI holds."""
     predecessor: Predecessor | None = None
     """The found categories inherit from those of this run."""
+
+
+class Outcome(NamedTuple):
+    """What a complete trial reports, beside the partition that it leaves."""
+
+    is_even: bool  # Whether it took its categories to be of similar sizes
+    accuracy: float | None  # On the search's labelled rows, if it has any
 
 
 class Event(NamedTuple):
@@ -38,12 +50,12 @@ class Event(NamedTuple):
     step: the value is the number of steps done, and the run's total.
     pretraining: the value is a text for the user, after a checkpoint of pre-training.
     epoch: the value is every epoch's metrics so far.
-    scores: the value is a trial's final scores.
+    outcome: the value is a trial's `Outcome`.
     tick: nothing has happened for a moment.
     waiting: the same, while there is no room for the workers.
     """
 
-    kind: Literal["stage", "notice", "step", "pretraining", "epoch", "scores", "tick", "waiting"]
+    kind: Literal["stage", "notice", "step", "pretraining", "epoch", "outcome", "tick", "waiting"]
     value: Any = None
 
 

@@ -34,6 +34,8 @@ class SearchOptions:
         if self.fine != SearchOptions.fine and not self.labelled:
             raise InputError("--fine names a column of the --labelled file. Give that file too.")
         require_searchable(settings)
+        if not settings.training.epoch_count:
+            raise InputError("A search needs training.epochs of 1 or more. Its space may hold 0.")
         if settings.runtime.engine == "local":
             raise InputError("A search runs its trials on Ray Tune. Set runtime.engine to auto.")
         least = max(2 * settings.category_count, settings.runtime.workers or 1)
@@ -74,13 +76,11 @@ class LabelledTexts(NamedTuple):
 def require_searchable(settings: Settings) -> None:
     if settings.estimates_count:
         raise InputError(
-            "A search cannot compare trials whose K differs, so it needs a number of categories. "
-            "Let fit --categories auto estimate one first."
+            "A search needs a number of categories. Let fit --categories auto estimate one first, "
+            "or give one to start from, and a range of categories.count in --space."
         )
     if settings.start_from:
         raise InputError("A search cannot start from another run. Use --set start_from=null.")
-    if not settings.training.epoch_count:
-        raise InputError("A search needs training.epochs of 1 or more.")
 
 
 def parse_duration(text: str) -> float:

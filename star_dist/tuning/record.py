@@ -14,6 +14,9 @@ from star_dist.sizes import rescale, resolve
 from star_dist.storage import read_record
 from star_dist.tuning.space import Space, encoding_of
 
+RIVAL_SHARE = 0.25  # A trial whose K differs by more must disagree, so it says little.
+OF_TRAINING = ("loss.", "neighbors.", "training.", "encoder.words")
+
 Status = Literal["running", "stopped", "complete", "pruned", "diverged", "failed"]
 
 
@@ -85,6 +88,16 @@ class SearchRecord(Record):
         complete = [trial for trial in self.trials if trial.status == "complete"]
         return sorted(complete, key=lambda trial: -(trial.score or 0))
 
+    def is_new(self, values: dict[str, Any]) -> bool:
+        """Return whether no trial has had these values, as far as they can change its result."""
+        return all(_effective(values) != _effective(trial.values) for trial in self.trials)
+
+    def rivals_of(self, winner: Trial) -> list[Trial]:
+        """Return the other complete trials that sought about as many categories."""
+        counts = {trial.number: self.settings_of(trial).category_count for trial in self.ranked()}
+        own = counts.pop(winner.number)
+        return [self.trials[n] for n in sorted(counts) if abs(counts[n] - own) <= RIVAL_SHARE * own]
+
     def repeats_of(self, trial: Trial) -> list[Trial]:
         return [repeat for repeat in self.repeats if repeat.number == trial.number]
 
@@ -109,6 +122,13 @@ class SearchRecord(Record):
             encoder_revision=self.encoder_revisions[settings.encoder.name],
             versions=self.versions,
         )
+
+
+def _effective(values: dict[str, Any]) -> dict[str, Any]:
+    """Return the values, less those of training if the trial has no epoch."""
+    if values.get("training.epochs") != 0:
+        return values
+    return {key: value for key, value in values.items() if not key.startswith(OF_TRAINING)}
 
 
 def read_search(run: RunFolder) -> SearchRecord | None:

@@ -88,6 +88,12 @@ class Space(RootModel[dict[str, Range | list[Any]]]):
                 widened[key] = Range(low=low, high=high, log=entry.log and low > 0)
         return type(self)(widened)
 
+    @property
+    def has_comparable_epochs(self) -> bool:
+        """Return whether an early epoch's score can foretell how the trials will rank."""
+        unlike = ("training.epochs", "categories.", *ENCODING_SETTINGS)
+        return not any(key.startswith(unlike) for key in self.root)
+
     def holds(self, values: Mapping[str, Any]) -> bool:
         return all(
             values[key] in entry
@@ -167,7 +173,7 @@ def _checked(key: str, entry: object, settings: Settings) -> Range | list[Any]:
         changed = settings.updated({key: value})
         if key.startswith(OPTIONS):
             changed = checked_settings(changed)
-        elif key in ("categories.count", "training.epochs"):
+        elif key == "categories.count":
             require_searchable(changed)
         converted = changed.flat()[key]
         is_local = key == "encoder.name" and not settings.encoder.url

@@ -45,9 +45,9 @@ def export_study(record: SearchRecord, file: Location) -> None:
 def untried(record: SearchRecord) -> dict[str, Any] | None:
     """Return random values that no trial has had, or None if the space seems to hold no more."""
     sampler = optuna.samplers.RandomSampler(seed=len(record.trials))
-    study, tried = optuna.create_study(sampler=sampler), [t.values for t in record.trials]
+    study = optuna.create_study(sampler=sampler)
     for _ in range(RANDOM_DRAWS):
         values = record.space.from_optuna(study.ask(record.space.distributions()).params)
-        if values not in tried:
+        if record.is_new(values):
             return values
     return None

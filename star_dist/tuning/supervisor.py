@@ -8,8 +8,11 @@ from typing import Any
 
 from star_dist.errors import DivergedError, StarDistError, WorkerError
 from star_dist.progress import Progress
+from star_dist.run.partitions import Partitions
 from star_dist.tracking import Tracker
+from star_dist.training.task import Outcome
 from star_dist.tuning.folder import SearchFolder
+from star_dist.tuning.judge import Judge
 from star_dist.tuning.record import Trial
 
 
@@ -22,6 +25,7 @@ class Supervisor:
         tracker: Tracker,
         progress: Progress,
         seconds: float | None = None,
+        judge: Judge | None = None,
     ) -> None:
         self.search_folder = search_folder
         self.progress = progress
@@ -29,6 +33,7 @@ class Supervisor:
         self.is_interrupted = False
         self._record = search_folder.record
         self._tracker = tracker
+        self._judge = judge
         self._deadline = time.monotonic() + (seconds or math.inf)
         self._expected = 0
         self._percent: dict[str, int] = {}
@@ -62,6 +67,14 @@ class Supervisor:
         trial.status = "stopped"
         self._tracker.end(trial.name, failed=True)
         self.progress.notice(f"Trial {trial.number}: {cause}. Resuming it.")
+
+    def score_of(self, trial: Trial, outcome: Outcome) -> float | None:
+        """Return the objective of a trial that has left its partition."""
+        if self._judge is None:
+            return outcome.accuracy
+        categories = Partitions(self.search_folder.run.partitions).read(trial.name)
+        count = self._record.settings_of(trial).category_count
+        return self._judge.score(categories, count, outcome.is_even)
 
     def end(self, trial: Trial, score: float | None, failure: Exception | None) -> None:
         if score is not None:

@@ -8,7 +8,7 @@ from star_dist.discovery.classifier import fit_head
 from star_dist.discovery.evidence import UNKNOWN, Evidence, WordModel, centroid_cosines
 from star_dist.discovery.forming import form_categories
 from star_dist.discovery.merging import SIZE_POWER, merged, merges_of
-from star_dist.discovery.scores import nearest_rows, neighbor_information, supervised_scores
+from star_dist.discovery.scores import supervised_scores
 from star_dist.queue.answered import with_answers
 from star_dist.sections import CategorySettings
 from tests.helpers import blobs, unit
@@ -109,16 +109,3 @@ def test_rows_of_one_answer_are_positives_and_rows_of_two_are_not():
     shaped = with_answers(positives, np.array([0, 1, UNKNOWN, UNKNOWN, UNKNOWN, 0]))
     assert shaped[[0, 1, 5]].tolist() == [[0, 5, 2, 3], [1, 2, 3, 4], [5, 0, 2, -1]]
     assert (shaped[2:5] == positives[2:5]).all()
-
-
-def test_on_a_long_tail_the_score_prefers_the_true_categories_to_slices():
-    random, fine = np.random.default_rng(0), np.repeat(np.arange(4), [300, 20, 20, 20])
-    vectors = unit(np.eye(8)[fine] + random.normal(size=(360, 8)) * np.geomspace(0.02, 0.2, 8))
-    neighbors, slices = (
-        nearest_rows(vectors, fine * 0),
-        np.argsort(vectors[:300, 7]).argsort() // 100,
-    )
-    sliced = np.append(slices, np.full(60, 3))
-    for is_uneven in (False, True):
-        true, even = (neighbor_information(own, neighbors, 4, is_uneven) for own in (fine, sliced))
-        assert (true > even) == is_uneven

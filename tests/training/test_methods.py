@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from star_dist.errors import InputError
+from star_dist.sizes import Sizes
 from star_dist.training.methods import method_of
 from star_dist.tuning.space import Space
 from tests.helpers import MARGIN_LOSS, configured
@@ -32,8 +33,15 @@ def test_only_dec_refuses_the_settings_that_it_cannot_use(changes, message):
 
 @pytest.mark.parametrize(
     ("changes", "key", "extremes"),
-    [({}, "neighbors.k", [5, 99]), (DEC, "training.learning_rate", [1e-4, 1e-2])],
+    [
+        ({}, "neighbors.k", [5, 80]),
+        ({}, "training.epochs", [0, 1, 2, 4, 8, 12]),
+        ({"training__epochs": 3}, "training.epochs", []),
+        ({"encoder__words": False}, "encoder.words", []),
+        (DEC, "training.learning_rate", [1e-4, 1e-2]),
+    ],
 )
 def test_the_default_space_lies_around_the_settings(changes, key, extremes):
-    space = Space.model_validate(method_of(configured(**changes)).default_space(k=40, rows=100))
+    settings = configured(**changes, neighbors__k=40)
+    space = Space.model_validate(method_of(settings).default_space(Sizes(settings, rows=100)))
     assert list(space.extremes(key)) == pytest.approx(extremes)

@@ -27,7 +27,7 @@ from star_dist.tuning.folder import SearchFolder
 from star_dist.tuning.options import SearchOptions
 from star_dist.tuning.record import Plan, SearchRecord, Trial, check_search
 from star_dist.tuning.space import Space
-from star_dist.tuning.study import export_study
+from star_dist.tuning.study import export_study, untried
 from star_dist.tuning.supervisor import Supervisor
 from tests.helpers import configured
 
@@ -191,6 +191,23 @@ def test_the_defaults_come_first_and_no_values_come_twice(search_folder, supervi
     assert (tried[0], sorted(tried[1:])) == (67, [10, 20, 30, 40])
 
 
+def test_only_one_trial_goes_untrained():
+    record = new_record(space={"training.epochs": [0, 2], "neighbors.k": [10, 20]})
+    while values := untried(record):
+        record.trials.append(Trial(number=len(record.trials), values=values))
+    assert sorted(trial.values["training.epochs"] for trial in record.trials) == [0, 2, 2]
+    assert not record.space.has_comparable_epochs
+    assert new_record().space.has_comparable_epochs
+
+
+def test_the_winners_rivals_are_complete_and_sought_about_as_many_categories():
+    record = new_record(space={"categories.count": [10, 12, 20]})
+    for count, status in ((10, "complete"), (20, "complete"), (12, "complete"), (10, "pruned")):
+        values = {"categories.count": count}
+        record.trials.append(Trial(number=len(record.trials), values=values, status=status))
+    assert record.rivals_of(record.trials[0]) == [record.trials[2]]
+
+
 def test_pruning_stops_a_poor_trial_early_but_never_the_defaults():
     pruning = Pruning()
 
@@ -243,5 +260,6 @@ def test_a_sample_is_a_prepared_corpus_of_its_own(tmp_path):
     parts = prepared.sample.parts_holding(range(6))
     sample = pq.read_table([part.path for part in parts]).to_pydict()
     assert sample["slot"] == list(range(6))
+    assert sample["corpus_slot"] == [row - 100 for row in sample["row"]]
     assert Counter(sample["label"]) == {-1: 1, 0: 3, 1: 2}
     assert [labels[row - 100] for row in sample["row"]] == sample["label"]

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from star_dist.errors import InputError
-from star_dist.sizes import resolve
+from star_dist.sizes import Sizes, resolve
 from star_dist.training.methods import method_of
 from star_dist.tuning.options import parse_duration
 from star_dist.tuning.space import Range, Space
@@ -78,8 +78,8 @@ def test_a_space_can_be_widened_to_hold_the_defaults():
 
 @given(st.integers(2, 10**7), st.integers(1, 1000))
 def test_the_default_space_holds_the_defaults(rows, categories):
-    settings = resolve(configured(categories__count=categories), rows)
-    space = Space.model_validate(method_of(settings).default_space(settings.neighbors.k, rows))
+    settings = resolve(requested := configured(categories__count=categories), rows)
+    space = Space.model_validate(method_of(requested).default_space(Sizes(settings, rows)))
     assert space.holds(settings.flat())
     assert space.extremes("neighbors.k")[1] < rows
 

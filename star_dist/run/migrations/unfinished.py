@@ -29,5 +29,5 @@ def start_again(run: RunFolder, progress: Progress) -> None:
     if run.search.is_file():
         run.record_file.delete()  # It was that of a winner which never finished.
     work = [run.prepared, run.checkpoints, run.trials, run.study, run.embeddings, run.texts]
-    for part in (*work, run.metrics, run.pretraining, run.estimates):
+    for part in (*work, run.partitions, run.metrics, run.pretraining, run.estimates):
         part.delete()

@@ -1,0 +1,65 @@
+"""A search's label-free objective: how well one fixed classifier recovers a trial's categories."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import log_softmax
+from scipy.stats import entropy
+from sklearn.preprocessing import normalize
+
+from star_dist.categories.linear import SHARPNESS
+from star_dist.discovery.clustering import fill_labels
+from star_dist.discovery.counting import fit_and_entropy
+from star_dist.discovery.evidence import WordModel, centroid_cosines, reduced
+from star_dist.naming.words import word_matrix
+
+DIMENSIONS = 128
+LEAST_LOG_CHANCE = -5.0  # A few stray texts must not decide a search.
+EVENNESS_WEIGHT, COHESION_WEIGHT = 0.5, 0.5
+
+
+class Judge:
+    """Scores partitions of the same rows by nothing that a trial has learned.
+
+    Args:
+        views: the rows under each untrained encoder of the search. All count alike.
+        labels: the rows' coarse labels.
+        texts: their cleaned texts.
+        count: the usual K, which sets how far the words' counts are smoothed.
+        compares_counts: whether the trials differ in K.
+    """
+
+    def __init__(
+        self,
+        views: Sequence[np.ndarray],
+        labels: np.ndarray,
+        texts: list[str],
+        count: int,
+        compares_counts: bool = False,
+    ) -> None:
+        self._space = normalize(np.hstack([normalize(reduced(v, DIMENSIONS)) for v in views]))
+        labels, words = fill_labels(self._space, labels), word_matrix(texts)
+        self._model, self._compares_counts = WordModel(words, count), compares_counts
+        members = (np.flatnonzero(labels == label) for label in np.unique(labels))
+        self._labels = [(rows, words[rows]) for rows in members]
+
+    def score(self, categories: np.ndarray, count: int, is_even: bool) -> float:
+        """Return a score from 0 to 1 for the rows' `categories`, of which there may be `count`.
+
+        It is the geometric mean of the chance that a row gets of its own category, from the other
+        rows' centroids, words and sizes. Large categories are easy to recover. So unequal sizes
+        cost something where the corpus `is_even`, and loose categories do where K differs.
+        """
+        total = 0.0
+        for rows, words in self._labels:
+            own = np.unique(categories[rows], return_inverse=True)[1]
+            logits = SHARPNESS * centroid_cosines(self._space[rows], own) + np.log(np.bincount(own))
+            chances = log_softmax(logits + self._model.scores(words, own), axis=1)
+            total += chances[np.arange(len(own)), own].clip(min=LEAST_LOG_CHANCE).sum()
+        score = math.exp(total / len(categories))
+        if is_even:
+            score *= (math.exp(entropy(np.bincount(categories))) / count) ** EVENNESS_WEIGHT
+        if self._compares_counts:
+            score *= max(0, fit_and_entropy(self._space, categories)[0]) ** COHESION_WEIGHT
+        return score
