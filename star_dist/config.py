@@ -27,6 +27,7 @@ from star_dist.sections import (
 
 MOST_AUTO_TOKENS = {"adapter": 512, "backbone": 256}
 SAMPLE_ROWS_PER_CATEGORY = 20
+REFINED_ROWS_PER_CATEGORY, MOST_GROWTH = 400, 5
 MOST_ROWS_PER_TREE = 4000  # Ward's tree of a coarse label takes their square in memory.
 OPTIONS = "loss.options"
 BATCH_SIZE = "training.batch_size"
@@ -82,6 +83,12 @@ class Settings(Section):
     @property
     def clustered_rows(self) -> int:
         return max(self.categories.sample_rows, SAMPLE_ROWS_PER_CATEGORY * self.category_count)
+
+    @property
+    def most_refined_rows(self) -> int:
+        """Return the rows that refining would take, if the coarse labels made that affordable."""
+        wanted = REFINED_ROWS_PER_CATEGORY * self.category_count
+        return max(self.clustered_rows, min(wanted, MOST_GROWTH * self.categories.sample_rows))
 
     def differences(self, other: "Settings") -> list[str]:
         """List how `other`, which is "here", differs as an experiment from this one "there"."""

@@ -191,7 +191,7 @@ class CategorySettings(Section):
     restarts: Count = 10
     """The number of tries of each k-means that starts at random."""
     sample_rows: Count = 50_000
-    """The centroids come from about this many rows, or 20 a category if that is more."""
+    """The categories come from about this many rows, and from more where they are many."""
 
 
 class ScaleSettings(Section):

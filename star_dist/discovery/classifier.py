@@ -5,9 +5,11 @@ import warnings
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import normalize
 
 from star_dist.categories.linear import SHARPNESS, Head
 from star_dist.discovery.evidence import principal_axes, whitening
+from star_dist.discovery.ward import cluster_sums
 
 DIMENSIONS, QUICK_DIMENSIONS = 512, 256  # Teaching fits a head again in every round.
 SHRINKAGE = 0.5
@@ -16,10 +18,21 @@ RARE_POWER = 0.5  # A row weighs its category's size to the minus this, so rare 
 GROUP_SCALE = 0.3
 STEPS = 40
 MARGIN = 1e-3
+MOST_CHANCES = 30_000_000
+DISCRIMINANT_SHRINKAGE = 0.05
+WHITENED_ROWS, KEPT_ROWS_PER_CLUSTER = 50_000, 20
 
 
 def fit_head(features: np.ndarray, clusters: np.ndarray) -> Head:
-    """Return a logistic regression of the `clusters`, under which each of them keeps a row."""
+    """Return a logistic regression of the `clusters`, under which each of them keeps a row.
+
+    A regression holds a chance for every row and cluster. Where those are too many, the head is a
+    linear discriminant, which is nearly as accurate. The rows must be in random order.
+    """
+    if len(clusters) * (clusters.max() + 1) > MOST_CHANCES:
+        members = (np.flatnonzero(clusters == own) for own in np.unique(clusters))
+        some = np.concatenate([rows[:KEPT_ROWS_PER_CLUSTER] for rows in members])
+        return _keeping_each(_discriminant(features, clusters), features[some], clusters[some])
     head, offsets = fit_head_with_offsets(
         features, clusters, np.zeros_like(clusters), 1, DIMENSIONS
     )
@@ -61,6 +74,16 @@ def fit_head_with_offsets(
         for own in (slopes, biases - slopes @ mean, offsets)
     )
     return Head(slopes, biases), offsets
+
+
+def _discriminant(features: np.ndarray, clusters: np.ndarray) -> Head:
+    """Return the head that takes a row's cosine to each centroid, both centred and whitened."""
+    first, mean = slice(WHITENED_ROWS), features.mean(axis=0, dtype=np.float64)
+    scaling = whitening(features[first], clusters[first], DISCRIMINANT_SHRINKAGE)
+    centroids = cluster_sums(features, clusters) / np.bincount(clusters)[:, None]
+    norm = np.linalg.norm((features[first] - mean.astype(np.float32)) @ scaling, axis=1).mean()
+    slopes = normalize((centroids - mean) @ scaling) @ scaling.T / max(norm, 1e-6)
+    return Head(slopes.astype(np.float32), (-slopes @ mean).astype(np.float32))
 
 
 def _keeping_each(head: Head, features: np.ndarray, clusters: np.ndarray) -> Head:

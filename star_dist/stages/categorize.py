@@ -25,7 +25,7 @@ from star_dist.naming.phrases import Embed, Meaning
 from star_dist.naming.words import word_matrix
 from star_dist.run.embedded import Embedded
 from star_dist.run.folder import RunFolder
-from star_dist.stages.sample import ReadSample, Rows, gather_read_sample
+from star_dist.stages.sample import ReadSample, Rows, gather_read_sample, refined_rows
 from star_dist.storage import Location
 from star_dist.taxonomy.inheritance import Inheritance
 from star_dist.taxonomy.replacing import clear_edits
@@ -57,7 +57,7 @@ def find_catalog(
     """
     size, som, found = settings.clustered_rows, settings.uses_som, None
     if settings.categories.refine and learned is None and not som:
-        count = settings.category_count
+        size, count = refined_rows(settings, shard), settings.category_count
         if read := gather_read_sample(features, shard, rows or Rows(), size, count):
             found = _refined(read, labels, settings, dimension)
     elif sample := gather_sample(features, shard, size, per_label=SAMPLE_ROWS_PER_CATEGORY):
@@ -72,8 +72,8 @@ def _refined(
     sample: ReadSample, names: Sequence[str], settings: Settings, dimension: int | None
 ) -> Found:
     features = sample.features
-    trained = np.ascontiguousarray(features[:, :dimension])
-    untrained = np.ascontiguousarray(untrained_part(features, trained.shape[1]))
+    trained = features[:, :dimension]
+    untrained = untrained_part(features, trained.shape[1])
     known = without_strays(untrained, sample.known, sample.distinct)
     labels = fill_labels(trained, sample.labels)
     is_flat = settings.categories.clustering == "flat"

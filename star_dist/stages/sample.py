@@ -1,5 +1,6 @@
 """The sample from which categories are formed: features with their texts and answers."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import pyarrow as pa
 from pyarrow import compute as pc
 
 from star_dist import collectives
-from star_dist.config import SAMPLE_ROWS_PER_CATEGORY
+from star_dist.config import SAMPLE_ROWS_PER_CATEGORY, Settings
 from star_dist.corpus.shard import NO_LABEL, Shard
 from star_dist.discovery.evidence import UNKNOWN
 from star_dist.stages.known import Examples
@@ -34,6 +35,22 @@ class ReadSample(NamedTuple):
     texts: list[str]
     known: np.ndarray
     distinct: int  # This many rows come first. The others repeat them, or are examples.
+
+
+def refined_rows(settings: Settings, shard: Shard) -> int:
+    """Return how many rows the categories are refined on. Every rank must call this.
+
+    Each coarse label is clustered apart, so the work goes by the squares of the labels' shares. The
+    sample may grow until it costs as much as the usual one would with no labels.
+    """
+    counts = Counter[int]()
+    for own in collectives.all_gather_objects(np.bincount(shard.labels[shard.labels != NO_LABEL])):
+        counts.update(dict(enumerate(own.tolist())))
+    if not counts or settings.categories.clustering == "flat":
+        return settings.clustered_rows
+    room = counts.total() ** 2 / sum(count**2 for count in counts.values())
+    affordable = int(room * settings.categories.sample_rows)
+    return max(settings.clustered_rows, min(settings.most_refined_rows, affordable))
 
 
 def gather_read_sample(
@@ -65,13 +82,14 @@ def gather_read_sample(
         return None
 
     vectors, labels, texts, known, weights = map(np.concatenate, zip(*parts, strict=True))
+    del parts  # The features are the largest thing that a worker holds.
     extra = np.minimum(weights, max(1, len(labels) / categories)) - 1
     extra *= min(1, len(labels) / 2 / max(1, extra.sum()))
     repeats = np.repeat(np.arange(len(labels)), extra.astype(int))
     rows = np.append(np.arange(len(labels)), np.random.default_rng(0).permutation(repeats))
     examples = read.examples or Examples(vectors[:0], [], known[:0])
     return ReadSample(
-        np.concatenate([vectors[rows], examples.features]),
+        np.concatenate([vectors, vectors[rows[len(vectors) :]], examples.features]),
         np.append(labels[rows], np.full(len(examples.texts), NO_LABEL, labels.dtype)),
         [*texts[rows], *examples.texts],
         np.append(known[rows], examples.known),

@@ -81,7 +81,9 @@ class Footprint:
         settings, dimension = self.settings, self.shape.dimension
         positives = 4 * (self._sizes.neighbors + 1) * self._keys(workers)
         positives *= method_of(settings).has_queue
-        sample = 3 * 4 * dimension * min(self.rows, settings.clustered_rows)  # On rank 0
+        may_grow = settings.categories.refine and settings.columns.coarse
+        sampled = settings.most_refined_rows if may_grow else settings.clustered_rows
+        sample = 3 * 4 * dimension * min(self.rows, sampled)  # On rank 0
         sample += TREE_BYTES_PER_PAIR * min(self.rows, MOST_ROWS_PER_TREE) ** 2
         own = LIBRARY_BYTES + ROW_BYTES * self.rows / workers + positives + sample
         return own + (4 * self.shape.weights if gpu else self.device_bytes(workers, gpu))

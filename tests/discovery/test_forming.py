@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from star_dist.discovery import classifier
 from star_dist.discovery.classifier import fit_head
 from star_dist.discovery.evidence import UNKNOWN, Evidence, WordModel, centroid_cosines
 from star_dist.discovery.forming import form_categories
@@ -11,7 +12,8 @@ from star_dist.discovery.merging import SIZE_POWER, merged, merges_of
 from star_dist.discovery.scores import supervised_scores
 from star_dist.queue.answered import with_answers
 from star_dist.sections import CategorySettings
-from tests.helpers import blobs, unit
+from star_dist.stages.sample import refined_rows
+from tests.helpers import blobs, configured, shard_of, unit
 
 
 def evidence_of(vectors, labels=None, words=None):
@@ -109,3 +111,32 @@ def test_rows_of_one_answer_are_positives_and_rows_of_two_are_not():
     shaped = with_answers(positives, np.array([0, 1, UNKNOWN, UNKNOWN, UNKNOWN, 0]))
     assert shaped[[0, 1, 5]].tolist() == [[0, 5, 2, 3], [1, 2, 3, 4], [5, 0, 2, -1]]
     assert (shaped[2:5] == positives[2:5]).all()
+
+
+def test_a_head_for_too_many_chances_is_a_discriminant_that_loses_no_category(monkeypatch):
+    monkeypatch.setattr(classifier, "MOST_CHANCES", 0)
+    random, fine = np.random.default_rng(0), np.arange(600) % 6
+    spreads = np.array([*[0.1] * 6, 3, 3])  # Plain cosines would follow the last two numbers.
+    features = (np.eye(8)[fine] + spreads * random.normal(size=(600, 8))).astype(np.float32)
+    fine[0] = 6
+    found = classifier.fit_head(features, fine).scores(features).argmax(axis=1)
+    assert (found == fine).mean() > 0.95
+    assert set(found) == set(range(7))
+
+
+@pytest.mark.parametrize(
+    ("labels", "count", "rows"),
+    [
+        (40, 1000, 250_000),
+        (40, 200, 80_000),
+        (40, 50, 50_000),
+        (2, 1000, 100_000),
+        (0, 1000, 50_000),
+    ],
+)
+def test_the_sample_grows_with_the_categories_as_far_as_the_labels_divide_the_work(
+    labels, count, rows
+):
+    codes = np.arange(400) % labels if labels else np.full(400, -1)
+    shard = shard_of(np.zeros((400, 2), np.float32), codes)
+    assert refined_rows(configured(categories__count=count), shard) == rows
