@@ -2,8 +2,8 @@
 
     python -m benchmarks.engines OUT [--rows 10000 130000]
 
-The rows are random vectors of 384 numbers around 50 centres, in four files, and train for one
-epoch. So nearly all the work is in the stages that the engines run differently. Prints a JSON
+The rows are random vectors of 384 numbers around 50 centres, in four files, and train for three
+epochs. Prints a JSON
 line for each command.
 """
 
@@ -42,7 +42,7 @@ def main() -> None:
         corpus = options.out / f"rows-{rows}"
         megabytes = round(write_corpus(corpus, rows) / 1e6)
         for engine in ("local", "ray"):
-            flags = ["--embedding", "vec", "--set", "training.epochs=1"]
+            flags = ["--embedding", "vec", "--set", "training.epochs=3"]
             run = options.out / f"{engine}-{rows}"
             result = fit(corpus, run, CATEGORIES, *flags, "--set", f"runtime.engine={engine}")
             print(json.dumps({"megabytes": megabytes, **result}), flush=True)

@@ -5,4 +5,5 @@ working_dir: .
 excludes: [/.git, /.venv, /benchmarks, /docs, /tests, "*.safetensors", prepared/, embeddings/]
 env_vars:
   HF_HUB_DISABLE_TELEMETRY: "1"
+  OMP_WAIT_POLICY: PASSIVE  # Idle threads would spin on the cores that Ray's own processes need.
   PYTHONUNBUFFERED: "1"

@@ -47,6 +47,7 @@ def _run(task: TrainingTask, post: Post) -> None:
     import torch
 
     from star_dist.cluster.faiss_service import start_shard
+    from star_dist.local.worker import train_here
     from star_dist.stages.rank import run_rank
 
     gpu = task.placement.gpu
@@ -54,6 +55,8 @@ def _run(task: TrainingTask, post: Post) -> None:
     device = ray.train.torch.get_device() if gpu else torch.device("cpu")
     if gpu:
         torch.cuda.set_device(device)
+    elif task.placement.workers == 1:  # Nobody shares its index, so an actor would only cost time.
+        return train_here(task, post)
     start = functools.partial(start_shard, threads=task.placement.threads, gpu=device.index)
     run_rank(task, post, device, start)
 
