@@ -63,6 +63,7 @@ def vectors_of(texts: list[str], settings: Settings, out: Path) -> dict[str, np.
     """Return each text's vector. Those that `out` does not hold yet are added to it."""
     encoder, wanted = settings.encoder, pa.array(set(texts), pa.string())
     keys = encoder.name, encoder.max_tokens, encoder.pooling, encoder.prompt
+    keys += ("int8",) * (encoder.precision == "int8")
     folder, vectors = out / f"vectors-{digest(keys)}", {}
     folder.mkdir(parents=True, exist_ok=True)
     for file in folder.glob("*.parquet"):
