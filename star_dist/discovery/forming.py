@@ -23,6 +23,7 @@ PIECE_PASSES = 3
 # more by the share of the entropy that the tail lacks.
 SLICE_GAIN, TAIL_GAIN = 0.12, 0.2
 LEAST_ENTROPY = 0.3  # Sizes that differ by fewer nats are weak evidence, so slices are preferred.
+GRAB_BAG_LOSS = 0.25  # In nats a row
 RESTARTS = 3  # Refining makes up for the others.
 KEYWORD_TRIES, KEYWORD_WEIGHT = 3, 1.55
 
@@ -81,6 +82,9 @@ def _has_long_tail(
     fit, and between slices little. The gain counts as a share of the fit, since the rows of a noisy
     corpus fit every cluster loosely. Training draws any corpus into groups of one size, so only the
     untrained `space` is asked.
+
+    Among noisy texts, merging can also heap up all that are vague. Those grab bags are much harder
+    to tell apart than the even clusters, which real large categories are not.
     """
     count = int(even.max()) + 1
     pieces = small_pieces(evidence, space, space, TRIAL_PIECES * count, settings, seed)
@@ -91,7 +95,10 @@ def _has_long_tail(
     gained = even_entropy - entropy
     if gained < LEAST_ENTROPY:
         return False
-    return even_fit - fit < (SLICE_GAIN + TAIL_GAIN * gained / even_entropy) * gained * even_fit
+    if even_fit - fit >= (SLICE_GAIN + TAIL_GAIN * gained / even_entropy) * gained * even_fit:
+        return False
+    refiner = Refiner(evidence, space, count)
+    return refiner.recovery(even) - refiner.recovery(tailed) < GRAB_BAG_LOSS
 
 
 def small_pieces(

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from scipy.special import log_softmax
 from sklearn.preprocessing import normalize
 
 from star_dist.categories.linear import SHARPNESS
@@ -13,6 +14,7 @@ from star_dist.discovery.evidence import UNKNOWN, Evidence, WordModel, centroid_
 PASSES, PASSES_PER_WHITENING = 6, 3
 EVEN_WORD_WEIGHT = 0.5
 SINKHORN_STEPS = 30
+LEAST_LOG_CHANCE = -5.0  # A few stray rows must not decide between partitions.
 FEWEST_ROWS = 5  # A smaller cluster says too little without each row, so its rows stay.
 
 
@@ -65,6 +67,18 @@ class Refiner:
                 if count + size not in best or total + fit > best[count + size][0]:
                     best[count + size] = total + fit, [*parts, part]
         return joined([rows for rows, _ in self._labels], best[candidates[0].max() + 1][1])
+
+    def recovery(self, clusters: np.ndarray) -> float:
+        """Return the mean log of the chance that a row gets of its own cluster, from the others.
+
+        The chance goes by the clusters' centroids, words and sizes.
+        """
+        directions, total = normalize(self._space), 0.0
+        for rows, _, own, by_words in self._word_scores(clusters):
+            logits = SHARPNESS * centroid_cosines(directions[rows], own) + by_words
+            chances = log_softmax(logits + np.log(np.bincount(own), dtype=np.float32), axis=1)
+            total += chances[np.arange(len(own)), own].clip(min=LEAST_LOG_CHANCE).sum(dtype=float)
+        return total / len(clusters)
 
     def _fits(
         self, clusters: np.ndarray, spaces: Sequence[np.ndarray]

@@ -4,18 +4,16 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import log_softmax
 from scipy.stats import entropy
 from sklearn.preprocessing import normalize
 
-from star_dist.categories.linear import SHARPNESS
 from star_dist.discovery.clustering import fill_labels
 from star_dist.discovery.counting import fit_and_entropy
-from star_dist.discovery.evidence import WordModel, centroid_cosines, reduced
+from star_dist.discovery.evidence import UNKNOWN, Evidence, reduced
+from star_dist.discovery.refining import Refiner
 from star_dist.naming.words import word_matrix
 
 DIMENSIONS = 128
-LEAST_LOG_CHANCE = -5.0  # A few stray texts must not decide a search.
 EVENNESS_WEIGHT, COHESION_WEIGHT = 0.5, 0.5
 
 
@@ -40,9 +38,9 @@ class Judge:
     ) -> None:
         self._space = normalize(np.hstack([normalize(reduced(v, DIMENSIONS)) for v in views]))
         labels, words = fill_labels(self._space, labels), word_matrix(texts)
-        self._model, self._compares_counts = WordModel(words, count), compares_counts
-        members = (np.flatnonzero(labels == label) for label in np.unique(labels))
-        self._labels = [(rows, words[rows]) for rows in members]
+        evidence = Evidence(self._space, self._space, labels, words, np.full(len(texts), UNKNOWN))
+        self._refiner = Refiner(evidence, self._space, count)
+        self._compares_counts = compares_counts
 
     def score(self, categories: np.ndarray, count: int, is_even: bool) -> float:
         """Return a score from 0 to 1 for the rows' `categories`, of which there may be `count`.
@@ -51,13 +49,7 @@ class Judge:
         rows' centroids, words and sizes. Large categories are easy to recover. So unequal sizes
         cost something where the corpus `is_even`, and loose categories do where K differs.
         """
-        total = 0.0
-        for rows, words in self._labels:
-            own = np.unique(categories[rows], return_inverse=True)[1]
-            logits = SHARPNESS * centroid_cosines(self._space[rows], own) + np.log(np.bincount(own))
-            chances = log_softmax(logits + self._model.scores(words, own), axis=1)
-            total += chances[np.arange(len(own)), own].clip(min=LEAST_LOG_CHANCE).sum()
-        score = math.exp(total / len(categories))
+        score = math.exp(self._refiner.recovery(categories))
         if is_even:
             score *= (math.exp(entropy(np.bincount(categories))) / count) ** EVENNESS_WEIGHT
         if self._compares_counts:
