@@ -6,6 +6,7 @@ whole batch, and so makes a text's vector depend on the other texts.
 
 import functools
 import os
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,10 @@ from star_dist.encoders.linear import OneDnnLinear
 LARGEST_INPUT, ZERO_POINT = 127, 128
 LARGEST_WEIGHT = 63  # AVX2 adds two products in 16 bits, which larger weights would overflow.
 LEAST_SCALE = 1e-12
+FEWEST_TOKENS_PER_THREAD = 32
 CONTRIBUTED = "com.microsoft"
+
+_threads = ThreadPoolExecutor(os.cpu_count())  # ONNX Runtime would start as many for each layer.
 
 
 class Int8Linear(nn.Linear):
@@ -29,12 +33,19 @@ class Int8Linear(nn.Linear):
         tokens = input.reshape(-1, self.in_features)
         largest = torch.maximum(tokens.amax(dim=1), tokens.amin(dim=1).neg_())
         scales = largest.div_(LARGEST_INPUT).clamp_(min=LEAST_SCALE)
-        zeros = np.full(len(tokens), ZERO_POINT, np.uint8)
-        given = {"tokens": tokens.numpy(), "scales": scales.numpy(), "zeros": zeros}
-        output = torch.from_numpy(self._session.run(None, given)[0])
+        count = max(1, min(torch.get_num_threads(), len(tokens) // FEWEST_TOKENS_PER_THREAD))
+        output = tokens.new_empty(len(tokens), self.out_features)
+        inputs, own_scales, outputs = (own.tensor_split(count) for own in (tokens, scales, output))
+        multiply = functools.partial(_multiplied, self._session)
+        products = (_threads.map if count > 1 else map)(multiply, inputs, own_scales)
         bias = output.new_zeros(()) if self.bias is None else self.bias
-        torch.addcmul(bias, output, scales[:, None], out=output)
+        for product, scale, part in zip(list(products), own_scales, outputs, strict=True):
+            torch.addcmul(bias, product, scale[:, None], out=part)
         return output.view(*input.shape[:-1], self.out_features)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the session, which cannot be pickled and is made again when it is needed."""
+        return {key: own for key, own in super().__getstate__().items() if key != "_session"}
 
     @functools.cached_property
     def _session(self) -> Any:
@@ -42,9 +53,8 @@ class Int8Linear(nn.Linear):
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
+        options.intra_op_num_threads = 1
         options.enable_cpu_mem_arena = False  # Each layer would keep an arena of its own.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         model = _product_with(self.weight.detach().numpy())
         return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
@@ -54,6 +64,12 @@ def use_int8(model: nn.Module) -> None:
     for module in model.modules():
         if type(module) in (nn.Linear, OneDnnLinear):
             module.__class__ = Int8Linear
+
+
+def _multiplied(session: Any, tokens: Tensor, scales: Tensor) -> Tensor:
+    zeros = np.full(len(tokens), ZERO_POINT, np.uint8)
+    given = {"tokens": tokens.numpy(), "scales": scales.numpy(), "zeros": zeros}
+    return torch.from_numpy(session.run(None, given)[0])
 
 
 def _product_with(weights: np.ndarray) -> bytes:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import subprocess
 import sys
 
@@ -15,6 +16,7 @@ from star_dist.encoders.backbone import Backbone
 from star_dist.encoders.int8 import use_int8
 from star_dist.errors import InputError
 from star_dist.sections import EncoderSettings
+from star_dist.training.threads import using_threads
 from tests.helpers import DEMO, demo_rows
 
 TEXTS = [row["text"] for row in demo_rows()]
@@ -40,6 +42,9 @@ def test_a_vector_is_near_that_of_fp32_and_does_not_depend_on_its_batch():
     together = model.embed_texts(texts)
     alone = torch.cat([model.embed_texts([text]) for text in texts])
     torch.testing.assert_close(together, alone, atol=1e-6, rtol=0)
+    with using_threads(2):
+        copied = pickle.loads(pickle.dumps(model)).embed_texts(texts)
+    torch.testing.assert_close(together, copied, atol=1e-6, rtol=0)
     cosines = (together * default_model().embed_texts(texts)).sum(dim=1)
     assert 0.98 < cosines.min() <= cosines.max() < 0.9999
 
