@@ -89,8 +89,10 @@ class Catalog:
 
     @property
     def stabilities(self) -> dict[int, float]:
-        """Return the stability of each found category that is not merged with another, by id."""
+        """Return the stability of each found category that is neither merged nor split, by id."""
         parts, own = Counter(self.ids), [] if self.stability is None else self.stability.tolist()
+        for step in self.taught.steps if self.taught else ():
+            parts.update([] if step.is_answered else [self.ids[n] for n in step.sources])
         return {id: value for id, value in zip(self.ids, own, strict=False) if parts[id] == 1}
 
     @property

@@ -16,7 +16,7 @@ from star_dist import devices
 from star_dist.allocator import tune_memory_management
 from star_dist.corpus.shard import Spool
 from star_dist.errors import StarDistError
-from star_dist.training.task import Event, Outcome, TrainingTask
+from star_dist.training.task import Event, TrainingTask
 from star_dist.tuning.context import TrialContext
 from star_dist.tuning.record import Trial
 
@@ -47,14 +47,14 @@ class _Reports:
         self.verdicts = threading.Semaphore(0)
         self.is_stopped = False
         self.is_waiting = False
-        self.outcome: Outcome | None = None
+        self.accuracy: float | None = None
         self._number, self._epochs, self._metric = number, epochs, metric
         self._seen = 0
 
     def post(self, event: Event) -> None:
         self.is_waiting = event.kind == "waiting"
-        if event.kind == "outcome":
-            self.outcome = event.value
+        if event.kind == "complete":
+            self.accuracy = event.value
         elif event.kind == "notice":
             self.results.put({"notice": event.value})
         for metrics in event.value[self._seen :] if event.kind == "epoch" else ():
@@ -97,7 +97,7 @@ class TrialRunner(tune.Trainable):
         if result.get("done"):
             try:
                 self._running.result()  # Any other error ends this process, for a retry.
-                result["outcome"] = self._reports.outcome
+                result["accuracy"] = self._reports.accuracy
             except StarDistError as error:
                 # The traceback would keep the tensors of this trial alive during the next.
                 result["failure"] = type(error)(*error.args)

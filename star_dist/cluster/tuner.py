@@ -23,7 +23,6 @@ from star_dist.cluster.pruning import Pruning
 from star_dist.cluster.searcher import NotSaved, Searcher
 from star_dist.cluster.trial import Result, TrialRunner, owner_of
 from star_dist.errors import StarDistError
-from star_dist.training.task import Outcome
 from star_dist.tuning.context import TrialContext
 from star_dist.tuning.record import Trial
 from star_dist.tuning.supervisor import Supervisor
@@ -154,7 +153,10 @@ class _Follower(NotSaved, tune.Callback):
 
     @_keeping_errors
     def on_trial_complete(self, trial: Any, **_: Any) -> None:
-        self._end(trial, trial.last_result.get("outcome"), trial.last_result.get("failure"))
+        own, result = self._searcher.trials[trial.trial_id], trial.last_result
+        is_complete = "accuracy" in result  # It is None where the search has no labels.
+        score = self._supervisor.score_of(own, result["accuracy"]) if is_complete else None
+        self._end(trial, score, result.get("failure"))
 
     @_keeping_errors
     def on_trial_error(self, trial: Any, **_: Any) -> None:
@@ -183,10 +185,9 @@ class _Follower(NotSaved, tune.Callback):
             if trial.is_open:
                 self._dismiss(trial)
 
-    def _end(self, trial: Any, outcome: Outcome | None, failure: Exception | None) -> None:
+    def _end(self, trial: Any, score: float | None, failure: Exception | None) -> None:
         own = self._searcher.trials[trial.trial_id]
         self._dismiss(own)
-        score = self._supervisor.score_of(own, outcome) if outcome else None
         self._supervisor.end(own, score, failure)
         self._searcher.learn(trial.trial_id)
 

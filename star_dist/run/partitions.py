@@ -21,7 +21,8 @@ class Partitions:
         return self.root / f"{name}.npy"
 
     def read(self, name: str) -> np.ndarray:
-        return read_part(self.file(name), lambda content: np.load(io.BytesIO(content)))
+        stored = read_part(self.file(name), lambda content: np.load(io.BytesIO(content)))
+        return stored.astype(np.int64)
 
     def write(self, name: str, values: np.ndarray) -> None:
         np.save(content := io.BytesIO(), values.astype(np.min_scalar_type(values.max())))

@@ -35,7 +35,7 @@ from star_dist.storage import Location
 from star_dist.taxonomy.inheritance import Inheritance
 from star_dist.training.embeddings import Embeddings, OnDemand, SideBySide, frozen_vectors
 from star_dist.training.rank import Reporter, StartShard, start_search, train, untrained_encoder
-from star_dist.training.task import Event, Outcome, Post, TrainingTask
+from star_dist.training.task import Event, Post, TrainingTask
 from star_dist.training.threads import using_threads
 
 
@@ -108,8 +108,7 @@ def _run_stages(
     found = find_catalog(features, shard, task.labels, settings, learned, encoder.dimension, rows)
     if task.is_trial and task.partitions:
         leave_partition(found.catalog, features, shard, task.labels, task.partitions, run.root.name)
-        is_even = found.sizes.get("assumed") != "uneven"
-        reporter.send(Event("outcome", Outcome(is_even, training.scorer.accuracy(found.catalog))))
+        reporter.send(Event("complete", training.scorer.accuracy(found.catalog)))
         return
     names = {position: known.names[code] for position, code in found.known.items() if known}
     inherited = inherit(

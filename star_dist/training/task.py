@@ -36,13 +36,6 @@ class TrainingTask:
     """The found categories inherit from those of this run."""
 
 
-class Outcome(NamedTuple):
-    """What a complete trial reports, beside the partition that it leaves."""
-
-    is_even: bool  # Whether it took its categories to be of similar sizes
-    accuracy: float | None  # On the search's labelled rows, if it has any
-
-
 class Event(NamedTuple):
     """Something that rank 0 or an engine tells the command.
 
@@ -50,12 +43,12 @@ class Event(NamedTuple):
     step: the value is the number of steps done, and the run's total.
     pretraining: the value is a text for the user, after a checkpoint of pre-training.
     epoch: the value is every epoch's metrics so far.
-    outcome: the value is a trial's `Outcome`.
+    complete: a trial has left its partition. The value is its ACC, if the search has labels.
     tick: nothing has happened for a moment.
     waiting: the same, while there is no room for the workers.
     """
 
-    kind: Literal["stage", "notice", "step", "pretraining", "epoch", "outcome", "tick", "waiting"]
+    kind: Literal["stage", "notice", "step", "pretraining", "epoch", "complete", "tick", "waiting"]
     value: Any = None
 
 

@@ -31,7 +31,7 @@ def prepare_comparison(context: TrialContext) -> Judge | None:
         return None
     texts = pc.utf8_slice_codeunits(rows["cleaned"].fill_null(""), 0, READ_CHARACTERS).to_pylist()
     compares_counts = "categories.count" in record.space.root
-    return Judge(views, rows["label"].to_numpy(), texts, count, compares_counts)
+    return Judge(views, rows["label"].to_numpy(), texts, record.settings, compares_counts)
 
 
 def _first_rows(prepared: Prepared, size: int) -> pa.Table:

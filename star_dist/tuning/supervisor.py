@@ -10,7 +10,6 @@ from star_dist.errors import DivergedError, StarDistError, WorkerError
 from star_dist.progress import Progress
 from star_dist.run.partitions import Partitions
 from star_dist.tracking import Tracker
-from star_dist.training.task import Outcome
 from star_dist.tuning.folder import SearchFolder
 from star_dist.tuning.judge import Judge
 from star_dist.tuning.record import Trial
@@ -68,13 +67,13 @@ class Supervisor:
         self._tracker.end(trial.name, failed=True)
         self.progress.notice(f"Trial {trial.number}: {cause}. Resuming it.")
 
-    def score_of(self, trial: Trial, outcome: Outcome) -> float | None:
+    def score_of(self, trial: Trial, accuracy: float | None) -> float | None:
         """Return the objective of a trial that has left its partition."""
         if self._judge is None:
-            return outcome.accuracy
+            return accuracy
         categories = Partitions(self.search_folder.run.partitions).read(trial.name)
         count = self._record.settings_of(trial).category_count
-        return self._judge.score(categories, count, outcome.is_even)
+        return self._judge.score(categories, count)
 
     def end(self, trial: Trial, score: float | None, failure: Exception | None) -> None:
         if score is not None:
