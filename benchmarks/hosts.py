@@ -5,7 +5,8 @@
 LAUNCHER runs its command on the head of the hosts, as that of the tests does. They must share OUT,
 and be namespaces of this machine, so that their processes can be watched. CORPUS is a Parquet file
 with `text`, `coarse` and `fine`, and K is the true one. `--cut` takes that link down after the
-first epoch. Other flags go to `fit`. Prints a JSON line for each stage, and one for the whole.
+first epoch. Other flags go to `fit`. Repeat the command to resume. Prints a JSON line for each
+stage, and one for the whole.
 """
 
 import argparse
@@ -56,7 +57,7 @@ def main() -> None:
     parser.add_argument("--share", type=float, default=1.0)
     parser.add_argument("--cut", metavar="LINK")
     options, others = parser.parse_known_args()
-    options.out.mkdir(parents=True)
+    options.out.mkdir(parents=True, exist_ok=True)
     table = pq.read_table(options.corpus)
     count = len(table["fine"].unique())
     table = table.filter(np.random.default_rng(0).random(len(table)) < options.share)

@@ -4,17 +4,17 @@
 
 Each search is a whole `tune` with the default space, on vectors that are made once. The trials'
 ACC is that of the texts on which the search compared them. AUROC says how well the winner's
-confidence tells right from wrong on the test split, with no coarse label read. A set of more than
-20,000 rows is cut to 8,000. Repeat the command to resume.
+confidence tells right from wrong on the test split, where a text is right if it has its category's
+commonest fine label. A set of more than 20,000 rows is cut to 8,000. Repeat the command to resume.
 """
 
 import argparse
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from pyarrow import parquet as pq
-from scipy.optimize import linear_sum_assignment
 from scipy.stats import spearmanr
 from sklearn.metrics import roc_auc_score
 
@@ -37,14 +37,16 @@ MOST_ROWS, CUT_ROWS = 20_000, 8000
 
 def confidence_figures(model: Predictor, splits: Splits) -> str:
     """Return the AUROC, and by how much the mean confidence exceeds the accuracy."""
-    predicted = model.predict(model_values(splits.test))
-    found, confidences = (predicted[name].to_numpy() for name in ("category", "confidence"))
-    fine = np.unique(splits.test["fine"].to_pylist(), return_inverse=True)[1]
-    overlap = np.zeros((fine.max() + 1, found.max() + 1))
-    np.add.at(overlap, (fine, found), 1)
-    is_paired = np.zeros(overlap.shape, bool)
-    is_paired[linear_sum_assignment(overlap, maximize=True)] = True
-    is_right = is_paired[fine, found]
+    train, test = (
+        model.predict(model_values(own), own["coarse"].to_pylist() if splits.has_coarse else None)
+        for own in splits
+    )
+    pairs = Counter(
+        zip(train["category"].to_pylist(), splits.train["fine"].to_pylist(), strict=True)
+    )
+    commonest = dict(pair for pair, _ in reversed(pairs.most_common()))
+    guesses = np.array([commonest.get(category) for category in test["category"].to_pylist()])
+    is_right, confidences = guesses == splits.test["fine"].to_numpy(), test["confidence"].to_numpy()
     return f"{roc_auc_score(is_right, confidences):.2f} {confidences.mean() - is_right.mean():+.2f}"
 
 
