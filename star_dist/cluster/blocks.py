@@ -4,6 +4,7 @@ Ray's readers would guess types, so that the label 1.10 became 1.1. Its `read_pa
 files in a task that needs a CPU, which never comes while workers hold them all.
 """
 
+import gc
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -25,9 +26,9 @@ READS_FOR_EACH_WORKER = 2
 SMALL_BLOCK_BYTES = 2**15  # Ray joins smaller tables, and would give them all to one actor.
 
 
-@dataclass(frozen=True)
+@dataclass
 class RayBlocks:
-    dataset: ray.data.Dataset
+    dataset: Any  # A Ray dataset, until it is released
     runtime: RuntimeSettings
     post: Post
     placement: Placement = ANY_CPU
@@ -53,13 +54,10 @@ class RayBlocks:
         mapped = self.dataset.map_batches(apply, batch_size=None, batch_format="pyarrow")
         return replace(self, dataset=mapped)
 
-    def map_on_workers(
-        self, transform: Transform, placement: Placement, batch_rows: int | None = None
-    ) -> Self:
+    def map_on_workers(self, transform: Transform, placement: Placement) -> Self:
         mapped = self.dataset.map_batches(
             _Worker,
-            # Whole blocks give the same batches as the local engine. On GPUs, Ray refuses them.
-            batch_size=batch_rows if placement.gpu else None,
+            batch_size=1 if placement.gpu else None,  # On GPUs, Ray refuses whole blocks.
             batch_format="pyarrow",
             fn_constructor_args=(transform, placement),
             # Every actor is asked for at once, so that an autoscaler starts their nodes together.
@@ -74,6 +72,14 @@ class RayBlocks:
 
     def stored(self) -> Self:
         return replace(self, dataset=self._watch().during(self.dataset.materialize))
+
+    def release(self) -> None:
+        """Drop the blocks, or Ray would compute them again as soon as a node is lost.
+
+        That takes the CPUs from the workers, and a repeated sort can wait for ever for its inputs.
+        """
+        self.dataset = None
+        gc.collect()  # The datasets that were derived from this one refer to themselves.
 
     def sorted(self, column: str, boundaries: Sequence[int]) -> Self:
         return replace(self, dataset=self.dataset.sort(column, boundaries=list(boundaries)))

@@ -28,9 +28,7 @@ class LocalBlocks:
     def map(self, transform: Transform) -> "LocalBlocks":
         return LocalBlocks(lambda: map(transform, self.tables()), self._tick)
 
-    def map_on_workers(
-        self, transform: Transform, placement: Placement, batch_rows: int | None = None
-    ) -> "LocalBlocks":
+    def map_on_workers(self, transform: Transform, placement: Placement) -> "LocalBlocks":
         from star_dist.training.threads import using_threads
 
         def read() -> Iterator[pa.Table]:
@@ -41,6 +39,9 @@ class LocalBlocks:
 
     def stored(self) -> "LocalBlocks":
         return LocalBlocks(_Spill(enumerate(self.tables())).groups, self._tick)
+
+    def release(self) -> None:
+        self._read = list
 
     def sorted(self, column: str, boundaries: Sequence[int]) -> "LocalBlocks":
         """Deal the rows to their ranges on disk, and then sort one range at a time."""

@@ -127,7 +127,8 @@ def _prepare(
     run.save_record(record)
     if corpus.shuffled:
         keep_texts(corpus.scanned, run, settings)
-        pipeline.encode(corpus.shuffled, prepared, backbone, settings, placement)
+        pipeline.encode(corpus.shuffled, prepared, backbone, settings, placement, corpus.release)
+    corpus.release()
     if saved := Checkpoints(run.checkpoints).epochs():
         pipeline.progress.notice(f"Resuming after epoch {saved[-1]}.")
     rows, labels = data.trained, list(data.coarse)

@@ -1,6 +1,7 @@
 """The stages in their order, as both `fit` and `tune` run them."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -62,6 +63,12 @@ class ScannedCorpus(NamedTuple):
     scanned: Scan
     multilingual: "TextEncoder | None" = None  # This is the encoder, if the languages chose it.
 
+    def release(self) -> None:
+        """Give up the blocks. The stages that follow are long, and read only the run folder."""
+        self.scanned.blocks.release()
+        if self.shuffled:
+            self.shuffled.blocks.release()
+
     def footprint(self, shape: EncoderShape, runtime: RuntimeSettings) -> Footprint:
         rows = self.data.trained
         settings = with_count(self.settings.on(runtime), math.isqrt(rows))
@@ -119,14 +126,14 @@ class Pipeline:
             backbone.max_tokens = min(limit.tokens, backbone.max_tokens)
             found["encoder.max_tokens"] = limit.tokens
             data.texts_cut, data.share_cut = limit.texts_cut, limit.share_cut
-            is_open = encoder.precision == "auto" and encoder.train == "adapter" and not gpu
-            if is_open and suits_int8(backbone, texts, data.texts):
-                notice("The corpus is large, so it is embedded in int8.")
-                found["encoder.precision"] = "int8"
-                backbone.use_int8()
         shuffled = shuffle(scanned, requested, cleaner)
         data.copies, data.cleaning = shuffled.copies, cleaner.described()
         data.passages = shuffled.slots + shuffled.copies if cleaner.several else 0
+        is_open = encoder.precision == "auto" and requested.has_frozen_backbone and not gpu
+        if is_open and suits_int8(local := cast("Backbone", backbone), texts, data.trained):
+            notice("The corpus is large, so it is embedded in int8.")
+            found["encoder.precision"] = "int8"
+            local.use_int8()
         if (requested.neighbors.k or 0) > (most := max(1, data.trained - 1)):
             notice(f"neighbors.k is lowered to {most:,}.")
         settings = resolve(requested, data.trained, found)
@@ -149,13 +156,15 @@ class Pipeline:
         backbone: "TextEncoder | None",
         settings: Settings,
         placement: Placement,
+        release: Callable[[], None],
     ) -> None:
         """Write what the workers read: the answers, and then the rows."""
         for part in prepared.root.children():
             if part != prepared.received:
                 part.delete()
         self.given.encode(prepared, backbone, shuffled.cleaner, settings)
-        encode(shuffled, prepared, backbone, settings, placement, self.progress)
+        engine, progress = self.engine, self.progress
+        encode(engine, shuffled, prepared, backbone, settings, placement, progress, release)
 
     def finish(self, task: TrainingTask, record: RunRecord, tracker: Tracker) -> RunRecord:
         """Train what is left, write the model and the assignments, and mark the run finished."""

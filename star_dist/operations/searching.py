@@ -46,7 +46,7 @@ from star_dist.tuning.context import TrialContext
 from star_dist.tuning.folder import SearchFolder
 from star_dist.tuning.options import LabelledTexts, SearchOptions
 from star_dist.tuning.record import Plan, SearchRecord, Trial
-from star_dist.tuning.space import Space
+from star_dist.tuning.space import ENCODING_SETTINGS, Space
 from star_dist.tuning.study import export_study
 from star_dist.tuning.supervisor import Supervisor
 
@@ -98,6 +98,7 @@ class Search:
             record = None
         context, waiting = self._prepare(record, encoders)
         record, folder = context.record, SearchFolder(run, context.record)
+        progress.stage("Preparing to compare the trials")
         judge = prepare_comparison(context)
         prune = options.prune and record.space.has_comparable_epochs
         with tracking(context.runtime.tracker, run, progress) as tracker, self._ray() as ray:
@@ -155,7 +156,8 @@ class Search:
         context = TrialContext(record, pipeline.run, runtime, each)
         pool = each._replace(workers=each.workers * at_once)
         keep_texts(corpus.scanned, pipeline.run, corpus.settings)
-        self._encode(cast(Shuffled, corpus.shuffled), context, pool)
+        self._encode(corpus, context, pool)
+        corpus.release()
         return context, waiting
 
     def _read(
@@ -166,9 +168,9 @@ class Search:
             return self.pipeline.read_again(record, needs_rows=True)
         encoder, space = self.settings.encoder, self.plan.space or Space({})
         if "encoder.name" in space.root:
-            # Only the first model is compared in int8, and another may not bear it.
-            precision = "fp32" if encoder.precision == "auto" else encoder.precision
-            encoder = encoder.model_copy(update={"by_language": False, "precision": precision})
+            encoder = encoder.model_copy(update={"by_language": False})
+        if encoder.precision == "auto" and space.root.keys() & set(ENCODING_SETTINGS):
+            encoder = encoder.model_copy(update={"precision": "fp32"})  # Not all may bear int8.
         if "backbone" in space.extremes("encoder.train"):
             encoder = encoder.model_copy(update={"train": "backbone"})
         return self.pipeline.read_new(self.settings, backbone, encoder, gpu)
@@ -183,11 +185,6 @@ class Search:
             check_labels(data, settings.updated({"categories.count": count}))
             if count > min(self.plan.sample or data.texts, data.texts):
                 raise InputError(f"Cannot find {count:,} categories in {rows:,} texts.")
-        if not self.labelled and space.root.keys() & {"categories.sizes", "categories.refine"}:
-            self.pipeline.progress.notice(
-                "The label-free score depends on what is assumed of the sizes, so it compares "
-                "trials that differ in that poorly. Give --labelled for such a search."
-            )
         return SearchRecord(
             settings=settings,
             requested=self.settings,
@@ -199,16 +196,18 @@ class Search:
             versions=package_versions(),
         )
 
-    def _encode(self, shuffled: Shuffled, context: TrialContext, pool: Placement) -> None:
+    def _encode(self, corpus: ScannedCorpus, context: TrialContext, pool: Placement) -> None:
         """Write whatever is missing of each encoding: its rows, its sample, its labelled rows."""
         record, progress = context.record, self.pipeline.progress
-        for settings in record.space.encodings(record.settings):
+        shuffled = cast(Shuffled, corpus.shuffled)
+        for settings in (encodings := record.space.encodings(record.settings)):
+            release = corpus.release if settings is encodings[-1] else lambda: None
             prepared = context.prepared(settings)
             lacks_rows = not prepared.manifest.is_file()
             if lacks_rows or (self.labelled and not prepared.labelled.is_file()):
                 backbone = None if self.pipeline.corpus.vector else load_backbone(settings)
                 if lacks_rows:
-                    self.pipeline.encode(shuffled, prepared, backbone, settings, pool)
+                    self.pipeline.encode(shuffled, prepared, backbone, settings, pool, release)
                 if self.labelled:
                     rows, frozen = self.labelled.texts, settings.encoder.train == "adapter"
                     inputs = new_inputs(backbone, frozen, shuffled.cleaner, rows)

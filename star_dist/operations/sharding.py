@@ -94,7 +94,7 @@ def predict_sharded(
             predictor = PartPredictor(model, catalog, shards, manifest, layout, pool.gpu, hosted)
             blocks = engine.read(parts.reads(corpus, layout.kept), feeding=pool.workers)
             done = 0
-            for table in blocks.map_on_workers(predictor, pool, batch_rows=1).tables():
+            for table in blocks.map_on_workers(predictor, pool).tables():
                 done += len(table)
                 progress.advance(done, count)
         elif not rows:

@@ -33,6 +33,8 @@ class Prepared:
     """The same with its head for masked language modelling, if pre-training needs it."""
     received = Part("received")
     """A hosted encoder's replies, by the first slot of their part, until every part is written."""
+    waiting = Part("waiting")
+    """The rows that have their slots, by the first slot of their part, until all are encoded."""
     passages = Part("passages")
     """With `--several`, where each passage stands. These files go into the run's embeddings/."""
     skipped = Part("skipped")

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -19,22 +19,29 @@ from star_dist.encoders.loading import TextEncoder, load_saved
 from star_dist.model.inputs import encoder_inputs
 from star_dist.progress import Progress
 from star_dist.run.embedded import Embedded
-from star_dist.run.prepared import Prepared
+from star_dist.run.prepared import Prepared, row_groups
 from star_dist.run.sharing import require_visible
 from star_dist.sections import EncoderSettings
+from star_dist.stages.engine import Engine, Transform
 from star_dist.stages.shuffle import Shuffled, parts_of
 from star_dist.training.placement import Placement
 
 
 def encode(
+    engine: Engine,
     shuffled: Shuffled,
     prepared: Prepared,
     backbone: "TextEncoder | None",
     settings: Settings,
     placement: Placement,
     progress: Progress,
+    release: Callable[[], None],
 ) -> None:
-    """Write the rows in slot order, with the encoder's inputs. Vectors need no `backbone`."""
+    """Write the rows in slot order, with the encoder's inputs. Vectors need no `backbone`.
+
+    The encoder reads its rows from the shared folder, so a lost node costs only the parts that it
+    was working on. `release` is called before that, once the `shuffled` blocks are not needed.
+    """
     prepared.marker.write_json(backbone.shape() if backbone else [])
     if not shuffled.cleaner.is_idle:
         shuffled.cleaner.save(prepared.cleaning)
@@ -56,8 +63,13 @@ def encode(
 
             with prepared.masked_model.uploading() as folder:
                 save_with_head(encoder.name, folder)
-        # The blocks are stored first, because the workers may take every CPU.
-        written = slotted.stored().map_on_workers(writer, placement, shuffled.part_rows)
+        waiting = slotted.map(functools.partial(_set_waiting, prepared=prepared)).tables()
+        firsts = sorted(first for table in waiting for first in table["first"].to_pylist())
+        del slotted
+        release()
+        reads = [functools.partial(_naming, first) for first in firsts]
+        from_waiting = functools.partial(_write_waiting, prepared=prepared, writer=writer)
+        written = engine.read(reads, placement.workers).map_on_workers(from_waiting, placement)
     parts, done = [], 0
     for table in written.tables():
         for part in table.to_pylist():
@@ -66,6 +78,7 @@ def encode(
             progress.advance(done, shuffled.slots)
     prepared.manifest.write_json(sorted(parts))
     prepared.received.delete()
+    prepared.waiting.delete()
     if backbone and placement.gpu:  # A search's trials may need the GPU that this process used.
         backbone.to(devices.device(False))
         devices.free_gpu_memory()
@@ -98,6 +111,24 @@ def _slotted(
     if not is_first.all():
         prepared.write_copies(table.select(["slot", "row", "id"]).filter(~is_first))
     return table.filter(is_first)
+
+
+def _set_waiting(table: pa.Table, prepared: Prepared) -> pa.Table:
+    firsts = []
+    for run in slot_runs(table):
+        firsts.append(run["slot"][0].as_py())
+        write_parquet(prepared.waiting / f"{firsts[-1]}.parquet", [run])
+    return pa.table({"first": pa.array(firsts, pa.int64())})
+
+
+def _naming(first: int) -> list[pa.Table]:
+    return [pa.table({"first": [first]})]
+
+
+def _write_waiting(parts: pa.Table, prepared: Prepared, writer: Transform) -> pa.Table:
+    require_visible(prepared.marker)
+    files = (prepared.waiting / f"{first}.parquet" for first in parts["first"].to_pylist())
+    return writer(pa.concat_tables(table for file in files for table in row_groups(file)))
 
 
 class PartWriter:

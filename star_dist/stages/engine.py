@@ -27,18 +27,19 @@ class Blocks(Protocol):
     def stored(self) -> Self:
         """Compute the blocks now, so that they can be read more than once."""
 
+    def release(self) -> None:
+        """Give up stored blocks, which cannot be read afterwards."""
+
     def sorted(self, column: str, boundaries: Sequence[int]) -> Self:
         """Return a block for each range of `column` that starts at a boundary, in rising order."""
 
     def tables(self) -> Iterator[pa.Table]:
         """Bring the blocks to this process, one at a time."""
 
-    def map_on_workers(
-        self, transform: Transform, placement: Placement, batch_rows: int | None = None
-    ) -> Self:
+    def map_on_workers(self, transform: Transform, placement: Placement) -> Self:
         """Map with a transform that loads a model once, and needs a worker's resources.
 
-        It is given whole blocks, unless the engine regroups them into `batch_rows`.
+        Each row stands for a whole part of the work, and the engine may pass them one at a time.
         """
 
 

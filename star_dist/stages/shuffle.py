@@ -28,7 +28,6 @@ class Shuffled(NamedTuple):
     boundaries: np.ndarray  # This has each range's first key.
     starts: np.ndarray  # This has each range's first slot, and then the number of slots.
     counts: list[int]  # This counts the unlabelled slots, and then each label's.
-    part_rows: int
     cleaner: Cleaner  # It made the column `cleaned`.
     copies: int  # So many rows, or passages, repeat another.
 
@@ -69,7 +68,7 @@ def shuffle(scanned: Scan, settings: Settings, cleaner: Cleaner) -> Shuffled:
         np.add.at(counts, tally["label"].to_numpy() - NO_LABEL, slots)
         copies += sum(tally["copies"].to_pylist())
     starts = np.cumsum([0, *sizes])
-    return Shuffled(blocks, boundaries, starts, counts.tolist(), part_rows, cleaner, copies)
+    return Shuffled(blocks, boundaries, starts, counts.tolist(), cleaner, copies)
 
 
 def parts_of(table: pa.Table, boundaries: np.ndarray) -> np.ndarray:

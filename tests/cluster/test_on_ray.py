@@ -1,6 +1,7 @@
 """What only Ray does, and that it does the rest as the local engine does. One Ray is shared."""
 
 import csv
+import gc
 import os
 import shutil
 import signal
@@ -10,7 +11,9 @@ import numpy as np
 import pytest
 import ray
 from pyarrow import parquet as pq
+from ray.data.dataset import MaterializedDataset
 
+import star_dist
 from star_dist import operations
 from star_dist.cluster.blocks import RayBlocks
 from star_dist.cluster.faiss_service import caller, start_actor
@@ -19,10 +22,11 @@ from star_dist.corpus.source import Source
 from star_dist.neighbors.exact import ExactSearch
 from star_dist.neighbors.faiss_index import FaissShard
 from star_dist.progress import Progress
+from star_dist.review.session import Session
 from star_dist.stages import shuffle
 from star_dist.training.placement import Placement
 from star_dist.tuning.options import SearchOptions
-from tests.helpers import DEMO, RELEASED, Recorded, blobs, configured, write_vectors
+from tests.helpers import DEMO, RELEASED, Recorded, blobs, categories_of, configured, write_vectors
 from tests.servers import wait_until
 
 pytestmark = [pytest.mark.ray, pytest.mark.slow]
@@ -68,7 +72,7 @@ def test_the_faiss_service_matches_brute_force_and_never_loads_torch():
 
 def test_ray_accepts_the_plan_for_embedding_on_gpus():
     blocks = RayBlocks(ray.data.range(1), configured().runtime, print)
-    plan = blocks.map_on_workers(lambda table: table, Placement(2, 1, gpu=True), batch_rows=1024)
+    plan = blocks.map_on_workers(lambda table: table, Placement(2, 1, gpu=True))
     assert isinstance(plan.dataset, ray.data.Dataset)
 
 
@@ -99,6 +103,25 @@ def test_both_engines_give_the_same_bits_and_continue_each_others_runs(tmp_path,
         assert ours.equals(theirs)
 
 
+def test_the_long_stages_hold_no_block_that_ray_would_compute_again(tmp_path, tiny_encoder):
+    held = {}
+
+    class Counting(Progress):
+        def stage(self, name):
+            self.name = name
+
+        def advance(self, done, total):
+            stored = (own for own in gc.get_objects() if type(own) is MaterializedDataset)
+            if self.name not in held:
+                held[self.name] = sum(1 for _ in stored)
+
+    settings = configured(
+        categories__count=6, encoder__name=str(tiny_encoder), runtime__engine="ray"
+    )
+    operations.fit(Source([str(DEMO)]), str(tmp_path / "run"), settings, Counting())
+    assert held == {"Embedding the texts": 0, "Training": 0}
+
+
 def search(tmp_path, trials, **changes):
     """Run a search in which every trial but the defaults is bad enough for ASHA to stop."""
     rates = [30 + number for number in range(trials - 1)]
@@ -125,6 +148,33 @@ def test_asha_stops_a_trial_of_two_workers_and_the_next_gets_their_cpus(tmp_path
     found = search(tmp_path, trials=2, training__epochs=20, runtime__workers=2)
     assert found == [("complete", 20), ("pruned", 6)]  # The winner's run came next, and finished.
     assert set(Path().glob("tmp*")) == before
+
+
+@pytest.mark.parametrize(("sample", "workers"), [(None, 1), (150, 2)])
+def test_the_trials_give_each_category_a_stability_that_predictions_keep(tmp_path, sample, workers):
+    (tmp_path / "space.yaml").write_text("training.epochs: [0, 1]\ncategories.count: [8, 9]")
+    data, folder = write_vectors(tmp_path / "data.parquet"), tmp_path / "search"
+    changes = {**VECTORS, **FEW_STEPS, "categories__count": 8}  # There are six true ones.
+    settings = configured(**changes, training__epochs=1, runtime__workers=workers)
+    options = SearchOptions(4, str(tmp_path / "space.yaml"), sample, seeds=1)
+    result, _ = operations.tune(Source([data]), str(folder), settings, options, Progress())
+    assert sorted(trials_of(folder)) == [("complete", epochs) for epochs in (0, 0, 1, 1)]
+    stabilities = {own["id"]: own["stability"] for own in result.categories}
+    assert 0.2 < min(stabilities.values()) < 0.9 < max(stabilities.values()) <= 1
+    assert "Stability across trials" in (folder / "report.html").read_text()
+    shown = Session(str(folder)).overview()["categories"]
+    assert {own["id"]: own["stability"] for own in shown} == stabilities
+
+    saved = pq.read_table(folder / "assignments").to_pydict()
+    pairs = zip(saved["category"], saved["confidence"], strict=True)
+    assert all(confidence <= stabilities[id] + 1e-3 for id, confidence in pairs)
+    rows = pq.read_table(data).to_pydict()
+    predicted = star_dist.load(folder).predict(np.array(rows["vec"]), coarse=rows["coarse"])
+    assert predicted["confidence"].to_pylist() == pytest.approx(saved["confidence"], abs=1e-4)
+
+    operations.split(str(folder), unstable := min(stabilities, key=stabilities.get), 2, Progress())
+    after = {own["id"]: own["stability"] for own in categories_of(folder)}
+    assert after == stabilities | dict.fromkeys([unstable, len(stabilities)])
 
 
 def test_a_trial_outlives_more_crashes_than_the_limit_if_it_makes_progress(tmp_path):
