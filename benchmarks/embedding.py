@@ -20,7 +20,7 @@ from star_dist.config import Settings
 from star_dist.discovery.scores import supervised_scores
 from star_dist.encoders.backbone import Backbone
 
-TIMED_TEXTS, TURNS, SEEDS = 2000, 2, 3
+TIMED_TEXTS, TURNS, SEEDS = 2000, 4, 3
 SIDES = {name: Settings().updated({"encoder.precision": name}) for name in ("fp32", "int8")}
 
 

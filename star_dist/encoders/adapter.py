@@ -1,13 +1,13 @@
 """A small trainable network over a frozen backbone's embeddings and the corpus's own words."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from star_dist.encoders.base import Encoder
+from star_dist.encoders.base import Encoder, Fill
 from star_dist.encoders.linear import use_onednn
 from star_dist.encoders.words import WordTable
 
@@ -118,6 +118,6 @@ class Adapter(Encoder):
             embeddings = embeddings * torch.where(is_faint, FAINTNESS, 1.0)[:, None]
         return embeddings + bags.sums
 
-    def _batches(self, rising: np.ndarray, device: torch.device) -> Iterator[slice]:
-        starts = range(0, len(rising), EMBED_BATCH_ROWS)
-        return (slice(first, first + EMBED_BATCH_ROWS) for first in starts)
+    def _in_batches(self, fill: Fill, rising: np.ndarray, device: torch.device) -> None:
+        for first in range(0, len(rising), EMBED_BATCH_ROWS):
+            fill(slice(first, first + EMBED_BATCH_ROWS))

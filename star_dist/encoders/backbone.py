@@ -1,9 +1,8 @@
 """A Hugging Face text model with its tokenizer and its pooling."""
 
 import hashlib
-import itertools
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -15,11 +14,11 @@ from torch import Tensor, nn
 
 from star_dist.config import MOST_AUTO_TOKENS
 from star_dist.encoders.augmentation import TokenReplacement
-from star_dist.encoders.base import Encoder
+from star_dist.encoders.base import Encoder, Fill
 from star_dist.encoders.bilstm import BiLstm, over_embeddings_of
 from star_dist.encoders.declarations import Declarations, has_declarations
 from star_dist.encoders.hub import find_model
-from star_dist.encoders.int8 import use_int8
+from star_dist.encoders.int8 import equal_lengths, side_by_side, use_int8
 from star_dist.encoders.linear import use_onednn
 from star_dist.encoders.pooling import Pooling, refuse_static_embeddings
 from star_dist.encoders.pretrained import (
@@ -46,7 +45,6 @@ _TAKE_ADDITIVE_MASK = {
     "roberta",
     "xlm-roberta",
 }
-INT8_TOKENS_PER_THREAD = 1024  # A batch of this size stays in the processor's cache.
 
 
 class Backbone(Encoder):
@@ -244,15 +242,11 @@ class Backbone(Encoder):
         output = self.model(input_ids=inputs.long(), attention_mask=attention)
         return self.pooling(output.last_hidden_state, mask, self._prompt_tokens)
 
-    def _batches(self, rising: np.ndarray, device: torch.device) -> Iterator[slice]:
-        """Pad no text in int8. That changes its last bits, which rounding would then magnify."""
-        if not (self.is_int8 and device.type == "cpu"):
-            yield from super()._batches(rising, device)
-            return
-        starts = np.flatnonzero(np.diff(rising, prepend=-1))
-        for start, stop in itertools.pairwise([*starts, len(rising)]):
-            size = max(1, INT8_TOKENS_PER_THREAD * torch.get_num_threads() // rising[start])
-            yield from (slice(first, min(first + size, stop)) for first in range(start, stop, size))
+    def _in_batches(self, fill: Fill, rising: np.ndarray, device: torch.device) -> None:
+        if self.is_int8 and device.type == "cpu":
+            side_by_side(fill, list(equal_lengths(rising)))
+        else:
+            super()._in_batches(fill, rising, device)
 
     def freeze_for_training(self, train_word_embeddings: bool) -> None:
         """Freeze the word embeddings unless asked not to, and whatever the output does not use.

@@ -1,6 +1,6 @@
 """What the training loop and the saved model need from an encoder."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -10,6 +10,8 @@ from torch.nn import functional as F
 EMBED_BATCH_ROWS = {"cpu": 128, "cuda": 1024}
 EMBED_BATCH_TOKENS = 131_072
 TOKENS_WORTH_A_CALL = {"cpu": 64, "cuda": 16_384}
+
+Fill = Callable[[slice], None]
 
 
 class Encoder(nn.Module):
@@ -41,10 +43,13 @@ class Encoder(nn.Module):
             self.eval()
         embeddings = torch.empty(len(rows), self.dimension, device=device, dtype=dtype)
         order = np.argsort(lengths[rows], kind="stable")
-        for part in self._batches(lengths[rows][order], device):
-            places = order[part]
+
+        def fill(batch: slice) -> None:
+            places = order[batch]
             output = self(*take_inputs(inputs, lengths, rows[places], device))
             embeddings[to_device(places, device)] = F.normalize(output.float(), dim=1).to(dtype)
+
+        self._in_batches(fill, lengths[rows][order], device)
         if was_training:
             self.train()
         return embeddings
@@ -53,10 +58,11 @@ class Encoder(nn.Module):
         """Return what the rows are assigned by, which starts with their embeddings."""
         return self.embed(inputs, lengths).cpu().numpy()
 
-    def _batches(self, rising: np.ndarray, device: torch.device) -> Iterator[slice]:
-        """Cut rows of `rising` lengths into the batches in which they are embedded."""
+    def _in_batches(self, fill: Fill, rising: np.ndarray, device: torch.device) -> None:
+        """Cut rows of `rising` lengths into batches, and embed each with `fill`."""
         size = max(1, min(EMBED_BATCH_ROWS[device.type], EMBED_BATCH_TOKENS // self.max_tokens))
-        return similar_lengths(rising, size, TOKENS_WORTH_A_CALL[device.type])
+        for batch in similar_lengths(rising, size, TOKENS_WORTH_A_CALL[device.type]):
+            fill(batch)
 
 
 def similar_lengths(rising: np.ndarray, size: int, worth: int) -> Iterator[slice]:

@@ -5,7 +5,9 @@ whole batch, and so makes a text's vector depend on the other texts.
 """
 
 import functools
+import itertools
 import os
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -13,15 +15,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from star_dist.encoders.base import Fill
 from star_dist.encoders.linear import OneDnnLinear
 
 LARGEST_INPUT, ZERO_POINT = 127, 128
 LARGEST_WEIGHT = 63  # AVX2 adds two products in 16 bits, which larger weights would overflow.
 LEAST_SCALE = 1e-12
-FEWEST_TOKENS_PER_THREAD = 32
+BATCH_TOKENS = 1024  # A batch of this size stays in the processor's cache.
 CONTRIBUTED = "com.microsoft"
-
-_threads = ThreadPoolExecutor(os.cpu_count())  # ONNX Runtime would start as many for each layer.
 
 
 class Int8Linear(nn.Linear):
@@ -33,14 +34,11 @@ class Int8Linear(nn.Linear):
         tokens = input.reshape(-1, self.in_features)
         largest = torch.maximum(tokens.amax(dim=1), tokens.amin(dim=1).neg_())
         scales = largest.div_(LARGEST_INPUT).clamp_(min=LEAST_SCALE)
-        count = max(1, min(torch.get_num_threads(), len(tokens) // FEWEST_TOKENS_PER_THREAD))
-        output = tokens.new_empty(len(tokens), self.out_features)
-        inputs, own_scales, outputs = (own.tensor_split(count) for own in (tokens, scales, output))
-        multiply = functools.partial(_multiplied, self._session)
-        products = (_threads.map if count > 1 else map)(multiply, inputs, own_scales)
+        zeros = np.full(len(tokens), ZERO_POINT, np.uint8)
+        given = {"tokens": tokens.numpy(), "scales": scales.numpy(), "zeros": zeros}
+        output = torch.from_numpy(self._session.run(None, given)[0])
         bias = output.new_zeros(()) if self.bias is None else self.bias
-        for product, scale, part in zip(list(products), own_scales, outputs, strict=True):
-            torch.addcmul(bias, product, scale[:, None], out=part)
+        torch.addcmul(bias, output, scales[:, None], out=output)
         return output.view(*input.shape[:-1], self.out_features)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -66,10 +64,22 @@ def use_int8(model: nn.Module) -> None:
             module.__class__ = Int8Linear
 
 
-def _multiplied(session: Any, tokens: Tensor, scales: Tensor) -> Tensor:
-    zeros = np.full(len(tokens), ZERO_POINT, np.uint8)
-    given = {"tokens": tokens.numpy(), "scales": scales.numpy(), "zeros": zeros}
-    return torch.from_numpy(session.run(None, given)[0])
+def equal_lengths(rising: np.ndarray) -> Iterator[slice]:
+    """Yield batches with no padding. That would change last bits, which rounding magnifies."""
+    starts = np.flatnonzero(np.diff(rising, prepend=-1))
+    for start, stop in itertools.pairwise([*starts, len(rising)]):
+        size = max(1, BATCH_TOKENS // rising[start])
+        yield from (slice(first, min(first + size, stop)) for first in range(start, stop, size))
+
+
+def side_by_side(fill: Fill, batches: Sequence[slice]) -> None:
+    """Give each of torch's threads whole batches, since a layer is too brief to be shared."""
+    threads = torch.get_num_threads()
+    try:
+        with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+            list(pool.map(torch.no_grad()(fill), batches))
+    finally:
+        torch.set_num_threads(threads)  # The last call also decides what a new thread starts with.
 
 
 def _product_with(weights: np.ndarray) -> bytes:

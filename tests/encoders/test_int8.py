@@ -5,6 +5,7 @@ import os
 import pickle
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -44,6 +45,8 @@ def test_a_vector_is_near_that_of_fp32_and_does_not_depend_on_its_batch():
     torch.testing.assert_close(together, alone, atol=1e-6, rtol=0)
     with using_threads(2):
         copied = pickle.loads(pickle.dumps(model)).embed_texts(texts)
+        with ThreadPoolExecutor() as later:
+            assert later.submit(torch.get_num_threads).result() == torch.get_num_threads() == 2
     torch.testing.assert_close(together, copied, atol=1e-6, rtol=0)
     cosines = (together * default_model().embed_texts(texts)).sum(dim=1)
     assert 0.98 < cosines.min() <= cosines.max() < 0.9999
