@@ -3,8 +3,7 @@
     python -m benchmarks.engines OUT [--rows 10000 130000]
 
 The rows are random vectors of 384 numbers around 50 centres, in four files, and train for three
-epochs. Prints a JSON
-line for each command.
+epochs. Prints a JSON line for each command.
 """
 
 import argparse
