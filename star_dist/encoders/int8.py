@@ -7,6 +7,7 @@ whole batch, and so makes a text's vector depend on the other texts.
 import functools
 import itertools
 import os
+import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -23,6 +24,8 @@ LARGEST_WEIGHT = 63  # AVX2 adds two products in 16 bits, which larger weights w
 LEAST_SCALE = 1e-12
 BATCH_TOKENS = 1024  # A batch of this size stays in the processor's cache.
 CONTRIBUTED = "com.microsoft"
+
+_borrowing_torch = threading.Lock()  # Its thread count and its use of oneDNN are global.
 
 
 class Int8Linear(nn.Linear):
@@ -73,13 +76,21 @@ def equal_lengths(rising: np.ndarray) -> Iterator[slice]:
 
 
 def side_by_side(fill: Fill, batches: Sequence[slice]) -> None:
-    """Give each of torch's threads whole batches, since a layer is too brief to be shared."""
-    threads = torch.get_num_threads()
-    try:
-        with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-            list(pool.map(torch.no_grad()(fill), batches))
-    finally:
-        torch.set_num_threads(threads)  # The last call also decides what a new thread starts with.
+    """Give each of torch's threads whole batches, since a layer is too brief to be shared.
+
+    oneDNN is off meanwhile. It would build a GELU for each shape of batch, and the holes that those
+    leave in the heap come to gigabytes on a large corpus.
+    """
+    with _borrowing_torch:
+        threads, had_onednn = torch.get_num_threads(), torch.backends.mkldnn.enabled
+        pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
+        try:
+            torch.backends.mkldnn.enabled = False
+            with pool:
+                list(pool.map(torch.no_grad()(fill), batches))
+        finally:
+            torch.backends.mkldnn.enabled = had_onednn
+            torch.set_num_threads(threads)  # The last call decides what a new thread starts with.
 
 
 def _product_with(weights: np.ndarray) -> bytes:

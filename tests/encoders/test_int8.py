@@ -52,6 +52,14 @@ def test_a_vector_is_near_that_of_fp32_and_does_not_depend_on_its_batch():
     assert 0.98 < cosines.min() <= cosines.max() < 0.9999
 
 
+def test_onednn_is_off_only_while_it_embeds():
+    model, seen = default_model(precision="int8"), []
+    model.model.register_forward_hook(lambda *_: seen.append(torch.backends.mkldnn.enabled))
+    model.embed_texts(TEXTS[:1])
+    assert seen == [False]
+    assert torch.backends.mkldnn.enabled
+
+
 def test_only_a_large_corpus_under_a_model_that_bears_it_takes_int8():
     model, texts = default_model(), TEXTS[::12]
     assert not precision.suits_int8(model, texts, 1000)
