@@ -7,8 +7,9 @@ from scipy import sparse
 from star_dist.discovery import classifier
 from star_dist.discovery.classifier import fit_head
 from star_dist.discovery.evidence import UNKNOWN, Evidence, WordModel, centroid_cosines
-from star_dist.discovery.forming import form_categories
+from star_dist.discovery.forming import GRAB_BAG_LOSS, form_categories
 from star_dist.discovery.merging import SIZE_POWER, merged, merges_of
+from star_dist.discovery.refining import Refiner
 from star_dist.discovery.scores import supervised_scores
 from star_dist.queue.answered import with_answers
 from star_dist.sections import CategorySettings
@@ -140,3 +141,11 @@ def test_the_sample_grows_with_the_categories_as_far_as_the_labels_divide_the_wo
     codes = np.arange(400) % labels if labels else np.full(400, -1)
     shard = shard_of(np.zeros((400, 2), np.float32), codes)
     assert refined_rows(configured(categories__count=count), shard) == rows
+
+
+def test_a_grab_bag_is_hard_to_recover_and_a_large_category_is_not():
+    vectors, _, fine = blobs(600, noise=0.2)
+    recovery = Refiner(evidence_of(vectors), vectors, 6).recovery
+    large = np.maximum(fine, 1) - 1
+    grab_bag = np.where(np.arange(600) % 3, fine, 6)
+    assert recovery(fine) - recovery(large) < GRAB_BAG_LOSS < recovery(fine) - recovery(grab_bag)
