@@ -79,10 +79,18 @@ def test_the_search_opens_with_its_trials(search, tmp_path):
     is_default = record.ranked()[0].number == 0
     settings = load_recipe(str(search / "config.yaml")) if is_default else record.requested
     search_folder = SearchFolder(run, check_search(run, settings, Plan(space=Space(space))))
-    assert search_folder.is_finished(SearchOptions(3, seeds=2))
-    assert search_folder.has_trials_left(SearchOptions(4))
+    assert search_folder.is_finished(SearchOptions(len(record.trials), seeds=2))
+    assert search_folder.has_trials_left(SearchOptions(len(record.trials) + 1))
     search_folder.save()
     assert run.trials_table.read_bytes() == (search / "trials.csv").read_bytes()
+
+
+@released("search", "partitions")
+def test_a_searchs_categories_keep_their_stability(search, tmp_path):
+    copy = shutil.copytree(search, tmp_path / "search")
+    operations.report(str(copy), Progress())
+    assert categories_of(copy) == categories_of(search)
+    assert all(0 < category["stability"] <= 1 for category in categories_of(copy).values())
 
 
 @released("predictions", "_manifest.json")
