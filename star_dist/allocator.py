@@ -24,3 +24,13 @@ def tune_memory_management() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_THRESHOLD, LARGEST_REUSED_BYTES)
         libc.mallopt(M_TRIM_THRESHOLD, KEPT_BYTES)
+
+
+def return_free_memory() -> None:
+    """Hand the holes in the heaps back to the kernel.
+
+    glibc keeps up to eight heaps for each core, and in a process with as many threads as Ray's,
+    each new thread fills another.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -14,7 +14,7 @@ import pyarrow as pa
 import ray.data
 from ray.data.block import BlockMetadata
 
-from star_dist.allocator import tune_memory_management
+from star_dist.allocator import return_free_memory, tune_memory_management
 from star_dist.cluster.demand import NodeWatch
 from star_dist.sections import RuntimeSettings
 from star_dist.stages.engine import Read, Transform
@@ -123,5 +123,6 @@ class _Worker:
         from star_dist.training.threads import using_threads
 
         require_usable(self._placement.gpu)
+        return_free_memory()
         with using_threads(self._placement.threads):
             return self._transform(table)
