@@ -45,6 +45,7 @@ def export_study(record: SearchRecord, file: Location) -> None:
 def untried(record: SearchRecord) -> dict[str, Any] | None:
     """Return random values that no trial has had, or None if the space seems to hold no more."""
     sampler = optuna.samplers.RandomSampler(seed=len(record.trials))
+    optuna.logging.set_verbosity(max(optuna.logging.get_verbosity(), optuna.logging.WARNING))
     study = optuna.create_study(sampler=sampler)
     for _ in range(RANDOM_DRAWS):
         values = record.space.from_optuna(study.ask(record.space.distributions()).params)
