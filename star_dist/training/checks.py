@@ -56,7 +56,8 @@ def check_labels(data: DataRecord, settings: Settings) -> None:
     if is_too_few:
         raise InputError(
             f"Cannot find {count:,} categories: the column {column!r} has {len(data.coarse):,} "
-            f"coarse labels, and each needs one. Give --categories {len(data.coarse)} or more."
+            f"coarse labels, and each needs one. Give --categories {len(data.coarse)} or more, "
+            "and no lower categories.count in a search's --space."
         )
     # A refresh keeps the old run's themes, whatever its own labels and categories come to.
     themes = None if settings.start_from else settings.categories.themes
