@@ -95,6 +95,7 @@ def write_report(overview: Overview, progress: Progress) -> None:
         cards=Findings(overview, breakdowns, shown, quoted).cards(),
         unsure=overview.unsure,
         unstable=UNSTABLE,
+        has_stability=results.model.stability is not None,
         least_sure=overview.least_sure(UNSURE_EXAMPLES),
         rises={rise["id"]: rise for rise in trends["rises"]} if trends else {},
         nearest=nearest_categories(catalog, by_size),

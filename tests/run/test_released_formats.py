@@ -88,9 +88,14 @@ def test_the_search_opens_with_its_trials(search, tmp_path):
 @released("search", "partitions")
 def test_a_searchs_categories_keep_their_stability(search, tmp_path):
     copy = shutil.copytree(search, tmp_path / "search")
-    operations.report(str(copy), Progress())
+    assert "marked as unstable" in operations.report(str(copy), Progress()).read_bytes().decode()
     assert categories_of(copy) == categories_of(search)
     assert all(0 < category["stability"] <= 1 for category in categories_of(copy).values())
+
+
+def test_a_search_with_no_stability_says_so(tmp_path):
+    copy = shutil.copytree(RELEASED / "v6/search", tmp_path / "search")
+    assert "have no stability" in operations.report(str(copy), Progress()).read_bytes().decode()
 
 
 @released("predictions", "_manifest.json")
