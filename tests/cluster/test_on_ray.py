@@ -173,7 +173,7 @@ def test_the_trials_give_each_category_a_stability_that_predictions_keep(tmp_pat
     assert predicted["confidence"].to_pylist() == pytest.approx(saved["confidence"], abs=1e-4)
 
     operations.split(str(folder), unstable := min(stabilities, key=stabilities.get), 2, Progress())
-    after = {own["id"]: own["stability"] for own in categories_of(folder)}
+    after = {own["id"]: own["stability"] for own in categories_of(folder).values()}
     assert after == stabilities | dict.fromkeys([unstable, len(stabilities)])
 
 
