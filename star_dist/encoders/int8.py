@@ -85,7 +85,7 @@ def side_by_side(fill: Fill, batches: Sequence[slice]) -> None:
         threads, had_onednn = torch.get_num_threads(), torch.backends.mkldnn.enabled
         pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
         try:
-            torch.backends.mkldnn.enabled = False
+            torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
             with pool:
                 list(pool.map(torch.no_grad()(fill), batches))
         finally:
