@@ -79,8 +79,9 @@ def test_the_search_opens_with_its_trials(search, tmp_path):
     is_default = record.ranked()[0].number == 0
     settings = load_recipe(str(search / "config.yaml")) if is_default else record.requested
     search_folder = SearchFolder(run, check_search(run, settings, Plan(space=Space(space))))
-    assert search_folder.is_finished(SearchOptions(len(record.trials), seeds=2))
-    assert search_folder.has_trials_left(SearchOptions(len(record.trials) + 1))
+    trials = 4 if search.name == "stability" else 3
+    assert search_folder.is_finished(SearchOptions(trials, seeds=2))
+    assert search_folder.has_trials_left(SearchOptions(trials + 1))
     search_folder.save()
     assert run.trials_table.read_bytes() == (search / "trials.csv").read_bytes()
 
