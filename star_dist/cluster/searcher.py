@@ -12,6 +12,8 @@ from star_dist.tuning.record import Trial
 from star_dist.tuning.study import STUDY_NAME, frozen, untried
 from star_dist.tuning.supervisor import Supervisor
 
+SPREAD_TRIALS = 10  # TPE needs this many results, and would draw at random without them.
+
 
 class NotSaved:
     """Tune pickles what it is given, to resume from. We resume from search.json instead."""
@@ -77,11 +79,12 @@ class Searcher(NotSaved, OptunaSearch):
         if not self._new_left:
             return None
         self._new_left -= 1
-        values = self._record.space.from_optuna(super().suggest(trial_id))
-        if self._record.is_new(values):
-            self._suggested.add(trial_id)
-            return self._supervisor.search_folder.add(values)
-        super().on_trial_complete(trial_id, error=True)
+        if len(self._record.trials) >= SPREAD_TRIALS:
+            values = self._record.space.from_optuna(super().suggest(trial_id))
+            if self._record.is_new(values):
+                self._suggested.add(trial_id)
+                return self._supervisor.search_folder.add(values)
+            super().on_trial_complete(trial_id, error=True)
         other = untried(self._record)
         return None if other is None else self._supervisor.search_folder.add(other)
 

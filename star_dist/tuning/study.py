@@ -1,5 +1,6 @@
 """A search's trials in Optuna's terms."""
 
+import warnings
 from typing import Any
 
 import optuna
@@ -10,7 +11,7 @@ from star_dist.tuning.record import SearchRecord, Trial
 from star_dist.tuning.space import Space
 
 STUDY_NAME = "star-dist"
-RANDOM_DRAWS = 500
+MOST_DRAWS = 500
 STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
 
 
@@ -43,12 +44,19 @@ def export_study(record: SearchRecord, file: Location) -> None:
 
 
 def untried(record: SearchRecord) -> dict[str, Any] | None:
-    """Return random values that no trial has had, or None if the space seems to hold no more."""
-    sampler = optuna.samplers.RandomSampler(seed=len(record.trials))
+    """Return values that no trial has had, or None if the space seems to hold no more.
+
+    They come from a Sobol sequence, which covers every range where a few random draws may not.
+    """
     optuna.logging.set_verbosity(max(optuna.logging.get_verbosity(), optuna.logging.WARNING))
+    with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+        sampler = optuna.samplers.QMCSampler(
+            scramble=True, seed=record.settings.seed, warn_independent_sampling=False
+        )
     study = optuna.create_study(sampler=sampler)
-    for _ in range(RANDOM_DRAWS):
-        values = record.space.from_optuna(study.ask(record.space.distributions()).params)
-        if record.is_new(values):
+    for _ in range(MOST_DRAWS):
+        trial = study.ask(record.space.distributions())
+        study.tell(trial, 0)  # The sampler learns the space from a finished trial.
+        if record.is_new(values := record.space.from_optuna(trial.params)):
             return values
     return None

@@ -200,6 +200,15 @@ def test_only_one_trial_goes_untrained():
     assert new_record().space.has_comparable_epochs
 
 
+def test_the_first_trials_reach_every_part_of_each_range():
+    keys = "loss.gamma", "loss.coarse_weight"
+    record = new_record(space={key: {"low": 0.0, "high": 1.0} for key in keys})
+    for number in range(9):
+        record.trials.append(Trial(number=number, values=untried(record)))
+    for key in keys:
+        assert {int(8 * trial.values[key]) for trial in record.trials} == set(range(8))
+
+
 def test_the_winners_rivals_are_complete_and_sought_about_as_many_categories():
     record = new_record(space={"categories.count": [10, 12, 20]})
     for count, status in ((10, "complete"), (20, "complete"), (12, "complete"), (10, "pruned")):
