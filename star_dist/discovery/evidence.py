@@ -24,6 +24,11 @@ class Evidence(NamedTuple):
     words: sparse.csr_array  # 1 where a row has a word: [rows, words]
     known: np.ndarray  # The number of each row's answer, or UNKNOWN
 
+    def take(self, rows: np.ndarray) -> "Evidence":
+        """Return what is known of some rows, with only the words that two of them have."""
+        own = Evidence(*(column[rows] for column in self))
+        return own._replace(words=own.words[:, own.words.sum(axis=0) > 1])
+
 
 def principal_axes(vectors: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the mean of `vectors`, and the directions in which they vary most: [D, count]."""

@@ -1,12 +1,13 @@
 """Forming K categories from all the evidence, whatever their sizes."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from sklearn.preprocessing import normalize
 
-from star_dist.discovery.clustering import cluster_rows, clusterings
+from star_dist.discovery.clustering import cluster_rows, clusterings, joined
 from star_dist.discovery.counting import fit_and_entropy
 from star_dist.discovery.evidence import UNKNOWN, Evidence, keyword_vectors, reduced
 from star_dist.discovery.merging import merged, merges_of
@@ -26,6 +27,7 @@ LEAST_ENTROPY = 0.3  # Sizes that differ by fewer nats are weak evidence, so sli
 GRAB_BAG_LOSS = 0.25  # In nats a row
 RESTARTS = 3  # Refining makes up for the others.
 KEYWORD_TRIES, KEYWORD_WEIGHT = 3, 1.55
+MOST_AT_ONCE, GROUP_CATEGORIES = 200, 40
 
 
 class Formed(NamedTuple):
@@ -38,39 +40,86 @@ def form_categories(evidence: Evidence, settings: CategorySettings, seed: int) -
     count = settings.count
     assert isinstance(count, int)
     settings = settings.model_copy(update={"restarts": min(settings.restarts, RESTARTS)})
-    space = reduced(evidence.untrained, DIMENSIONS)
-    trained, refiner = reduced(evidence.trained, DIMENSIONS), Refiner(evidence, space, count)
-
-    def refined_from(start: np.ndarray, extras: Sequence[int] = (0,)) -> Iterator[np.ndarray]:
-        found = clusterings(start, evidence.labels, settings, seed, extras)
-        for extra, clusters in zip(extras, found, strict=False):
-            wanted = clusters.max() + 1 if extra else count
-            clusters = refiner.refined(with_known(clusters, evidence, wanted))
-            yield refiner.refined(clusters, even=True) if settings.sizes == "even" else clusters
-
-    # Training can break up a few broad categories, so the untrained space competes with it.
-    untrained = None if settings.sizes == "uneven" else next(refined_from(space))
-    if untrained is None or (
-        settings.sizes == "auto" and _has_long_tail(evidence, space, untrained, settings, seed)
+    former = _Former(evidence, settings, seed)
+    if settings.sizes == "uneven" or (
+        settings.sizes == "auto"
+        and _has_long_tail(evidence, former.space, former.untrained, settings, seed)
     ):
-        pieces = small_pieces(evidence, trained, space, TAIL_PIECES * count, settings, seed)
-        tailed = merged(pieces, merges_of(evidence, pieces), count)
+        return Formed(former.tailed(), "uneven")
+    if count <= MOST_AT_ONCE or not former.has_labels:
+        return Formed(former.even(), "even")
+
+    # So many categories do not fit one space, so a few labels at a time get axes of their own.
+    first = former.untrained
+    del former
+    members, parts = _groups(evidence.labels, first), []
+    for rows in members:
+        own = settings.model_copy(update={"count": len(np.unique(first[rows]))})
+        parts.append(_Former(evidence.take(rows), own, seed).even())
+    return Formed(joined(members, parts), "even")
+
+
+class _Former:
+    """Forms the categories of some rows, along those rows' principal axes."""
+
+    def __init__(self, evidence: Evidence, settings: CategorySettings, seed: int) -> None:
+        assert isinstance(settings.count, int)
+        self._evidence, self._settings, self._seed = evidence, settings, seed
+        self._count = settings.count
+        self.has_labels = evidence.labels.min() < evidence.labels.max()
+        self.space = reduced(evidence.untrained, DIMENSIONS)
+        self._refiner = Refiner(evidence, self.space, self._count)
+
+    @functools.cached_property
+    def untrained(self) -> np.ndarray:
+        """Return clusters of like size that owe nothing to training."""
+        return next(self._refined_from(self.space))
+
+    def even(self) -> np.ndarray:
+        """Return the best clusters of like size.
+
+        Training can break up a few broad categories, so the untrained space competes with it.
+        """
+        words, trained = self._evidence.words, reduced(self._evidence.trained, DIMENSIONS)
+        candidates = [*self._refined_from(trained, EXTRAS if self.has_labels else (0,))]
+        # With no labels to part the rows, k-means has more ways to go wrong. So it tries again,
+        # beside the words that tell its last clusters apart.
+        for _ in range(0 if self.has_labels or not words.nnz else KEYWORD_TRIES):
+            keywords = keyword_vectors(words, candidates[-1])
+            views = normalize(self.space), normalize(trained), KEYWORD_WEIGHT * keywords
+            candidates += self._refined_from(np.hstack(views))
+        # A partition does well under its own whitening, so the first and last tries share one.
+        shared = candidates[0] if self.has_labels else self._count * candidates[0] + candidates[-1]
+        return self._refiner.best_of([*candidates, self.untrained], shared)
+
+    def tailed(self) -> np.ndarray:
+        """Return clusters of any size, merged from small pieces."""
+        evidence, wanted = self._evidence, TAIL_PIECES * self._count
+        trained = reduced(evidence.trained, DIMENSIONS)
+        pieces = small_pieces(evidence, trained, self.space, wanted, self._settings, self._seed)
+        tailed = merged(pieces, merges_of(evidence, pieces), self._count)
         # Refining would hand a large category's outskirts to its small neighbours. It is needed
         # only to let the known categories grow around their answers.
         passes = PIECE_PASSES * bool((evidence.known != UNKNOWN).any())
-        return Formed(refiner.refined(with_known(tailed, evidence, count), passes), "uneven")
+        return self._refiner.refined(with_known(tailed, evidence, self._count), passes)
 
-    has_labels = evidence.labels.min() < evidence.labels.max()
-    candidates = [*refined_from(trained, EXTRAS if has_labels else (0,))]
-    # With no labels to part the rows, k-means has more ways to go wrong. So it tries again, beside
-    # the words that tell its last clusters apart.
-    for _ in range(0 if has_labels or not evidence.words.nnz else KEYWORD_TRIES):
-        keywords = keyword_vectors(evidence.words, candidates[-1])
-        views = normalize(space), normalize(trained), KEYWORD_WEIGHT * keywords
-        candidates += refined_from(np.hstack(views))
-    # A partition does well under its own whitening, so the first and last tries share one.
-    shared = candidates[0] if has_labels else count * candidates[0] + candidates[-1]
-    return Formed(refiner.best_of([*candidates, untrained], shared), "even")
+    def _refined_from(
+        self, start: np.ndarray, extras: Sequence[int] = (0,)
+    ) -> Iterator[np.ndarray]:
+        evidence, refined = self._evidence, self._refiner.refined
+        found = clusterings(start, evidence.labels, self._settings, self._seed, extras)
+        for extra, clusters in zip(extras, found, strict=False):
+            wanted = clusters.max() + 1 if extra else self._count
+            clusters = refined(with_known(clusters, evidence, wanted))
+            yield refined(clusters, even=True) if self._settings.sizes == "even" else clusters
+
+
+def _groups(labels: np.ndarray, clusters: np.ndarray) -> list[np.ndarray]:
+    """Return the rows of each run of labels that has about `GROUP_CATEGORIES` of the clusters."""
+    labels = np.unique_inverse(labels)[1]
+    counts = np.bincount(labels[np.unique(clusters, return_index=True)[1]])
+    groups = ((counts.cumsum() - 1) // GROUP_CATEGORIES)[labels]
+    return [np.flatnonzero(groups == group) for group in np.unique(groups)]
 
 
 def _has_long_tail(

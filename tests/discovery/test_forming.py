@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from star_dist.discovery import classifier
+from star_dist.discovery import classifier, forming
 from star_dist.discovery.classifier import fit_head
 from star_dist.discovery.evidence import UNKNOWN, Evidence, WordModel, centroid_cosines
 from star_dist.discovery.forming import GRAB_BAG_LOSS, form_categories
@@ -105,6 +105,36 @@ def test_there_are_k_categories_unless_fewer_rows_differ(sizes, distinct, count)
     clusters = formed(evidence_of(vectors), count, sizes=sizes).clusters
     assigned = fit_head(vectors, clusters).scores(vectors).argmax(axis=1)
     assert len(set(assigned)) == clusters.max() + 1 == min(distinct, count)
+
+
+def test_each_group_of_labels_is_formed_along_its_own_axes(monkeypatch):
+    """Each label's two categories differ along one axis, and there are more axes than are kept."""
+    random = np.random.default_rng(0)
+    fine = random.permutation(960) % 24
+    vectors = np.hstack([np.eye(12)[fine // 2], np.eye(12)[fine // 2] * (fine % 2 - 0.5)[:, None]])
+    vectors = unit(vectors + 0.05 * random.normal(size=vectors.shape)).astype(np.float32)
+    evidence = evidence_of(vectors, fine // 2)
+    monkeypatch.setattr(forming, "DIMENSIONS", 8)
+    monkeypatch.setattr(forming, "GROUP_CATEGORIES", 6)
+    assert supervised_scores(fine, formed(evidence, 24, sizes="even").clusters)["acc"] < 80
+    monkeypatch.setattr(forming, "MOST_AT_ONCE", 20)
+    assert supervised_scores(fine, formed(evidence, 24, sizes="even").clusters)["acc"] > 90
+
+
+@pytest.mark.parametrize("sizes", ["auto", "even"])
+def test_groups_keep_k_the_known_names_and_a_label_of_one_row(monkeypatch, sizes):
+    vectors, labels, fine = blobs(600, noise=0.25)
+    labels[0], known = 7, np.full(600, UNKNOWN)
+    named = [np.flatnonzero((fine == 3) & (labels == 1))[n : n + 3] for n in (0, 3)]
+    known[named[0]], known[named[1]] = 0, 1
+    words = np.random.default_rng(0).random((600, 20)) < 0.1
+    monkeypatch.setattr(forming, "MOST_AT_ONCE", 1)
+    monkeypatch.setattr(forming, "GROUP_CATEGORIES", 1)
+    evidence = evidence_of(vectors, labels, words)._replace(known=known)
+    clusters = formed(evidence, 8, sizes=sizes).clusters
+    assert len(set(zip(clusters, labels, strict=True))) == clusters.max() + 1 == 8
+    assert len({*clusters[named[0]]}) == len({*clusters[named[1]]}) == 1
+    assert clusters[named[0][0]] != clusters[named[1][0]]
 
 
 def test_rows_of_one_answer_are_positives_and_rows_of_two_are_not():
