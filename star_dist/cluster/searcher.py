@@ -12,7 +12,7 @@ from star_dist.tuning.record import Trial
 from star_dist.tuning.study import STUDY_NAME, frozen, untried
 from star_dist.tuning.supervisor import Supervisor
 
-SPREAD_TRIALS = 10  # TPE needs this many results, and would draw at random without them.
+SPREAD_TRIALS = 10  # TPE would draw this many at random.
 
 
 class NotSaved:

@@ -46,7 +46,7 @@ def export_study(record: SearchRecord, file: Location) -> None:
 def untried(record: SearchRecord) -> dict[str, Any] | None:
     """Return values that no trial has had, or None if the space seems to hold no more.
 
-    They come from a Sobol sequence, which covers every range where a few random draws may not.
+    After one random draw they follow a Sobol sequence, which leaves smaller gaps in each range.
     """
     optuna.logging.set_verbosity(max(optuna.logging.get_verbosity(), optuna.logging.WARNING))
     with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
