@@ -217,7 +217,9 @@ class Catalog:
         # Answers say more than the trials did. And whether a text mentions a category is no
         # less sure for its borders being in doubt.
         if (stabilities := self.stabilities) and not self.several:
-            factors = np.array([stabilities.get(id, 1) for id in self.ids], np.float32)
+            indexes = np.array([stabilities.get(id, 1) for id in self.ids], np.float32)
+            # Jaccard's index counts a text that changes sides twice, and Dice's counts it once.
+            factors = 2 * indexes / (1 + indexes)
             chances *= np.where(is_taught, np.float32(1), factors[positions])[:, None]
         return positions, chances
 

@@ -167,7 +167,7 @@ def test_the_trials_give_each_category_a_stability_that_predictions_keep(tmp_pat
 
     saved = pq.read_table(folder / "assignments").to_pydict()
     pairs = zip(saved["category"], saved["confidence"], strict=True)
-    assert all(confidence <= stabilities[id] + 1e-3 for id, confidence in pairs)
+    assert all(confidence <= 2 / (1 + 1 / stabilities[id]) + 1e-3 for id, confidence in pairs)
     rows = pq.read_table(data).to_pydict()
     predicted = star_dist.load(folder).predict(np.array(rows["vec"]), coarse=rows["coarse"])
     assert predicted["confidence"].to_pylist() == pytest.approx(saved["confidence"], abs=1e-4)

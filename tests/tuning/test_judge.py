@@ -69,8 +69,8 @@ def test_stability_is_the_mean_jaccard_index_whatever_the_numbers_of_the_categor
 
 def test_stability_lowers_the_confidence_until_the_user_merges_the_category():
     plain, features = Catalog(np.eye(3, dtype=np.float32), [*"abc"], [None] * 3), np.eye(3)
-    stable = replace(plain, stability=np.array([0.9, 0.5, 0.4], np.float32))
-    assert stable.choose(features).confidences == pytest.approx([0.9, 0.5, 0.4])
+    stable = replace(plain, stability=np.array([0.6, 1 / 3, 0.25], np.float32))
+    assert stable.choose(features).confidences == pytest.approx([0.75, 0.5, 0.4])
     merged = replace(stable, ids=[0, 1, 1])
-    assert merged.choose(features).confidences == pytest.approx([0.9, 1, 1])
+    assert merged.choose(features).confidences == pytest.approx([0.75, 1, 1])
     assert list(merged.stabilities) == [0]
