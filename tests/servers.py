@@ -69,9 +69,10 @@ def ray_actors(ancestor, name):
     return found
 
 
-def kill_tree(pid):
-    parent = psutil.Process(pid)
-    processes = [parent, *parent.children(recursive=True)]
+def kill_tree(*pids):
+    """Kill all before waiting for any, since a process that nobody reaps is waited for in vain."""
+    parents = map(psutil.Process, pids)
+    processes = [own for parent in parents for own in (parent, *parent.children(recursive=True))]
     for process in processes:
         with suppress(psutil.NoSuchProcess):
             process.send_signal(signal.SIGKILL)

@@ -161,8 +161,7 @@ def test_the_loss_of_the_last_node(cluster, tolerated):
     def kill_every_node(line):
         if line.startswith("Epoch") and not killed:
             killed.extend(cluster.nodes())
-            for node in killed:
-                kill_tree(node.pid)
+            kill_tree(*(node.pid for node in killed))
 
     flags = "--set training.epochs=40 --set training.batch_size=40"
     flags += f" --set runtime.max_failures={tolerated}"
