@@ -11,7 +11,7 @@ from star_dist.tuning.record import SearchRecord, Trial
 from star_dist.tuning.space import Space
 
 STUDY_NAME = "star-dist"
-MOST_DRAWS = 500
+FEWEST_DRAWS, DRAWS_PER_TRIAL = 500, 20  # The sequence starts anew, and passes what was tried.
 STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
 
 
@@ -54,7 +54,7 @@ def untried(record: SearchRecord) -> dict[str, Any] | None:
             scramble=True, seed=record.settings.seed, warn_independent_sampling=False
         )
     study = optuna.create_study(sampler=sampler)
-    for _ in range(MOST_DRAWS):
+    for _ in range(FEWEST_DRAWS + DRAWS_PER_TRIAL * len(record.trials)):
         trial = study.ask(record.space.distributions())
         study.tell(trial, 0)  # The sampler learns the space from a finished trial.
         if record.is_new(values := record.space.from_optuna(trial.params)):

@@ -2,7 +2,9 @@
 
 import csv
 import io
+import statistics
 from collections import Counter
+from itertools import product
 
 import optuna
 import pyarrow as pa
@@ -12,7 +14,7 @@ from hypothesis import strategies as st
 from pyarrow import parquet as pq
 
 from star_dist.cluster.pruning import Pruning
-from star_dist.cluster.searcher import Searcher
+from star_dist.cluster.searcher import SPREAD_TRIALS, Searcher
 from star_dist.corpus.writer import write_parquet
 from star_dist.errors import DivergedError, InputError, StorageError, WorkerError
 from star_dist.operations.summaries import search_lines
@@ -189,6 +191,26 @@ def test_the_defaults_come_first_and_no_values_come_twice(search_folder, supervi
         else:
             tried.append(config["trial"]["values"]["neighbors.k"])
     assert (tried[0], sorted(tried[1:])) == (67, [10, 20, 30, 40])
+
+
+def test_later_trials_go_where_the_earlier_ones_scored_best(tmp_path, tracker):
+    record = new_record(space={"loss.gamma": {"low": 0.0, "high": 1.0}})
+    folder = SearchFolder(RunFolder(Location.parse(tmp_path)), record)
+    supervisor, misses = Supervisor(folder, tracker, Progress()), []
+    searcher = Searcher(supervisor, folder.reopened(), 29)
+    for id in map(str, range(30)):
+        misses.append(abs(searcher.suggest(id)["trial"]["values"]["loss.gamma"] - 0.7))
+        searcher.trials[id].status, searcher.trials[id].score = "complete", -misses[-1]
+        searcher.learn(id)
+    assert statistics.median(misses[SPREAD_TRIALS:]) < statistics.median(misses[:SPREAD_TRIALS]) / 2
+
+
+def test_the_last_values_of_a_large_grid_are_found():
+    keys, choices = ("neighbors.k", "training.batch_size"), list(range(10, 35))
+    record = new_record(space=dict.fromkeys(keys, choices))
+    *tried, last = (dict(zip(keys, own, strict=True)) for own in product(choices, repeat=2))
+    record.trials += [Trial(number=number, values=own) for number, own in enumerate(tried)]
+    assert untried(record) == last
 
 
 def test_only_one_trial_goes_untrained():
