@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def local_embedding(
-    saved: Location, trained: Encoder | None = None
+    saved: Location, settings: EncoderSettings, trained: Encoder | None = None
 ) -> Callable[[list[str]], np.ndarray] | None:
     """Embed with the `trained` backbone, or else with the `saved` one, which loads when it is used.
 
@@ -31,7 +31,8 @@ def local_embedding(
         if trained and not isinstance(trained, Adapter):
             return cast(Backbone, trained)
         device = next(trained.parameters()).device if trained else torch.device("cpu")
-        return Backbone.load_saved(saved, EncoderSettings()).to(device)
+        own = EncoderSettings(precision=settings.precision)
+        return Backbone.load_saved(saved, own).to(device)
 
     is_local = (saved / "modules.json").is_file()
     return (lambda texts: loaded().embed_texts(texts).cpu().numpy()) if is_local else None

@@ -76,7 +76,7 @@ def describe(
     unnamed = [position for position in range(len(sizes)) if position not in given]
     phrases = find_phrases(sample, unnamed) if unnamed else []
     if meaning:
-        phrases = list(map(meaning.ranked, unnamed, phrases, (keywords[n] for n in unnamed)))
+        phrases = list(meaning.ranked(unnamed, phrases, [keywords[n] for n in unnamed]))
     chosen = distinct_names(phrases, [catalog.names[n] for n in unnamed], [*given.values(), *taken])
     names = {**dict(zip(unnamed, chosen, strict=True)), **given}
     return [

@@ -88,7 +88,7 @@ def names_of_people(texts: Sequence[str]) -> set[str]:
 
     A word that the texts mostly write in lower case, such as "support", is not a name.
     """
-    names = {name for text in texts for name in _names(text)}
+    names = {name for text in set(texts) for name in _names(text)}
     spellings = Counter(word for text in texts if names for word in re.findall(r"\w+", text))
     return {
         word

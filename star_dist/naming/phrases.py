@@ -4,7 +4,7 @@ import functools
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,6 +26,7 @@ MOST_WORDS, FEWEST_TEXTS = 4, 2  # So no name is a passage, or one person's word
 # texts have the telling ones too, and a tiny one may take any single word.
 SMALL_TEXTS, TINY_TEXTS = 60, 10
 CANDIDATES, LEADING_WORDS = 32, 10
+EMBEDDED_TOGETHER = 256  # One category has too few phrases to fill the batches of each length.
 SMOOTHING = 0.02
 USUAL_SHARE = 0.15  # A word in fewer of a category's texts speaks of one case, and not of all.
 CLOSING_SHARE = 0.3  # A phrase may end in a stop word if it so often ends its clause.
@@ -81,11 +82,24 @@ class Meaning:
     embed: Embed
     sums: np.ndarray
 
-    def ranked(self, place: int, phrases: list[str], keywords: list[str]) -> list[str]:
+    def ranked(
+        self, places: Sequence[int], phrases: Sequence[list[str]], keywords: Sequence[list[str]]
+    ) -> Iterator[list[str]]:
+        """Yield the phrases of the category at each of the `places`, from the best."""
+        for first in range(0, len(places), EMBEDDED_TOGETHER):
+            block = slice(first, first + EMBEDDED_TOGETHER)
+            texts = sorted({text for own in (*phrases[block], *keywords[block]) for text in own})
+            vectors = dict(zip(texts, self.embed(texts), strict=True)) if texts else {}
+            sort = functools.partial(self._sorted, vectors)
+            yield from map(sort, places[block], phrases[block], keywords[block])
+
+    def _sorted(
+        self, known: Mapping[str, np.ndarray], place: int, phrases: list[str], keywords: list[str]
+    ) -> list[str]:
         """Sort a category's phrases: near its texts and keywords, and far from other texts."""
         if len(phrases) < 2:
             return phrases
-        vectors, words = np.split(self.embed([*phrases, *keywords]), [len(phrases)])
+        vectors, words = np.split(np.stack([known[t] for t in phrases + keywords]), [len(phrases)])
         topic = _unit(KEYWORD_DECAY ** np.arange(len(words)) @ words)
         target = _unit(self._centres[place] + KEYWORD_WEIGHT * topic)
         rivals = np.delete(vectors @ self._centres.T, place, axis=1).max(axis=1, initial=0)

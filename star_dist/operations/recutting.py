@@ -155,7 +155,7 @@ def _write_recut(
         predictions = predict_shard(inherited.catalog, features, shard, list(data.coarse))
 
     progress.stage("Writing the run")
-    embed = local_embedding(source.finished_model() / "backbone")
+    embed = local_embedding(source.finished_model() / "backbone", settings.encoder)
     categories = describe_categories(inherited, rows, features, predictions, 0, embed)
     save = functools.partial(save_with_catalog, source.finished_model(), settings.columns.coarse)
     catalog = write_found(run, inherited, categories, save)

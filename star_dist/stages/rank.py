@@ -134,7 +134,7 @@ def _write_results(
     assignments = assignment_tables(spool, prepared.copies(slots), predictions)
     write_parquet(run.assigned / f"rank-{collectives.rank()}.parquet", assignments)
     rows = Rows(spool.sources, functools.partial(prepared.copies, slots))
-    embed = local_embedding(prepared.backbone, encoder)
+    embed = local_embedding(prepared.backbone, task.settings.encoder, encoder)
     categories = describe_categories(inherited, rows, features, predictions, slots.start, embed)
 
     def save(folder: Location, catalog: Catalog) -> None:

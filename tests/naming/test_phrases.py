@@ -79,7 +79,8 @@ def test_a_phrase_from_one_text_has_only_words_that_others_share():
 def test_the_encoder_prefers_what_sets_a_category_apart():
     vectors = {"the card": [0.7, 0.7], "lost card": [0.7, -0.7], "lost": [1, 0]}
     meaning = Meaning(lambda texts: np.array([vectors[text] for text in texts]), np.eye(2))
-    assert meaning.ranked(0, ["the card", "lost card"], ["lost"]) == ["lost card", "the card"]
+    ranked = meaning.ranked([0] * 300, [["the card", "lost card"]] * 299 + [[]], [["lost"]] * 300)
+    assert list(ranked) == [["lost card", "the card"]] * 299 + [[]]
 
 
 def test_names_differ_by_more_than_their_form():
