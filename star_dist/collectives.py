@@ -57,6 +57,16 @@ def all_gather(tensor: Tensor) -> Tensor:
     return _AllGather.apply(tensor) if world_size() > 1 else tensor[None]
 
 
+def concatenated_over_ranks(*tensors: Tensor) -> Sequence[Tensor]:
+    """Return every rank's rows of each matrix, with no gradient. They travel in one message."""
+    if world_size() == 1:
+        return tensors
+    own = [tensor.detach().contiguous().view(torch.uint8) for tensor in tensors]
+    parts = all_gather(torch.cat(own, dim=1)).flatten(0, 1).split([t.shape[1] for t in own], dim=1)
+    copies = (part.clone(memory_format=torch.contiguous_format) for part in parts)
+    return [copy.view(tensor.dtype) for copy, tensor in zip(copies, tensors, strict=True)]
+
+
 def sum_over_ranks(tensor: Tensor) -> Tensor:
     """Return the sum of every rank's tensor, with no gradient."""
     total = tensor.detach().clone(memory_format=torch.contiguous_format)

@@ -28,9 +28,8 @@ class WordOptimizer:
         bags, self.table.last = self.table.last, None
         assert bags is not None and bags.sums.grad is not None
         padding = (0, WORD_PLACES - bags.rows.shape[1])
-        rows, weights, gradients = (
-            collectives.all_gather(own).flatten(0, 1)
-            for own in (F.pad(bags.rows, padding), F.pad(bags.weights, padding), bags.sums.grad)
+        rows, weights, gradients = collectives.concatenated_over_ranks(
+            F.pad(bags.rows, padding), F.pad(bags.weights, padding), bags.sums.grad
         )
         # Most places are empty. A GPU would have to be waited for to tell which.
         places = torch.arange(rows.numel(), device=rows.device)

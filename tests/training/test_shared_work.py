@@ -32,7 +32,12 @@ def rank_main(rank, world_size):
     scores = [score(changes, rank, world_size) for changes in CLUSTERINGS]
     # The ranks' first rows are the first twelve of one rank, so k-means starts at the same ones.
     centroids = list_centroids(VECTORS[rank::world_size], 12)
-    return {"scores": scores, "trees": len(trees), "centroids": centroids}
+    joined = [own.numpy() for own in collectives.concatenated_over_ranks(*matrices(rank))]
+    return {"scores": scores, "trees": len(trees), "centroids": centroids, "joined": joined}
+
+
+def matrices(rank):
+    return torch.full((2, 3), rank + 0.1), torch.arange(8).view(2, 4) - rank * 2**40
 
 
 @pytest.fixture(scope="module", params=[2, 3])
@@ -44,6 +49,12 @@ def test_the_score_is_that_of_one_process(ranks):
     expected = [score(changes) for changes in CLUSTERINGS]
     for rank in ranks:
         assert rank["scores"] == pytest.approx(expected)
+
+
+def test_matrices_of_unlike_types_arrive_whole_and_in_the_order_of_the_ranks(ranks):
+    expected = [torch.cat(own) for own in zip(*map(matrices, range(len(ranks))), strict=True)]
+    for rank in ranks:
+        torch.testing.assert_close(list(map(torch.tensor, rank["joined"])), expected)
 
 
 def test_each_rank_grows_its_share_of_the_trees(ranks):
