@@ -26,12 +26,14 @@ def write_assignments(
     run.found.assignments.delete()
     files = [*run.assigned.files(), *prepared.skipped.files()]
     files = [file for file in files if file.name.endswith(".parquet")]
-    blocks = engine.read([functools.partial(row_groups, file, COLUMNS) for file in files])
-    ordered = blocks.sorted("row", list(range(0, rows, ROWS_PER_FILE)))
+    reads = [functools.partial(row_groups, file, COLUMNS) for file in files]
     catalog = read_catalog(run.model)
-    ordered.map(
-        functools.partial(_write, target=run.found.assignments, id=id, catalog=catalog)
-    ).stored()
+    write = functools.partial(_write, target=run.found.assignments, id=id, catalog=catalog)
+    if rows > ROWS_PER_FILE:
+        engine.read(reads).sorted("row", list(range(0, rows, ROWS_PER_FILE))).map(write).stored()
+    else:  # One task would do all the work, and a cluster takes longer to start it than this does.
+        tables = [table for read in reads for table in read()]
+        write(pa.concat_tables(tables, promote_options="default").sort_by("row"))
 
 
 def _write(table: pa.Table, target: Location, id: str | None, catalog: Catalog) -> pa.Table:

@@ -224,6 +224,19 @@ def test_the_config_repeats_the_run_exactly_despite_kills_and_no_fine_column(
     assert pq.read_table(again / "assignments").equals(pq.read_table(run / "assignments"))
 
 
+def test_assignments_too_many_for_one_file_are_sorted_by_the_engine(
+    runtime, data, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("star_dist.stages.assign.ROWS_PER_FILE", 200)
+    settings = configured(categories__count=13, encoder__max_tokens=8, training__epochs=0)
+    operations.fit(Source(data), str(tmp_path), settings.updated(runtime), Progress())
+    files = sorted((tmp_path / "assignments").iterdir())
+    assert len(files) == 3
+    assert [row for file in files for row in pq.read_table(file)["row"].to_pylist()] == [
+        *range(483)
+    ]
+
+
 def test_a_finished_run_is_never_overwritten(run, data):
     def contents():
         return {path: path.stat().st_mtime_ns for path in run.rglob("*")}
