@@ -22,18 +22,21 @@ def category_count(data: Path) -> int:
     return len(pq.read_table(data / "train.parquet", columns=["fine"])["fine"].unique())
 
 
-def fit(corpus: Path, run: Path, categories: int, *flags: str) -> dict[str, Any]:
+def fit(
+    corpus: Path, run: Path, categories: int, *flags: str, watches: bool = True
+) -> dict[str, Any]:
     """The driver's and a worker's peaks are resident sizes.
 
     The total is the highest sum of all processes' proportional sizes, which counts shared pages
-    once. It includes Ray's object store and mapped files.
+    once. It includes Ray's object store and mapped files. Reading those sizes takes a fifth of a
+    core under Ray, so a comparison of the engines' speed `watches` none.
     """
     if run.exists():
         sys.exit(f"{run} exists, so the command would not do all its work.")
     command = [*COMMAND, "fit", corpus, "--out", run, "--categories", str(categories), *flags]
     started, peaks = time.perf_counter(), Counter[str]()
     with subprocess.Popen(command, stdout=sys.stderr) as driver:
-        while driver.poll() is None:
+        while watches and driver.poll() is None:
             peaks |= _memory(psutil.Process(driver.pid))
             with suppress(subprocess.TimeoutExpired):
                 driver.wait(SECONDS_BETWEEN_LOOKS)

@@ -1,13 +1,15 @@
 """The same whole fit on each engine, for corpora of several sizes.
 
-    python -m benchmarks.engines OUT [--rows 10000 130000]
+    python -m benchmarks.engines OUT [--rows 10000 130000] [--repeats 3]
 
 The rows are random vectors of 384 numbers around 50 centres, in four files, and train for three
-epochs. Prints a JSON line for each command.
+epochs. The engines take turns. Prints a JSON line for each command, and the median rates.
 """
 
 import argparse
+import itertools
 import json
+import statistics
 from pathlib import Path
 
 import numpy as np
@@ -36,15 +38,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
     parser.add_argument("--rows", type=int, nargs="+", default=[10_000, 130_000])
+    parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     for rows in options.rows:
         corpus = options.out / f"rows-{rows}"
         megabytes = round(write_corpus(corpus, rows) / 1e6)
-        for engine in ("local", "ray"):
+        rates: dict[str, list[float]] = {"local": [], "ray": []}
+        for repeat, engine in itertools.product(range(options.repeats), rates):
             flags = ["--embedding", "vec", "--set", "training.epochs=3"]
-            run = options.out / f"{engine}-{rows}"
-            result = fit(corpus, run, CATEGORIES, *flags, "--set", f"runtime.engine={engine}")
+            flags += ["--set", f"runtime.engine={engine}"]
+            run = options.out / f"{engine}-{rows}-{repeat}"
+            result = fit(corpus, run, CATEGORIES, *flags, watches=False)
+            rates[engine] += result["rows_per_second"]
             print(json.dumps({"megabytes": megabytes, **result}), flush=True)
+        local, ray = map(statistics.median, rates.values())
+        print(
+            json.dumps({"rows": rows, "local": local, "ray": ray, "ratio": round(ray / local, 2)})
+        )
 
 
 if __name__ == "__main__":
