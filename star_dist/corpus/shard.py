@@ -1,8 +1,10 @@
 """The rows that one rank owns, spooled once to its local disk."""
 
+import mmap
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -33,6 +35,15 @@ class Shard:
     lengths: np.ndarray  # How much of each row of `inputs` is not padding
     labels: np.ndarray  # Indices into the sorted coarse labels, or NO_LABEL
     known: np.ndarray | None = None  # The number of each row's answer or −1, if the run has answers
+    mapping: mmap.mmap | None = None  # The file that `inputs` lies in
+
+    def release_pages(self) -> None:
+        """Leave what has been read of `inputs` to the system's cache, which keeps it if it can.
+
+        Or the whole corpus would count as this process's memory, for which a scheduler may end it.
+        """
+        if self.mapping and hasattr(mmap, "MADV_DONTNEED"):
+            self.mapping.madvise(mmap.MADV_DONTNEED)
 
 
 class Spool:
@@ -66,7 +77,8 @@ class Spool:
         if inputs is None or writer is None or (arrivals != 1).any():
             raise RuntimeError(f"The prepared corpus does not hold each of the slots {slots} once.")
         writer.close()
-        self.shard = Shard(slots, corpus_rows, np.asarray(inputs), lengths, labels)
+        mapping = cast(mmap.mmap, inputs.base)
+        self.shard = Shard(slots, corpus_rows, np.asarray(inputs), lengths, labels, None, mapping)
 
     def sources(self) -> Iterator[pa.RecordBatch]:
         """Each row's `slot`, `row` in the input, `id`, `text`, and the `cleaned` text."""

@@ -156,7 +156,7 @@ def _write_recut(
 
     progress.stage("Writing the run")
     embed = local_embedding(source.finished_model() / "backbone", settings.encoder)
-    categories = describe_categories(inherited, rows, features, predictions, 0, embed)
+    categories = describe_categories(inherited, rows, features, predictions, shard, embed)
     save = functools.partial(save_with_catalog, source.finished_model(), settings.columns.coarse)
     catalog = write_found(run, inherited, categories, save)
     columns = (predictions[name].to_numpy() for name in ("category", "similarity", "confidence"))

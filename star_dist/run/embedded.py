@@ -1,6 +1,7 @@
 """The final embeddings that a run keeps, so that it can be cut into other categories."""
 
 import itertools
+import mmap
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -66,7 +67,8 @@ class Embedded:
         for batch in self._batches("vectors"):
             names = [name for name in ("vector", "untrained") if name in batch.column_names]
             parts = [batch[name].flatten().to_numpy().reshape(len(batch), -1) for name in names]
-            yield np.hstack(parts, dtype=np.float32), batch["label"].to_numpy()
+            # A view of the labels would keep the whole batch in memory.
+            yield np.hstack(parts, dtype=np.float32), batch["label"].to_numpy().copy()
 
     def take(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the features and the labels of some slots, in their order."""
@@ -95,9 +97,10 @@ class Embedded:
             if not labels or sum(map(len, labels)) != slots:
                 raise self._damaged()
             file.flush()
-            vectors = np.memmap(file, np.float32, "r+", shape=(slots, dimension))
+            mapping = mmap.mmap(file.fileno(), 0)
+        vectors = np.frombuffer(mapping, np.float32).reshape(slots, dimension)
         lengths, codes = np.full(slots, dimension, np.int32), np.concatenate(labels, dtype=np.int32)
-        return Shard(range(slots), slots, np.asarray(vectors), lengths, codes)
+        return Shard(range(slots), slots, vectors, lengths, codes, mapping=mapping)
 
     def first(self, count: int) -> np.ndarray:
         """Return the features of up to `count` first slots, which are a random sample."""

@@ -29,10 +29,8 @@ from star_dist.stages.sample import ReadSample, Rows, gather_read_sample, refine
 from star_dist.storage import Location
 from star_dist.taxonomy.inheritance import Inheritance
 from star_dist.taxonomy.replacing import clear_edits
-from star_dist.training.embeddings import Embeddings
+from star_dist.training.embeddings import Embeddings, in_blocks, on_host
 from star_dist.training.sample import gather_sample
-
-ROWS_PER_BLOCK = 16_384
 
 
 class Found(NamedTuple):
@@ -105,9 +103,8 @@ def predict_shard(
 
     Their features go to `keep`.
     """
-    rows, tables = np.arange(len(shard.slots)), []
-    for block in np.split(rows, rows[ROWS_PER_BLOCK::ROWS_PER_BLOCK]):
-        vectors = features[block].cpu().numpy()
+    tables = []
+    for block, vectors in in_blocks(features, shard, np.arange(len(shard.slots))):
         tables.append(catalog.assign(vectors, label_names(shard.labels[block], labels)))
         if keep:
             dimension = catalog.centroids.shape[1]
@@ -129,7 +126,7 @@ def describe_categories(
     rows: Rows,
     features: Embeddings,
     predictions: pa.Table,
-    first_slot: int,
+    shard: Shard,
     embed: Embed | None,
 ) -> list[dict[str, Any]]:
     """Return the content of found/categories.json on rank 0. Every rank must call this.
@@ -140,10 +137,10 @@ def describe_categories(
     positions, similarities = (predictions[name].to_numpy() for name in ("category", "similarity"))
     count, texts = len(catalog.ids), math.ceil(KEYWORD_TEXTS / collectives.world_size())
     own = Findings.of(
-        count, positions, similarities, rows.sources(), rows.copies(), first_slot, texts
+        count, positions, similarities, rows.sources(), rows.copies(), shard.slots.start, texts
     )
     some = np.flatnonzero(first_of_each(positions, math.ceil(texts / 4)))
-    vectors = untrained_part(features[some].cpu().numpy(), catalog.centroids.shape[1])
+    vectors = untrained_part(on_host(features, shard, some), catalog.centroids.shape[1])
     sums = np.zeros((count, vectors.shape[1]), np.float32)
     np.add.at(sums, positions[some], vectors)
     if not (parts := collectives.gather_on_rank_0((own, sums))):

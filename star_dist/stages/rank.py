@@ -135,7 +135,7 @@ def _write_results(
     write_parquet(run.assigned / f"rank-{collectives.rank()}.parquet", assignments)
     rows = Rows(spool.sources, functools.partial(prepared.copies, slots))
     embed = local_embedding(prepared.backbone, task.settings.encoder, encoder)
-    categories = describe_categories(inherited, rows, features, predictions, slots.start, embed)
+    categories = describe_categories(inherited, rows, features, predictions, spool.shard, embed)
 
     def save(folder: Location, catalog: Catalog) -> None:
         save_model(folder, encoder, catalog, task.settings, prepared)

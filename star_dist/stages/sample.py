@@ -13,7 +13,7 @@ from star_dist.config import SAMPLE_ROWS_PER_CATEGORY, Settings
 from star_dist.corpus.shard import NO_LABEL, Shard
 from star_dist.discovery.evidence import UNKNOWN
 from star_dist.stages.known import Examples
-from star_dist.training.embeddings import Embeddings
+from star_dist.training.embeddings import Embeddings, on_host
 from star_dist.training.sample import is_sampled
 
 READ_CHARACTERS = 4000  # Of each text's words, this many count.
@@ -76,7 +76,7 @@ def gather_read_sample(
         texts[places[chosen[places]]] = own.fill_null("").to_numpy(zero_copy_only=False)
     columns = shard.labels, texts, known, weights
     parts = collectives.gather_on_rank_0(
-        (features[rows].cpu().numpy(), *(c[rows] for c in columns))
+        (on_host(features, shard, rows), *(c[rows] for c in columns))
     )
     if not parts:
         return None

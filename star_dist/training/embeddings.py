@@ -1,5 +1,6 @@
 """The embeddings of a rank's rows, for a corpus too large to hold them all."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,8 @@ from torch import Tensor
 from star_dist.corpus.shard import Shard
 from star_dist.encoders.base import Encoder
 from star_dist.encoders.shape import WORD_PLACES
+
+ROWS_PER_BLOCK = 16_384
 
 
 @dataclass(frozen=True)
@@ -44,3 +47,18 @@ def frozen_vectors(shard: Shard) -> np.ndarray:
 
 
 Embeddings = Tensor | OnDemand | SideBySide
+
+
+def in_blocks(
+    embeddings: Embeddings, shard: Shard, rows: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield some of the rising `rows` at a time, with their embeddings on the host."""
+    for block in np.split(rows, range(ROWS_PER_BLOCK, len(rows), ROWS_PER_BLOCK)):
+        vectors = embeddings[block].cpu().numpy()
+        shard.release_pages()
+        yield block, vectors
+
+
+def on_host(embeddings: Embeddings, shard: Shard, rows: np.ndarray) -> np.ndarray:
+    """Return the embeddings of the rising `rows`."""
+    return np.concatenate([vectors for _, vectors in in_blocks(embeddings, shard, rows)])

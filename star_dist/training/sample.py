@@ -6,7 +6,7 @@ import numpy as np
 
 from star_dist import collectives
 from star_dist.corpus.shard import Shard
-from star_dist.training.embeddings import Embeddings
+from star_dist.training.embeddings import Embeddings, on_host
 
 
 class Sample(NamedTuple):
@@ -23,7 +23,7 @@ def gather_sample(
     number of ranks. Each rank adds up to `per_label` rows of every label, so that none is missed.
     """
     rows = np.flatnonzero(is_sampled(shard, size, per_label))
-    parts = collectives.gather_on_rank_0((embeddings[rows].cpu().numpy(), shard.labels[rows]))
+    parts = collectives.gather_on_rank_0((on_host(embeddings, shard, rows), shard.labels[rows]))
     return Sample(*map(np.concatenate, zip(*parts, strict=True))) if parts else None
 
 

@@ -103,7 +103,7 @@ def test_rounds_hold_each_row_once_and_change_each_epoch():
 
 def test_a_large_corpus_is_never_embedded_or_queued_whole(tmp_path, monkeypatch):
     monkeypatch.setattr("star_dist.training.scoring.MIN_SCORE_ROWS", 1)
-    monkeypatch.setattr("star_dist.stages.categorize.ROWS_PER_BLOCK", 250)
+    monkeypatch.setattr("star_dist.training.embeddings.ROWS_PER_BLOCK", 250)
     vectors, labels, fine = blobs(1200, noise=0.1)
     changes = {"scale__round_rows": 300, "categories__sample_rows": 80, "neighbors__k": 40}
     training = on_vectors(vectors, labels, **{**IN_ROUNDS, **changes}, training__epochs=1)
