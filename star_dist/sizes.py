@@ -14,8 +14,8 @@ MIN_AUTO_EPOCHS, ROW_BUDGET = 2, 2_000_000  # The rows that all epochs train on 
 MIN_STEPS_PER_ROUND = 8
 MIN_AUTO_BATCH, MAX_AUTO_BATCH = 8, 256  # The limits of the automatic batch on one worker
 MAX_SHARED_BATCH = 4096  # Its limit on many workers, which is the largest with a measured accuracy
-# The batch grows past one worker's limit only while all epochs together keep this many steps.
-SHARED_STEPS = 400
+# The batch grows past one worker's limit only while an epoch keeps this many steps.
+SHARED_STEPS_PER_EPOCH = 100
 # Training first blurs the categories, and a small corpus needs this many steps to get past that.
 AUTO_STEPS_PER_EPOCH = 30
 
@@ -32,14 +32,13 @@ class Sizes:
         """Return the global batch size.
 
         The automatic one is rows ÷ 30, from 8 to 256. From there it doubles, up to 4,096, while a
-        worker has at most 256 rows of it, an epoch keeps 30 steps, and the run keeps 400.
+        worker has at most 256 rows of it and an epoch keeps 100 steps.
         """
         if given := self.settings.training.batch_size:
             return given
         batch = max(MIN_AUTO_BATCH, min(self.rows // AUTO_STEPS_PER_EPOCH, MAX_AUTO_BATCH))
         shared = MAX_AUTO_BATCH * (self.settings.runtime.workers or 1)
-        most = min(self.rows // AUTO_STEPS_PER_EPOCH, self.rows * self.epochs // SHARED_STEPS)
-        while 2 * batch <= min(shared, most, MAX_SHARED_BATCH):
+        while 2 * batch <= min(shared, self.rows // SHARED_STEPS_PER_EPOCH, MAX_SHARED_BATCH):
             batch *= 2
         return batch
 
