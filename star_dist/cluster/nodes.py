@@ -17,7 +17,7 @@ from star_dist.devices import Gpu
 from star_dist.run.sharing import require_visible
 from star_dist.storage import Location
 
-SECONDS_TO_ANSWER = 120
+SECONDS_TO_ANSWER, SECONDS_PER_LOOK = 120, 1
 HEAD_RESOURCE = "node:__internal_head__"
 # Some releases of Ray hide the GPUs from a task that reserves none.
 SEEING_GPUS = {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}}
@@ -126,9 +126,13 @@ def _visit(nodes: Collection[str], task: Callable[[], T], **options: Any) -> dic
     }
     answers = {}
     for node, call in calls.items():
+        # A call to a node that was cut off can stay open after Ray has given that node up.
+        for _ in range(SECONDS_TO_ANSWER // SECONDS_PER_LOOK):
+            if ray.wait([call], timeout=SECONDS_PER_LOOK)[0] or node not in listed_nodes():
+                break
         with suppress(ray.exceptions.RayError):
             try:
-                answers[node] = ray.get(call, timeout=SECONDS_TO_ANSWER)
+                answers[node] = ray.get(call, timeout=SECONDS_PER_LOOK)
             except ray.exceptions.RayTaskError as error:
                 raise error.cause from None
     return answers

@@ -5,6 +5,7 @@ import gc
 import os
 import shutil
 import signal
+import time
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from ray.data.dataset import MaterializedDataset
 
 import star_dist
 from star_dist import operations
+from star_dist.cluster import nodes
 from star_dist.cluster.blocks import RayBlocks
 from star_dist.cluster.faiss_service import caller, start_actor
 from star_dist.cluster.session import session
@@ -42,6 +44,13 @@ def _ray():
 
 def nothing_is_reserved():
     return all(group["state"] == "REMOVED" for group in ray.util.placement_group_table().values())
+
+
+def test_a_call_is_not_waited_for_once_its_node_is_given_up(monkeypatch):
+    (node,) = nodes.listed_nodes()
+    assert nodes._visit([node], lambda: "answer") == {node: "answer"}
+    monkeypatch.setattr(nodes, "listed_nodes", dict)
+    assert nodes._visit([node], lambda: time.sleep(20)) == {}
 
 
 def witness(folder):
