@@ -13,6 +13,7 @@ from unittest.mock import patch
 import pyarrow as pa
 import ray.data
 from ray.data.block import BlockMetadata
+from ray.data.context import ShuffleStrategy
 
 from star_dist.allocator import return_free_memory, tune_memory_management
 from star_dist.cluster.demand import NodeWatch
@@ -74,14 +75,16 @@ class RayBlocks:
         return replace(self, dataset=self._watch().during(self.dataset.materialize))
 
     def release(self) -> None:
-        """Drop the blocks, or Ray would compute them again as soon as a node is lost.
-
-        That takes the CPUs from the workers, and a repeated sort can wait for ever for its inputs.
-        """
+        """Drop the blocks, or after a node's loss Ray would remake them on the workers' CPUs."""
         self.dataset = None
         gc.collect()  # The datasets that were derived from this one refer to themselves.
 
     def sorted(self, column: str, boundaries: Sequence[int]) -> Self:
+        """Sort with reducers that start only once their inputs exist.
+
+        Those of Ray's default wait for lost inputs while they hold the CPUs that would remake them.
+        """
+        self.dataset.context.shuffle_strategy = ShuffleStrategy.SORT_SHUFFLE_PULL_BASED
         return replace(self, dataset=self.dataset.sort(column, boundaries=list(boundaries)))
 
     def tables(self) -> Iterator[pa.Table]:

@@ -123,6 +123,32 @@ def test_a_node_that_has_come_is_kept_while_it_is_idle(cluster):
     assert float(free_cpus) == 1
 
 
+SORTING = """
+import pyarrow as pa
+from star_dist.cluster.engine import ray_engine
+from star_dist.config import RuntimeSettings
+from star_dist.progress import Progress
+
+with ray_engine(RuntimeSettings(), Progress(), verbose=False) as engine:
+    blocks = engine.read([lambda: [pa.table({"key": range(800_000)})]])
+    blocks = blocks.sorted("key", range(0, 800_000, 100_000)).stored()
+    input("Sorted\\n")
+    print(sum(map(len, blocks.tables())))
+"""
+
+
+def test_sorted_blocks_come_back_though_more_were_lost_than_there_are_cpus(cluster):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    command = [sys.executable, "-c", SORTING]
+    with subprocess.Popen(command, env=cluster.environment, **pipes) as driver:
+        try:
+            assert "Sorted\n" in driver.stdout
+            kill_tree(*(node.pid for node in cluster.nodes()))
+            assert driver.communicate("\n", timeout=200)[0].split()[-1] == "800000"
+        finally:
+            driver.kill()
+
+
 def test_a_sharded_prediction_asks_for_a_node(cluster):
     out = cluster.folder / "labelled"
     line = f"predict {cluster.folder / 'grown'} {cluster.data} --out {out} --sharded"
