@@ -5,6 +5,7 @@ files in a task that needs a CPU, which never comes while workers hold them all.
 """
 
 import gc
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -25,6 +26,7 @@ from star_dist.training.task import Post
 ANY_CPU = Placement(1, 1, gpu=False)
 READS_FOR_EACH_WORKER = 2
 SMALL_BLOCK_BYTES = 2**15  # Ray joins smaller tables, and would give them all to one actor.
+PIECE_BYTES = 200_000  # The driver itself holds pieces under 100 KB, and 3 KB for each other one.
 
 
 @dataclass
@@ -83,9 +85,14 @@ class RayBlocks:
         """Sort with reducers that start only once their inputs exist.
 
         Those of Ray's default wait for lost inputs while they hold the CPUs that would remake them.
+        Every block is cut into a piece for each range, so small blocks are joined first.
         """
-        self.dataset.context.shuffle_strategy = ShuffleStrategy.SORT_SHUFFLE_PULL_BASED
-        return replace(self, dataset=self.dataset.sort(column, boundaries=list(boundaries)))
+        dataset = self.stored().dataset
+        dataset.context.shuffle_strategy = ShuffleStrategy.SORT_SHUFFLE_PULL_BASED
+        most = math.ceil(dataset.size_bytes() / (PIECE_BYTES * len(boundaries)))
+        if dataset.num_blocks() > most:
+            dataset = dataset.repartition(most)
+        return replace(self, dataset=dataset.sort(column, boundaries=list(boundaries)))
 
     def tables(self) -> Iterator[pa.Table]:
         watch = self._watch()

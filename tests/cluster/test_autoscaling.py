@@ -130,7 +130,7 @@ from star_dist.config import RuntimeSettings
 from star_dist.progress import Progress
 
 with ray_engine(RuntimeSettings(), Progress(), verbose=False) as engine:
-    blocks = engine.read([lambda: [pa.table({"key": range(800_000)})]])
+    blocks = engine.read([lambda n=n: [pa.table({"key": range(n, 800_000, 9)})] for n in range(9)])
     blocks = blocks.sorted("key", range(0, 800_000, 100_000)).stored()
     input("Sorted\\n")
     print(sum(map(len, blocks.tables())))
@@ -143,7 +143,9 @@ def test_sorted_blocks_come_back_though_more_were_lost_than_there_are_cpus(clust
     with subprocess.Popen(command, env=cluster.environment, **pipes) as driver:
         try:
             assert "Sorted\n" in driver.stdout
-            kill_tree(*(node.pid for node in cluster.nodes()))
+            nodes = cluster.nodes()
+            assert nodes
+            kill_tree(*(node.pid for node in nodes))
             assert driver.communicate("\n", timeout=200)[0].split()[-1] == "800000"
         finally:
             driver.kill()

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import ray
 from pyarrow import parquet as pq
@@ -110,6 +111,21 @@ def test_both_engines_give_the_same_bits_and_continue_each_others_runs(tmp_path,
             assert (tmp_path / name / file).read_bytes() == (tmp_path / "local" / file).read_bytes()
         ours, theirs = (pq.read_table(tmp_path / n / "assignments") for n in (name, "local"))
         assert ours.equals(theirs)
+
+
+def test_many_small_blocks_are_joined_before_they_are_cut_into_ranges(monkeypatch):
+    sort, mappers = ray.data.Dataset.sort, []
+
+    def counting(dataset, *args, **options):
+        mappers.append(dataset.materialize().num_blocks())
+        return sort(dataset, *args, **options)
+
+    monkeypatch.setattr(ray.data.Dataset, "sort", counting)
+    reads = [lambda n=n: [pa.table({"key": range(n, 300, 30)})] for n in range(30)]
+    blocks = RayBlocks.read(reads, configured().runtime, lambda _: None)
+    ranges = [table["key"].to_pylist() for table in blocks.sorted("key", [0, 100]).tables()]
+    assert sorted(ranges) == [list(range(100)), list(range(100, 300))]
+    assert mappers == [1]
 
 
 def test_the_long_stages_hold_no_block_that_ray_would_compute_again(tmp_path, tiny_encoder):
