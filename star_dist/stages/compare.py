@@ -10,7 +10,7 @@ from star_dist.categories.catalog import Catalog
 from star_dist.corpus.shard import Shard, label_names
 from star_dist.discovery.stability import stabilities
 from star_dist.run.partitions import SLOTS, Partitions
-from star_dist.training.embeddings import Embeddings
+from star_dist.training.embeddings import Embeddings, on_host
 
 
 def leave_partition(
@@ -49,5 +49,5 @@ def _categories_of(
     """Return on rank 0 each rank's categories of the rising `slots`, each within its label."""
     rows = np.flatnonzero(np.isin(np.arange(shard.slots.start, shard.slots.stop), slots))
     within = label_names(shard.labels[rows], labels)
-    positions = catalog.choose(features[rows].cpu().numpy(), within).positions
+    positions = catalog.choose(on_host(features, shard, rows), within).positions
     return collectives.gather_on_rank_0(positions)
