@@ -52,9 +52,7 @@ def main() -> None:
             rates[engine] += result["rows_per_second"]
             print(json.dumps({"megabytes": megabytes, **result}), flush=True)
         local, ray = map(statistics.median, rates.values())
-        print(
-            json.dumps({"rows": rows, "local": local, "ray": ray, "ratio": round(ray / local, 2)})
-        )
+        print(json.dumps({"rows": rows, "local": local, "ray": ray, "ratio": ray / local}))
 
 
 if __name__ == "__main__":
