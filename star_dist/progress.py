@@ -1,5 +1,6 @@
 """Progress on standard error: a bar on a terminal, and plain lines everywhere."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -39,17 +40,30 @@ class Progress:
         self._name = ""
         self._first: tuple[float, int] | None = None
         self._left = ""
-        self._last_line = time.monotonic()
+        self._last_line = self._began = time.monotonic()
+        self._ended = threading.Event()
         self._checks: list[Callable[[], None]] = []
 
     def __enter__(self) -> Self:
-        if not self._bar.disable:
+        if self._bar.disable:
+            self._ended = threading.Event()
+            threading.Thread(target=self._break_silences, args=[self._ended], daemon=True).start()
+        else:
             self._bar.start()
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._ended.set()
         if not self._bar.disable:
             self._bar.stop()
+
+    def _break_silences(self, ended: threading.Event) -> None:
+        """Log the age of a stage that reports nothing, as a terminal's spinner would turn."""
+        while not ended.wait(SECONDS_BETWEEN_LINES):
+            now = time.monotonic()
+            if self._name and now - self._last_line > SECONDS_BETWEEN_LINES:
+                age = timedelta(seconds=round(now - self._began))
+                self._console.print(f"{self._name}: {age} so far", soft_wrap=True)
 
     @contextmanager
     def checking(self, check: Callable[[], None]) -> Iterator[None]:
@@ -75,7 +89,7 @@ class Progress:
         if self._task is not None:
             self._bar.remove_task(self._task)
         self._task = self._bar.add_task(name, total=None, left="")
-        self._name, self._first, self._left = name, None, ""
+        self._name, self._first, self._left, self._began = name, None, "", time.monotonic()
         if self._bar.disable:
             self.notice(f"{name}...")
 
