@@ -79,8 +79,17 @@ def test_a_phrase_from_one_text_has_only_words_that_others_share():
 def test_the_encoder_prefers_what_sets_a_category_apart():
     vectors = {"the card": [0.7, 0.7], "lost card": [0.7, -0.7], "lost": [1, 0]}
     meaning = Meaning(lambda texts: np.array([vectors[text] for text in texts]), np.eye(2))
-    ranked = meaning.ranked([0] * 300, [["the card", "lost card"]] * 299 + [[]], [["lost"]] * 300)
-    assert list(ranked) == [["lost card", "the card"]] * 299 + [[]]
+    ranked = meaning.ranked([0, 1], [["the card", "lost card"], []], [["lost"], ["lost"]])
+    assert list(ranked) == [["lost card", "the card"], []]
+
+
+def test_many_categories_are_ranked_as_each_would_be_alone():
+    random = np.random.default_rng(0)
+    vectors, sums = random.normal(size=(2, 300, 8))
+    meaning = Meaning(lambda texts: vectors[list(map(int, texts))], sums)
+    phrases, keywords = random.integers(300, size=(2, 300, 5)).astype(str).tolist()
+    alone = [next(meaning.ranked([n], [phrases[n]], [keywords[n]])) for n in range(300)]
+    assert list(meaning.ranked(range(300), phrases, keywords)) == alone
 
 
 def test_names_differ_by_more_than_their_form():
