@@ -50,7 +50,7 @@ def form_categories(evidence: Evidence, settings: CategorySettings, seed: int) -
         return Formed(former.even(), "even")
 
     # So many categories do not fit one space, so a few labels at a time get axes of their own.
-    # A label that is alone in its group is formed as a corpus with no labels is.
+    # A label that is alone in its group also gets the further tries beside keywords.
     first = former.untrained
     del former
     members, parts = _groups(evidence.labels, first), []
