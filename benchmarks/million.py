@@ -3,9 +3,9 @@
     python -m benchmarks.million OUT [--answers 20]
 
 ACC and found are those of assignments/, beside k-means inside each coarse label on the run's own
-untrained vectors, which is given each label's true number of categories. Then Chromium opens the
-review page, answers some questions with the first suggestion, and applies them. That changes the
-run. Prints a JSON line for each figure.
+vectors, untrained and trained, which is given each label's true number of categories. Then Chromium
+opens the review page, answers some questions with the first suggestion, and applies them. That
+changes the run. Prints a JSON line for each figure.
 """
 
 import argparse
@@ -36,13 +36,19 @@ def score(out: Path) -> None:
     corpus, rows = pq.read_table(out / "corpus.parquet"), finished_run(str(out / "run"))
     fine = corpus["fine"].combine_chunks().dictionary_encode().indices.to_numpy()
     found, shard = read_found(rows.run.model), rows.embedded.shard(rows.record.data.trained)
-    untrained = shard.inputs[:, found.centroids.shape[1] :]
+    trained, untrained = np.split(shard.inputs, [found.centroids.shape[1]], axis=1)
     members = [np.flatnonzero(shard.labels == label) for label in np.unique(shard.labels)]
     counts = [len(np.unique(fine[rows.first_rows[own]])) for own in members]
-    parts = [k_means(untrained[m], n, 1, 0).clusters for m, n in zip(members, counts, strict=True)]
+
+    def in_each_label(vectors: np.ndarray) -> np.ndarray:
+        labels = zip(members, counts, strict=True)
+        parts = [k_means(vectors[own], count, 1, 0).clusters for own, count in labels]
+        return joined(members, parts)[rows.slots]
+
     sides = {
         "fit": read_assigned(rows.run.found, found.ids, len(fine)).positions,
-        "k-means": joined(members, parts)[rows.slots],
+        "k-means, untrained": in_each_label(untrained),
+        "k-means, trained": in_each_label(trained),
     }
     has_text = rows.slots != NO_SLOT
     subsets = {"all": has_text, "distinct": has_text & corpus["distinct"].to_numpy()}
