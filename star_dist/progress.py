@@ -46,8 +46,7 @@ class Progress:
 
     def __enter__(self) -> Self:
         if self._bar.disable:
-            self._ended = threading.Event()
-            threading.Thread(target=self._break_silences, args=[self._ended], daemon=True).start()
+            threading.Thread(target=self._break_silences, daemon=True).start()
         else:
             self._bar.start()
         return self
@@ -57,9 +56,9 @@ class Progress:
         if not self._bar.disable:
             self._bar.stop()
 
-    def _break_silences(self, ended: threading.Event) -> None:
+    def _break_silences(self) -> None:
         """Log the age of a stage that reports nothing, as a terminal's spinner would turn."""
-        while not ended.wait(SECONDS_BETWEEN_LINES):
+        while not self._ended.wait(SECONDS_BETWEEN_LINES):
             now = time.monotonic()
             if self._name and now - self._last_line > SECONDS_BETWEEN_LINES:
                 age = timedelta(seconds=round(now - self._began))
