@@ -235,7 +235,9 @@ class Backbone(Encoder):
 
     def plain(self, inputs: Tensor, lengths: Tensor) -> Tensor:
         mask = torch.arange(inputs.shape[1], device=inputs.device) < lengths[:, None]
-        if self.model.config.model_type in _TAKE_ADDITIVE_MASK:
+        # Batches in int8 have no padding. transformers then drops a 2-D mask, which saves time.
+        is_rounded = self.is_int8 and inputs.is_cpu
+        if self.model.config.model_type in _TAKE_ADDITIVE_MASK and not is_rounded:
             attention = torch.where(mask, 0.0, -torch.inf)[:, None, None].to(self.model.dtype)
         else:
             attention = mask.long()
