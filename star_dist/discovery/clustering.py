@@ -76,16 +76,19 @@ def clusterings(
     """
     assert isinstance(settings.count, int)
     count, restarts = settings.count, settings.restarts
-    if settings.clustering != "per_coarse" or labels[0] == NO_LABEL:
-        return [each(functools.partial(k_means, embeddings, count, restarts), [seed])[0].clusters]
     members = [np.flatnonzero(labels == label) for label in np.unique(labels)]
-    with _thread_pools().limit(limits=1):  # Many small fits are slower on several threads.
-        found = []
-        if settings.start == "ward":
-            found = _from_trees(embeddings, members, count, extras, each)
-        # Each greedy choice depends on the last, so they are one piece of work.
-        greedily = functools.partial(_greedily, embeddings, members, count, restarts)
-        return [joined(members, parts) for parts in found or each(greedily, [seed])]
+    found = []
+    if settings.clustering == "per_coarse" and labels[0] != NO_LABEL:
+        with _thread_pools().limit(limits=1):  # Many small fits are slower on several threads.
+            if settings.start == "ward":
+                found = _from_trees(embeddings, members, count, extras, each)
+            if not found and len(members) > 1:
+                # Each greedy choice depends on the last, so they are one piece of work.
+                greedily = functools.partial(_greedily, embeddings, members, count, restarts)
+                found = each(greedily, [seed])
+    if not found:
+        return [each(functools.partial(k_means, embeddings, count, restarts), [seed])[0].clusters]
+    return [joined(members, parts) for parts in found]
 
 
 def joined(members: Sequence[np.ndarray], parts: Sequence[np.ndarray]) -> np.ndarray:

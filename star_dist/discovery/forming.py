@@ -108,7 +108,8 @@ class _Former:
         self, start: np.ndarray, extras: Sequence[int] = (0,)
     ) -> Iterator[np.ndarray]:
         evidence, refined = self._evidence, self._refiner.refined
-        found = clusterings(start, evidence.labels, self._settings, self._seed, extras)
+        labels = evidence.labels.clip(min=0)  # Rows with no labels share one Ward tree.
+        found = clusterings(start, labels, self._settings, self._seed, extras)
         for extra, clusters in zip(extras, found, strict=False):
             wanted = clusters.max() + 1 if extra else self._count
             clusters = refined(with_known(clusters, evidence, wanted))

@@ -81,6 +81,16 @@ def test_even_categories_are_taken_to_be_even_and_never_span_two_labels():
     assert len(set(zip(result.clusters, labels, strict=True))) == 6
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_with_no_labels_no_seed_halves_one_category_and_joins_two_others(seed):
+    random = np.random.default_rng(0)
+    fine = random.permutation(1200) % 40
+    vectors = unit(random.normal(size=(40, 32))[fine] + 0.7 * random.normal(size=(1200, 32)))
+    evidence = evidence_of(vectors.astype(np.float32))
+    clusters = form_categories(evidence, CategorySettings(count=40), seed).clusters
+    assert supervised_scores(fine, clusters)["acc"] > 99
+
+
 def test_words_part_what_the_embeddings_cannot():
     random, fine = np.random.default_rng(0), np.arange(400) % 2
     vectors = unit(random.normal(size=(400, 16)) + 0.6 * np.outer(2 * fine - 1, np.ones(16)) / 2)
