@@ -1,13 +1,16 @@
 """Embedding in int8 against fp32: the rate, and the ACC of a `fit` on each one's vectors.
 
-    python -m benchmarks.embedding DATA OUT [--sets hwu64]
+    python -m benchmarks.embedding DATA OUT [--sets hwu64] [--other CHECKOUT]
 
-The rates are those of 2,000 titles of `reddit` on all cores, and the sides take turns. ACC is that
-of the training rows, as the mean of three seeds.
+The rates are those of 32,768 titles of `reddit` on all cores, in parts of the size that a million
+rows get. Another checkout's default is a third side. The sides take turns, each in a process of
+its own. ACC is that of the training rows, as the mean of three seeds.
 """
 
 import argparse
-import time
+import json
+import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -18,10 +21,38 @@ from benchmarks.yardstick import categories_of
 from star_dist.allocator import tune_memory_management
 from star_dist.config import Settings
 from star_dist.discovery.scores import supervised_scores
-from star_dist.encoders.backbone import Backbone
+from star_dist.stages.shuffle import MIN_PART_ROWS
 
-TIMED_TEXTS, TURNS, SEEDS = 2000, 4, 3
+TIMED_TEXTS, TURNS, SEEDS = 32_768, 3, 3
 SIDES = {name: Settings().updated({"encoder.precision": name}) for name in ("fp32", "int8")}
+EMBED = """
+import json, sys, time
+from star_dist.allocator import tune_memory_management
+from star_dist.config import Settings
+from star_dist.encoders.backbone import Backbone
+tune_memory_management()
+changes, parts = json.load(sys.stdin)
+encoder = Settings().updated(changes).encoder
+model = Backbone.load(encoder.name, encoder)
+model.embed_texts(parts[0][:10])
+start = time.perf_counter()
+for part in parts:
+    model.embed_texts(part)
+print(time.perf_counter() - start)
+"""
+
+
+def rates(titles: list[str], other: Path | None) -> dict[str, int]:
+    """Run each side in its checkout's folder, which `python -c` puts first on the import path."""
+    sides = {name: (Path(__file__).parents[1], {"encoder.precision": name}) for name in SIDES}
+    if other:
+        sides["other"] = other, {}
+    parts = [titles[n : n + MIN_PART_ROWS] for n in range(0, len(titles), MIN_PART_ROWS)]
+    command, seconds = [sys.executable, "-B", "-c", EMBED], Counter[str]()
+    for name, (checkout, changes) in [*sides.items()] * TURNS:
+        given = json.dumps([changes, parts]).encode()
+        seconds[name] += float(subprocess.check_output(command, input=given, cwd=checkout))
+    return {name: round(TURNS * len(titles) / own) for name, own in seconds.items()}
 
 
 def main() -> None:
@@ -29,17 +60,11 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
     parser.add_argument("--sets", nargs="*", default=["hwu64"])
+    parser.add_argument("--other", type=Path)
     options = parser.parse_args()
     tune_memory_management()
     titles = read_splits(options.data, "reddit", TIMED_TEXTS).train["text"].to_pylist()
-    models = {name: Backbone.load(own.encoder.name, own.encoder) for name, own in SIDES.items()}
-    seconds = Counter[str]()
-    for name, model in [*models.items()] * TURNS:
-        model.embed_texts(titles[:10])
-        started = time.perf_counter()
-        model.embed_texts(titles)
-        seconds[name] += time.perf_counter() - started
-    print({name: round(TURNS * TIMED_TEXTS / own) for name, own in seconds.items()}, flush=True)
+    print(rates(titles, options.other), flush=True)
     for data_set in options.sets:
         for name, settings in SIDES.items():
             splits = embedded(read_splits(options.data, data_set), settings, options.out)
