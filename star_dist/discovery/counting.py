@@ -33,7 +33,7 @@ class Cut(NamedTuple):
 
 
 def score_counts(embeddings: np.ndarray, labels: np.ndarray) -> dict[int, Cut]:
-    """Score each candidate for K, in rising order. The rows must be in random order."""
+    """Score each candidate for K, in rising order."""
     labels, centred = fill_labels(embeddings, labels), reduced(embeddings, DIMENSIONS)
     forest = Forest(centred, [np.flatnonzero(labels == label) for label in np.unique(labels)])
     trees, directions = forest.trees, normalize(centred)

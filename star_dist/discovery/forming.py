@@ -36,7 +36,7 @@ class Formed(NamedTuple):
 
 
 def form_categories(evidence: Evidence, settings: CategorySettings, seed: int) -> Formed:
-    """Return K clusters, or fewer if fewer rows are distinct. The rows must be in random order."""
+    """Return K clusters, or fewer if fewer rows are distinct."""
     count = settings.count
     assert isinstance(count, int)
     settings = settings.model_copy(update={"restarts": min(settings.restarts, RESTARTS)})

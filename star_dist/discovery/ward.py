@@ -32,13 +32,15 @@ class Tree(NamedTuple):
 
 
 class Forest:
-    """The rows must be in random order: each tree takes the same first share of its label."""
+    """Each tree takes the same random share of its label's rows."""
 
     def __init__(
         self, embeddings: np.ndarray, members: list[np.ndarray], each: Map = in_turn
     ) -> None:
         self.share = min(1, MOST_ROWS_PER_TREE / max(map(len, members)))
-        self.trees = each(lambda r: _tree(embeddings, r[: math.ceil(self.share * len(r))]), members)
+        random = np.random.default_rng(0)
+        taken = [random.choice(r, math.ceil(self.share * len(r)), replace=False) for r in members]
+        self.trees = each(lambda rows: _tree(embeddings, np.sort(rows)), taken)
         # A merge's height² ÷ 2 is the inertia that undoing it removes.
         heights = np.concatenate([tree.merges[:, 2] for tree in self.trees])
         owners = np.repeat(np.arange(len(members)), [len(tree.merges) for tree in self.trees])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from star_dist.discovery import classifier, forming
+from star_dist.discovery import classifier, forming, ward
 from star_dist.discovery.classifier import fit_head
 from star_dist.discovery.evidence import UNKNOWN, Evidence, WordModel, centroid_cosines
 from star_dist.discovery.forming import GRAB_BAG_LOSS, form_categories
@@ -89,6 +89,17 @@ def test_with_no_labels_no_seed_halves_one_category_and_joins_two_others(seed):
     evidence = evidence_of(vectors.astype(np.float32))
     clusters = form_categories(evidence, CategorySettings(count=40), seed).clusters
     assert supervised_scores(fine, clusters)["acc"] > 99
+
+
+@pytest.mark.parametrize("label", [-1, 0])
+def test_repeats_at_the_end_of_a_sample_reach_a_thinned_tree(monkeypatch, label):
+    vectors, _, fine = blobs(1000, dimension=32, categories=10)
+    copied = np.repeat(np.arange(4), 70)
+    vectors, fine = np.vstack([vectors, vectors[copied]]), np.append(fine, 10 + copied)
+    evidence = evidence_of(vectors, np.full(len(fine), label))
+    whole = supervised_scores(fine, formed(evidence, 14).clusters)["acc"]
+    monkeypatch.setattr(ward, "MOST_ROWS_PER_TREE", 200)
+    assert supervised_scores(fine, formed(evidence, 14).clusters)["acc"] > whole - 1 > 95
 
 
 def test_words_part_what_the_embeddings_cannot():
