@@ -3,7 +3,7 @@
     python -m benchmarks.embedding DATA OUT [--sets hwu64] [--other CHECKOUT]
 
 The rates are those of 32,768 titles of `reddit` on all cores, in parts of the size that a million
-rows get. Another checkout's default is a third side. The sides take turns, each in a process of
+rows get. Another checkout's fp32 is a third side. The sides take turns, each in a process of
 its own. ACC is that of the training rows, as the mean of three seeds.
 """
 
@@ -46,6 +46,8 @@ def rates(titles: list[str], other: Path | None) -> dict[str, int]:
     """Run each side in its checkout's folder, which `python -c` puts first on the import path."""
     sides = {name: (Path(__file__).parents[1], {"encoder.precision": name}) for name in SIDES}
     if other:
+        if not (other / "star_dist").is_dir():
+            raise SystemExit(f"{other} is not a checkout of star-dist.")
         sides["other"] = other, {}
     parts = [titles[n : n + MIN_PART_ROWS] for n in range(0, len(titles), MIN_PART_ROWS)]
     command, seconds = [sys.executable, "-B", "-c", EMBED], Counter[str]()
