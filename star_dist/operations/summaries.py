@@ -32,7 +32,8 @@ def summary_lines(result: FitResult, out: str, with_score: bool = True) -> Itera
     sizes = [category["size"] for category in result.categories]
     parents = {category["coarse"] for category in result.categories} - {None}
     merged = sum(len(category.get("merged", [])) for category in result.categories)
-    under = f" under {len(parents):,} coarse labels" if data.coarse else ""
+    labels = "coarse label" if len(parents) == 1 else "coarse labels"
+    under = f" under {len(parents):,} {labels}" if data.coarse else ""
     yield f"Found {len(sizes):,} categories{under} in {data.texts:,} texts."
     if themes := {category.get("theme") for category in result.categories} - {None}:
         yield f"Themes that they are grouped into: {len(themes):,}."

@@ -16,7 +16,7 @@ def test_the_summary_reports_all_that_did_not_go_as_asked():
     categories = [{"coarse": "a", "size": 7}, {"coarse": "a", "size": 3}]
     history = [{"epoch": 1, "score": 0.5}, {"epoch": 2, "score": 0.4}]
     assert list(summary_lines(FitResult(record, categories, history, {}), "run"))[:-1] == [
-        "Found 2 categories under 1 coarse labels in 10 texts.",
+        "Found 2 categories under 1 coarse label in 10 texts.",
         "Coarse labels that are the majority of no category: 1.",
         "Too few of the texts are distinct to make 3 categories.",
         "Category sizes run from 3 to 7.",
