@@ -183,7 +183,7 @@ class CategorySettings(Section):
     clustering: Literal["per_coarse", "flat"] = "per_coarse"
     """Split K among the coarse labels, or run the paper's one k-means over all rows."""
     start: Literal["ward", "random"] = "ward"
-    """Where the k-means of each coarse label starts, or with no labels those that refining tries."""
+    """Where k-means starts. With no labels, only refining to even sizes goes by this."""
     refine: bool = True
     """Also go by the untrained embeddings and the words, and assign by a linear head."""
     sizes: Literal["auto", "even", "uneven"] = "auto"
